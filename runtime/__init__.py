@@ -1,0 +1,1 @@
+"""Loads and runs compiled models. It needs NumPy and nothing of the compiler."""

@@ -1,0 +1,77 @@
+"""The contract between generated code and the runtime; native/abi.h is its other half.
+
+Saved models depend on all of it: members may be appended, never changed.
+"""
+
+from enum import IntEnum
+
+WORD_BYTES = 8
+ALIGNMENT = 64
+PAGE_BYTES = 4096
+NUMBER_MARK = "\x01"
+NUMBERS_PER_MESSAGE = 4
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_INPUT = 1
+    OUT_OF_MEMORY = 2
+    CANCELLED = 3
+    BUFFER_TOO_SMALL = 4
+    BAD_FILE = 5
+    NEWER_FILE = 6
+    WRONG_CPU = 7
+    SYSTEM_ERROR = 8
+
+
+class Kind(IntEnum):
+    ABSENT = 0
+    TENSOR = 1
+    SEQUENCE = 2
+    MAP = 3
+
+
+class Cpu(IntEnum):
+    X86_64_V2 = 2
+    X86_64_V3 = 3
+    X86_64_V4 = 4
+    AARCH64 = 16
+
+
+class ValueField(IntEnum):
+    """The words of a `kiln_value`. A sequence has its count in RANK and its items in DATA."""
+
+    KIND = 0
+    DTYPE = 1
+    DEVICE = 2
+    RANK = 3
+    DIMS = 4
+    DATA = 5
+    CAPACITY = 6
+    OWNER = 7
+
+
+class CallField(IntEnum):
+    """The words of a `kiln_call`."""
+
+    TABLE = 0
+    WEIGHTS = 1
+    THREADS = 2
+    STATUS = 3
+    CANCELLED = 4
+    MEMORY_LIMIT = 5
+    RANDOM_SEED = 6
+    RANDOM_COUNTER = 7
+
+
+class Service(IntEnum):
+    """The entries of the `kiln_table`."""
+
+    PARALLEL = 0
+    FAIL = 1
+    ARENA = 2
+    ALLOCATE = 3
+    RETAIN = 4
+    RELEASE = 5
+    OUTPUT = 6
+    SPLICE = 7

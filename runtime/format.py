@@ -1,0 +1,89 @@
+"""Writes and reads the .kiln container that docs/format.md describes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import mmap
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from .abi import PAGE_BYTES, Cpu, Service
+from .signature import Signature
+
+MAGIC = b"\x89KILN\r\n\x1a"
+VERSION = 1
+_HEADER = struct.Struct("<8sIIQQQ")
+_CHECKSUM = struct.Struct("<Q")
+_CHECKSUM_OFFSET = 16
+_SECTION = struct.Struct("<4sIQQQ")
+_SECTION_ALIGNMENT = 64
+_HUGE_PAGE_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class Image:
+    """Position-independent code with its constants, ready to run from any page."""
+
+    cpu: Cpu
+    code: bytes
+    entry: int
+
+
+def assemble(
+    signature: Signature,
+    metadata: dict[str, Any],
+    image: Image,
+    weight_bytes: int,
+    write_weights: Callable[[np.ndarray], None],
+) -> np.ndarray:
+    """A whole file but for its checksum, which only a saved one needs. Weights are written in place."""
+    parts = [
+        (b"SIGN", 0, signature.encode(), 0),
+        (b"META", 0, json.dumps(metadata, sort_keys=True).encode(), 0),
+        (b"CODE", image.cpu, image.code, image.entry),
+    ]
+    count = len(parts) + 1
+    table, body = b"", bytearray(_HEADER.size + count * _SECTION.size)
+    for tag, cpu, data, entry in parts:
+        body += bytes(-len(body) % _SECTION_ALIGNMENT)
+        table += _SECTION.pack(tag, cpu, len(body), len(data), entry)
+        body += data
+    body += bytes(-len(body) % PAGE_BYTES)
+    table += _SECTION.pack(b"WGHT", 0, len(body), weight_bytes, 0)
+    size = len(body) + weight_bytes
+    head = _HEADER.pack(MAGIC, VERSION, len(Service), 0, size, count) + table
+    body[: len(head)] = head
+
+    file = _fresh_pages(size)
+    file[: len(body)] = np.frombuffer(body, np.uint8)
+    write_weights(file[len(body) :])
+    return file
+
+
+def _fresh_pages(size: int) -> np.ndarray:
+    """Zeroed memory, on huge pages where the system has them: weights are streamed in every run."""
+    padded = size + -size % _HUGE_PAGE_BYTES if size > _HUGE_PAGE_BYTES else size
+    pages = mmap.mmap(-1, padded, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8, size)
+
+
+def sealed(file: np.ndarray) -> Iterator[bytes | memoryview]:
+    """The pieces of `file` as it is saved, with its checksum."""
+    yield file[:_CHECKSUM_OFFSET].data
+    yield _CHECKSUM.pack(_native.checksum(file))
+    yield file[_CHECKSUM_OFFSET + _CHECKSUM.size :].data
+
+
+def section(file: np.ndarray, tag: bytes) -> bytes:
+    """The first section with this tag, of a file that has been verified."""
+    *_, count = _HEADER.unpack_from(file.data)
+    entries = _SECTION.iter_unpack(file[_HEADER.size :][: count * _SECTION.size].data)
+    return next(file[offset : offset + size].tobytes() for found, _, offset, size, _ in entries if found == tag)

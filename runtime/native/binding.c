@@ -1,0 +1,233 @@
+/* The Python extension. It runs feeds that are already in the model's form, and leaves converting
+ * and refusing the others to ../feeds.py, so that the usual call costs no Python at all. */
+#define PY_SSIZE_T_CLEAN
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#include <Python.h>
+#include <numpy/arrayobject.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "NumPy's dims are passed as they are");
+
+static PyObject *Failure;
+
+/* The fields of a port's tuple. */
+enum { NAME, KIND, CODE, DTYPE };
+
+/* What one call needs. Idle ones wait in a list, which the GIL guards. */
+typedef struct frame {
+    struct frame *next;
+    kiln_context *context;
+    kiln_value values[]; /* The inputs, then the outputs. */
+} frame;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *file, *inputs, *outputs;
+    kiln_model *model;
+    frame *idle;
+    int threads;
+} Runner;
+
+static PyObject *fail(kiln_status status, const kiln_error *error) {
+    PyObject *message = PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace");
+    PyObject *arguments = Py_BuildValue("iN", status, message);
+    if (arguments) PyErr_SetObject(Failure, arguments);
+    Py_XDECREF(arguments);
+    return NULL;
+}
+
+static PyObject *field(PyObject *port, int which) { return PyTuple_GetItem(port, which); }
+
+static bool view_tensor(PyObject *object, PyObject *port, kiln_value *value) {
+    if (!PyArray_CheckExact(object)) return false;
+    PyArrayObject *array = (PyArrayObject *)object;
+    PyArray_Descr *wanted = (PyArray_Descr *)field(port, DTYPE);
+    if (!PyArray_ISCARRAY_RO(array)) return false;
+    if (PyArray_DESCR(array) != wanted && !PyArray_EquivTypes(PyArray_DESCR(array), wanted)) return false;
+    *value = (kiln_value){.kind = KILN_TENSOR, .dtype = PyLong_AsLong(field(port, CODE)), .rank = PyArray_NDIM(array)};
+    value->dims = (const int64_t *)PyArray_DIMS(array);
+    value->data = PyArray_DATA(array);
+    return true;
+}
+
+/* A sequence comes as a tuple, which no other thread can change while the GIL is released. */
+static bool view_sequence(PyObject *object, PyObject *port, kiln_value *value) {
+    if (!PyTuple_CheckExact(object)) return false;
+    Py_ssize_t count = PyTuple_Size(object);
+    kiln_value *items = calloc((size_t)count + 1, sizeof *items);
+    *value = (kiln_value){.kind = KILN_SEQUENCE, .dtype = PyLong_AsLong(field(port, CODE)), .count = count};
+    value->items = items;
+    for (Py_ssize_t i = 0; items && i < count; i++)
+        if (!view_tensor(PyTuple_GetItem(object, i), port, &items[i])) return false;
+    return items;
+}
+
+/* `held` keeps the arrays alive, whatever becomes of the caller's dict. */
+static bool view_feeds(Runner *self, PyObject *feeds, PyObject *held, kiln_value *values) {
+    for (int i = 0; i < self->model->inputs; i++) {
+        PyObject *port = PyTuple_GetItem(self->inputs, i), *object = PyDict_GetItem(feeds, field(port, NAME));
+        if (!object) return false;
+        PyTuple_SetItem(held, i, Py_NewRef(object));
+        bool is_tensor = PyLong_AsLong(field(port, KIND)) == KILN_TENSOR;
+        if (!(is_tensor ? view_tensor : view_sequence)(object, port, &values[i])) return false;
+    }
+    return true;
+}
+
+static void free_allocation(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
+
+static PyObject *new_array(PyObject *port, const kiln_value *value, void *data) {
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(field(port, DTYPE));
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, (int)value->rank, (const npy_intp *)value->dims, NULL, data,
+                                data ? NPY_ARRAY_CARRAY : 0, NULL);
+}
+
+static PyObject *take_tensor(kiln_context *context, PyObject *port, const kiln_value *value) {
+    void *allocation = kiln_detach(context, value->owner);
+    PyObject *owner = PyCapsule_New(allocation, NULL, free_allocation);
+    if (!owner) return free(allocation), NULL;
+    PyObject *array = new_array(port, value, value->data);
+    if (!array) Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner)) Py_CLEAR(array);
+    return array;
+}
+
+/* Items are copied, since they may be inputs, weights, or each other. */
+static PyObject *copy_sequence(PyObject *port, const kiln_value *value) {
+    PyObject *list = PyList_New(value->count);
+    for (Py_ssize_t i = 0; list && i < value->count; i++) {
+        PyArrayObject *array = (PyArrayObject *)new_array(port, &value->items[i], NULL);
+        if (array) memcpy(PyArray_DATA(array), value->items[i].data, (size_t)PyArray_NBYTES(array));
+        if (!array || PyList_SetItem(list, i, (PyObject *)array)) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *execute(Runner *self, frame *call) {
+    kiln_value *outputs = call->values + self->model->inputs;
+    kiln_error error;
+    kiln_status status;
+    Py_BEGIN_ALLOW_THREADS
+    status = kiln_run(call->context, call->values, outputs, &error);
+    Py_END_ALLOW_THREADS
+    if (status) return fail(status, &error);
+
+    PyObject *results = PyDict_New();
+    for (int i = 0; results && i < self->model->outputs; i++) {
+        PyObject *port = PyTuple_GetItem(self->outputs, i);
+        PyObject *result = outputs[i].kind == KILN_TENSOR ? take_tensor(call->context, port, &outputs[i])
+                                                          : copy_sequence(port, &outputs[i]);
+        if (!result || PyDict_SetItem(results, field(port, NAME), result)) Py_CLEAR(results);
+        Py_XDECREF(result);
+    }
+    kiln_free_blocks(call->context);
+    return results;
+}
+
+static frame *take_frame(Runner *self) {
+    size_t bytes = (size_t)(self->model->inputs + self->model->outputs) * sizeof(kiln_value);
+    frame *call = self->idle;
+    if (call) self->idle = call->next;
+    else if (!(call = malloc(sizeof *call + bytes))) return NULL;
+    else if (!(call->context = kiln_context_new(self->model, self->threads))) return free(call), NULL;
+    memset(call->values, 0, bytes);
+    return call;
+}
+
+static PyObject *runner_run(PyObject *object, PyObject *feeds) {
+    Runner *self = (Runner *)object;
+    if (!PyDict_CheckExact(feeds) || PyDict_Size(feeds) != self->model->inputs) Py_RETURN_NONE;
+    PyObject *held = PyTuple_New(self->model->inputs);
+    frame *call = held ? take_frame(self) : NULL;
+    if (!call) return Py_XDECREF(held), PyErr_NoMemory();
+    PyObject *results = view_feeds(self, feeds, held, call->values) ? execute(self, call) : Py_NewRef(Py_None);
+    for (int i = 0; i < self->model->inputs; i++)
+        if (call->values[i].kind == KILN_SEQUENCE) free(call->values[i].data);
+    call->next = self->idle;
+    self->idle = call;
+    Py_DECREF(held);
+    return results;
+}
+
+static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    PyObject *inputs, *outputs;
+    PyArrayObject *file;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!i", &PyArray_Type, &file, &PyTuple_Type, &inputs, &PyTuple_Type, &outputs,
+                          &threads))
+        return NULL;
+    kiln_model *model;
+    kiln_error error;
+    kiln_status status = kiln_open_memory(PyArray_DATA(file), PyArray_NBYTES(file), KILN_SKIP_CHECKSUM, &model, &error);
+    if (status) return fail(status, &error);
+    Runner *self = (Runner *)PyType_GenericAlloc(type, 0);
+    if (!self) return kiln_close(model), NULL;
+    self->file = Py_NewRef((PyObject *)file);
+    self->inputs = Py_NewRef(inputs);
+    self->outputs = Py_NewRef(outputs);
+    self->model = model;
+    self->threads = threads;
+    return (PyObject *)self;
+}
+
+static void runner_dealloc(PyObject *object) {
+    Runner *self = (Runner *)object;
+    for (frame *call; (call = self->idle); free(call)) {
+        self->idle = call->next;
+        kiln_context_free(call->context);
+    }
+    kiln_close(self->model);
+    Py_DECREF(self->file);
+    Py_DECREF(self->inputs);
+    Py_DECREF(self->outputs);
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+static PyObject *checksum(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyArrayObject *file;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyArray_Type, &file)) return NULL;
+    return PyLong_FromUnsignedLongLong(kiln_checksum(PyArray_DATA(file), PyArray_NBYTES(file)));
+}
+
+static PyObject *verify(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyArrayObject *file;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyArray_Type, &file)) return NULL;
+    kiln_error error;
+    kiln_status status = kiln_verify(PyArray_DATA(file), PyArray_NBYTES(file), 0, &error);
+    return status ? fail(status, &error) : Py_NewRef(Py_None);
+}
+
+static PyObject *cpu_runs(PyObject *module, PyObject *arguments) {
+    (void)module;
+    int cpu;
+    return PyArg_ParseTuple(arguments, "i", &cpu) ? PyBool_FromLong(kiln_cpu_runs(cpu)) : NULL;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyMethodDef methods[] = {{"run", runner_run, METH_O, NULL}, {0}};
+    static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Spec spec = {"tensorkiln.runtime._native.Runner", sizeof(Runner), 0, Py_TPFLAGS_DEFAULT, slots};
+    static PyMethodDef functions[] = {
+        {"checksum", checksum, METH_VARARGS, NULL},
+        {"verify", verify, METH_VARARGS, NULL},
+        {"cpu_runs", cpu_runs, METH_VARARGS, NULL},
+        {0},
+    };
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
+
+    import_array();
+    PyObject *module = PyModule_Create(&definition), *runner = PyType_FromSpec(&spec);
+    Failure = PyErr_NewException("tensorkiln.runtime._native.Failure", NULL, NULL);
+    if (!module || PyModule_AddObjectRef(module, "Runner", runner) || PyModule_AddObjectRef(module, "Failure", Failure))
+        Py_CLEAR(module);
+    Py_XDECREF(runner);
+    return module;
+}

@@ -1,0 +1,59 @@
+/* Contexts, and the run itself. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "internal.h"
+
+static const kiln_table TABLE = {
+    kiln_parallel, kiln_fail, kiln_arena, kiln_allocate, kiln_retain, kiln_release, kiln_output, kiln_splice,
+};
+
+KILN_ABI kiln_word kiln_fail(kiln_call *call, kiln_word status, kiln_word message, kiln_word a, kiln_word b,
+                             kiln_word c, kiln_word d) {
+    kiln_word healthy = KILN_OK;
+    if (!atomic_compare_exchange_strong(&call->status, &healthy, status)) return 0;
+    enum { LONGEST_NUMBER = 21 };
+    const long long numbers[4] = {a, b, c, d};
+    kiln_error *error = kiln_context_of(call)->error;
+    size_t length = 0, used = 0;
+    for (const char *at = KILN_POINTER(message); *at && length + LONGEST_NUMBER < sizeof error->message; at++) {
+        if (*at == 1 && used < 4) length += snprintf(error->message + length, LONGEST_NUMBER, "%lld", numbers[used++]);
+        else error->message[length++] = *at;
+    }
+    error->message[length] = 0;
+    return 0;
+}
+
+kiln_context *kiln_context_new(const kiln_model *model, int threads) {
+    kiln_context *context = calloc(1, sizeof *context);
+    if (!context) return NULL;
+    if (threads < 1) threads = kiln_cpu_count();
+    context->model = model;
+    context->call.table = KILN_WORD(&TABLE);
+    context->call.weights = KILN_WORD(model->weights);
+    context->call.threads = threads < KILN_MAX_THREADS ? threads : KILN_MAX_THREADS;
+    return context;
+}
+
+void kiln_context_free(kiln_context *context) {
+    if (!context) return;
+    kiln_free_blocks(context);
+    kiln_unmap(context->arena);
+    free(context);
+}
+
+kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value *outputs, kiln_error *error) {
+    kiln_free_blocks(context);
+    context->error = error;
+    atomic_store_explicit(&context->call.status, KILN_OK, memory_order_relaxed);
+    for (int i = 0; i < context->model->outputs; i++)
+        if (outputs[i].owner) outputs[i] = (kiln_value){0}; /* The last run's block is no offer. */
+
+    uint64_t mode = kiln_enter_float_mode();
+    context->model->entry(&context->call, KILN_WORD(inputs), KILN_WORD(outputs));
+    kiln_restore_float_mode(mode);
+
+    kiln_status status = (kiln_status)context->call.status;
+    if (status) kiln_free_blocks(context); /* Generated code returns at once, and leaves its blocks. */
+    return status;
+}

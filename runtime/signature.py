@@ -1,0 +1,115 @@
+"""What a model takes and gives, and how a .kiln stores that."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .abi import WORD_BYTES, Kind
+
+# By ONNX's TensorProto.DataType.
+DTYPE_NAMES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
+}
+_COUNTS = struct.Struct("<2q")
+_PORT = struct.Struct("<6q")
+_UNKNOWN = -1
+
+
+def numpy_dtype(code: int) -> np.dtype[Any]:
+    name = DTYPE_NAMES[code]
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A sequence's dtype and dims are those of its items."""
+
+    name: str
+    kind: Kind
+    dtype_code: int
+    dims: tuple[int | str, ...] | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self.dtype_code)
+
+    def describe(self) -> str:
+        dims = "" if self.dims is None else f"[{', '.join(printable(str(dim)) for dim in self.dims)}]"
+        tensor = DTYPE_NAMES[self.dtype_code] + dims
+        return tensor if self.kind is Kind.TENSOR else f"a sequence of {tensor}"
+
+
+def printable(text: str) -> str:
+    """`text` with whatever could steer a terminal escaped."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    def encode(self) -> bytes:
+        ports = self.inputs + self.outputs
+        section = bytearray(_COUNTS.size + _PORT.size * len(ports))
+
+        def append(data: bytes) -> int:
+            start = len(section)
+            section.extend(data + bytes(-len(data) % WORD_BYTES))
+            return start
+
+        def words(values: list[int]) -> int:
+            return append(struct.pack(f"<{len(values)}q", *values))
+
+        def text(value: str) -> int:
+            data = value.encode()
+            return append(struct.pack("<q", len(data)) + data + b"\0")
+
+        _COUNTS.pack_into(section, 0, len(self.inputs), len(self.outputs))
+        for position, port in enumerate(ports):
+            dims = port.dims or ()
+            extents = words([_UNKNOWN if isinstance(dim, str) else dim for dim in dims])
+            labels = words([text(dim) if isinstance(dim, str) else 0 for dim in dims])
+            rank = _UNKNOWN if port.dims is None else len(dims)
+            fields = port.kind, port.dtype_code, rank, text(port.name), extents, labels
+            _PORT.pack_into(section, _COUNTS.size + _PORT.size * position, *fields)
+        return bytes(section)
+
+    @staticmethod
+    def decode(section: bytes) -> Signature:
+        def words(start: int, count: int) -> tuple[int, ...]:
+            return struct.unpack_from(f"<{count}q", section, start)
+
+        def text(start: int) -> str:
+            return section[start + WORD_BYTES :][: words(start, 1)[0]].decode()
+
+        def port(position: int) -> Port:
+            kind, dtype, rank, name, extents, labels = _PORT.unpack_from(section, _COUNTS.size + _PORT.size * position)
+            if rank == _UNKNOWN:
+                return Port(text(name), Kind(kind), dtype, None)
+            pairs = zip(words(extents, rank), words(labels, rank), strict=True)
+            return Port(text(name), Kind(kind), dtype, tuple(text(label) if label else n for n, label in pairs))
+
+        inputs, outputs = _COUNTS.unpack_from(section)
+        ports = tuple(map(port, range(inputs + outputs)))
+        return Signature(ports[:inputs], ports[inputs:])
