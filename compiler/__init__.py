@@ -1,0 +1,1 @@
+"""ONNX to kernel IR. It knows a target only through `lowering.target.Target`."""

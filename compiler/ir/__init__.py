@@ -1,0 +1,1 @@
+"""The graph IR: symbolic dims, scalar expressions, types, primitives."""

@@ -1,0 +1,88 @@
+"""Where new nodes go. Operators and passes call plain functions, and those append to the current region."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+
+from ...runtime.abi import NUMBER_MARK, NUMBERS_PER_MESSAGE
+from ...runtime.errors import ModelError
+from .control import Check
+from .dims import MAX_EXTENT, Dim, DimLike, Symbol, shape_of, symbol
+from .graph import Node, Primitive, Region, Value
+from .scalars import Message
+from .terms import of_kind
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """`is_conditional` marks a region that may never run, where a certain failure must wait for the run."""
+
+    nodes: list[Node]
+    origins: tuple[str, ...] = ()
+    is_conditional: bool = False
+    serial: Iterator[int] = field(default_factory=itertools.count)
+
+
+_CURSOR: ContextVar[Cursor] = ContextVar("cursor")
+
+
+@contextmanager
+def at(cursor: Cursor) -> Iterator[None]:
+    token = _CURSOR.set(cursor)
+    try:
+        yield
+    finally:
+        _CURSOR.reset(token)
+
+
+@contextmanager
+def on_behalf_of(*origins: str) -> Iterator[None]:
+    with at(replace(_CURSOR.get(), origins=origins)):
+        yield
+
+
+@contextmanager
+def new_region(arguments: Sequence[Value] = ()) -> Iterator[Region]:
+    region = Region(list(arguments))
+    with at(replace(_CURSOR.get(), nodes=region.nodes, is_conditional=True)):
+        yield region
+
+
+def append(primitive: Primitive, *operands: Value, regions: Sequence[Region] = ()) -> Node:
+    cursor = _CURSOR.get()
+    cursor.nodes.append(Node(primitive, operands, regions, cursor.origins))
+    return cursor.nodes[-1]
+
+
+def fresh_symbol(hint: str, low: int = 0, high: int = MAX_EXTENT, source: str = "") -> Dim:
+    """`hint` may be a model's text; only its ASCII letters reach the name."""
+    stem = "".join(letter for letter in hint if letter.isascii() and letter.isalpha())[:16] or "n"
+    return symbol(f"{stem}_{next(_CURSOR.get().serial)}", low, high, source)
+
+
+def message(text: str, *numbers: DimLike) -> Message:
+    """An error about the current ONNX node. Each {} in `text` stands for the next number."""
+    assert text.count("{}") == len(numbers) <= NUMBERS_PER_MESSAGE
+    prefix = "".join(f"{origin}: " for origin in _CURSOR.get().origins[:1])
+    return Message(prefix + text.replace("{}", NUMBER_MARK), shape_of(numbers))
+
+
+def check(condition: Dim, text: str, *numbers: DimLike) -> None:
+    """Require `condition`: now if it is known, else in every run, naming the inputs that it depends on."""
+    if condition == 1:
+        return
+    if condition == 0 and not _CURSOR.get().is_conditional:
+        raise refusal(text.format(*numbers))
+    error = message(text, *numbers)
+    if sources := sorted({unknown.source for unknown in of_kind(Symbol, condition.leaves)} - {""}):
+        error = replace(error, text=f"{error.text}; check {' and '.join(sources)}")
+    append(Check(condition, error))
+
+
+def refusal(text: str) -> ModelError:
+    """An error to raise at compile time, about the current ONNX node."""
+    return ModelError(": ".join((*_CURSOR.get().origins[:1], text)))

@@ -1,0 +1,165 @@
+"""The primitives that the host program carries out itself: inputs, checks, control flow and sequences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...runtime.signature import Port
+from ..kernel.ir import Kernel
+from .dims import Dim, Symbol
+from .graph import Primitive
+from .scalars import Message
+from .terms import Leaf
+from .types import SequenceType, TensorType, Type
+
+
+@dataclass(frozen=True)
+class Binder(Primitive):
+    """A primitive whose results have extents that only it can know."""
+
+    symbols: tuple[Symbol, ...]
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return self.symbols
+
+
+@dataclass(frozen=True)
+class Inputs(Binder):
+    """The first node of a model. Checks its inputs against `ports`, with a symbol for each dim that they leave open."""
+
+    has_effect: ClassVar[bool] = True
+    ports: tuple[Port, ...]
+    types: tuple[Type, ...]
+
+    def infer(self) -> tuple[Type, ...]:
+        return self.types
+
+
+@dataclass(frozen=True)
+class Bind(Binder):
+    """Loads each element of a small tensor into a symbol. A float is loaded as its bits."""
+
+    def infer(self, x: TensorType) -> tuple[()]:
+        assert x.size == len(self.symbols)
+        return ()
+
+
+@dataclass(frozen=True)
+class Check(Primitive):
+    """Fails the run unless `condition` holds."""
+
+    has_effect: ClassVar[bool] = True
+    condition: Dim
+    message: Message
+
+    def infer(self) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Yield(Primitive):
+    """Ends a region, with its results. In a loop, `again` says whether to go on."""
+
+    has_effect: ClassVar[bool] = True
+    again: Dim | None = None
+
+    def infer(self, *results: Type) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True)
+class If(Binder):
+    """Runs its first region or its second. Its symbols are the extents on which they differ."""
+
+    condition: Dim
+    types: tuple[Type, ...]
+
+    def infer(self) -> tuple[Type, ...]:
+        return self.types
+
+
+@dataclass(frozen=True)
+class Loop(Binder):
+    """Runs its region at most `trips` times, from the operands to the results.
+
+    The first symbol counts the trips; the others are the carried extents that change.
+    """
+
+    trips: Dim
+    enter: Dim
+    types: tuple[Type, ...]
+
+    def infer(self, *initial: Type) -> tuple[Type, ...]:
+        return self.types
+
+
+@dataclass(frozen=True)
+class Routine(Primitive):
+    """An imperative kernel. Its parameters are the operands and then the results, all dense."""
+
+    kernel: Kernel
+    types: tuple[TensorType, ...]
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.types
+
+    def mentions(self) -> frozenset[Leaf]:
+        return super().mentions() | set(self.kernel.symbols)
+
+
+# Sequences. Positions have been checked, and count from the start.
+
+
+@dataclass(frozen=True)
+class EmptySequence(Primitive):
+    type: SequenceType
+
+    def infer(self) -> tuple[SequenceType]:
+        return (self.type,)
+
+
+@dataclass(frozen=True)
+class Splice(Primitive):
+    """The sequence less `erase` items at `position`, and with the second operand there, if there is one."""
+
+    position: Dim
+    erase: int
+
+    def infer(self, sequence: SequenceType, *items: TensorType) -> tuple[SequenceType]:
+        return (sequence.join(SequenceType.holding(items[0])) if items else sequence,)
+
+
+@dataclass(frozen=True)
+class Length(Binder):
+    def infer(self, sequence: SequenceType) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Item(Binder):
+    """Fails with `misfit` unless the item has the type's rank and known extents."""
+
+    position: Dim
+    type: TensorType
+    misfit: Message
+
+    def infer(self, sequence: SequenceType) -> tuple[TensorType]:
+        return (self.type,)
+
+
+@dataclass(frozen=True)
+class Join(Binder):
+    """All the items, one after another along `axis`, which is a new one if `stack`.
+
+    Fails with `misfit` unless their other extents agree. With no items, every symbol is 0.
+    """
+
+    axis: int
+    stack: bool
+    type: TensorType
+    misfit: Message
+
+    def infer(self, sequence: SequenceType) -> tuple[TensorType]:
+        return (self.type,)

@@ -1,0 +1,166 @@
+"""The SSA graph: values, the nodes that define them, and regions of nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any, ClassVar, TypeVar
+
+from .arithmetic import Arithmetic, Number
+from .dims import Dim, Shape, Symbol
+from .dtypes import DType
+from .scalars import Expr, Substitution
+from .terms import Leaf, Term
+from .types import SequenceType, TensorType, Type
+
+P = TypeVar("P", bound="Primitive")
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An operation with its parameters. Two that compare equal give equal results on equal operands."""
+
+    # Kept even when nothing uses its results.
+    has_effect: ClassVar[bool] = False
+
+    def infer(self, *operands: Any) -> tuple[Type, ...]:
+        """The types of the results. Operands have been made to fit by then, so a misfit is an assertion."""
+        raise NotImplementedError
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        """The symbols that it gives values, for its regions and for every later node."""
+        return ()
+
+    def mentions(self) -> frozenset[Leaf]:
+        return leaves_in(self)
+
+
+def leaves_in(item: object) -> frozenset[Leaf]:
+    """The leaves of every term in a parameter or a type."""
+    if isinstance(item, Term):
+        return item.leaves
+    parts = [getattr(item, part.name) for part in fields(item)] if is_dataclass(item) else item
+    return frozenset().union(*map(leaves_in, parts)) if isinstance(parts, tuple | list) else frozenset()
+
+
+def substituted(item: Any, substitution: Substitution) -> Any:
+    """A parameter or a type with the substitution made in every term."""
+    if isinstance(item, Dim | Expr):
+        return substitution.dim(item) if isinstance(item, Dim) else substitution.expr(item)
+    if isinstance(item, tuple):
+        return tuple(substituted(part, substitution) for part in item)
+    if is_dataclass(item) and not isinstance(item, type):
+        return replace(item, **{part.name: substituted(getattr(item, part.name), substitution) for part in fields(item)})
+    return item
+
+
+class Value(Arithmetic):
+    """Defined once: by `node`, or as an argument of a region.
+
+    `uses` lists each node once for each operand that this value is. `innermost` is the axis that
+    is contiguous in memory, where that is not the last; it never changes what the value means.
+    """
+
+    def __init__(self, type: Type, node: Node | None = None) -> None:
+        self.type, self.node = type, node
+        self.uses: list[Node] = []
+        self.innermost: int | None = None
+
+    @property
+    def tensor(self) -> TensorType:
+        assert isinstance(self.type, TensorType), f"expected a tensor, not {self.type}"
+        return self.type
+
+    @property
+    def sequence(self) -> SequenceType:
+        assert isinstance(self.type, SequenceType), f"expected a sequence, not {self.type}"
+        return self.type
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def made_by(self, kind: type[P]) -> P | None:
+        return self.node.primitive if self.node and isinstance(self.node.primitive, kind) else None
+
+    @property
+    def operands(self) -> list[Value]:
+        return self.node.inputs if self.node else []
+
+    def replace_with(self, other: Value) -> None:
+        for user in self.uses:
+            user.inputs[user.inputs.index(self)] = other
+        other.uses += self.uses
+        self.uses = []
+
+    def apply(self, op: str, *args: Value | Number) -> Value:
+        from .tensors import elementwise
+
+        return elementwise(op, *args)
+
+    def __repr__(self) -> str:
+        return f"<{self.type}>"
+
+
+class Node:
+    """`origins` describes the ONNX nodes that it came from, for errors and profiles."""
+
+    def __init__(
+        self, primitive: Primitive, inputs: Sequence[Value], regions: Sequence[Region], origins: tuple[str, ...]
+    ) -> None:
+        self.primitive, self.inputs, self.regions, self.origins = primitive, list(inputs), list(regions), origins
+        self.outputs = [Value(type, self) for type in primitive.infer(*(value.type for value in inputs))]
+        for value in inputs:
+            value.uses.append(self)
+
+    @property
+    def output(self) -> Value:
+        (output,) = self.outputs
+        return output
+
+    def set_input(self, position: int, value: Value) -> None:
+        self.inputs[position].uses.remove(self)
+        self.inputs[position] = value
+        value.uses.append(self)
+
+    def detach(self) -> None:
+        """Give up its operands, and those of the nodes inside it, on leaving the graph."""
+        for value in self.inputs:
+            value.uses.remove(self)
+        for region in self.regions:
+            region.discard()
+
+
+@dataclass(eq=False)
+class Region:
+    """Nodes in the order in which they run. The last takes the results. They may use the values around them."""
+
+    arguments: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def results(self) -> list[Value]:
+        return self.nodes[-1].inputs
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each followed by those inside it."""
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+    def with_nested(self) -> list[Region]:
+        return [self, *(region for node in self.walk() for region in node.regions)]
+
+    def discard(self) -> None:
+        for node in self.nodes:
+            node.detach()

@@ -1,0 +1,305 @@
+"""Scalar expressions: what one element of a tensor is. Primitives and kernels are both written in them.
+
+Besides the operations of `arithmetic.OPS`, an expression is one of:
+
+    const      the number `attr`
+    index      the dim `dims[0]`
+    cast       its argument converted; a float saturates on its way to an integer, and NaN gives 0
+    bitcast    its argument's bits
+    when       like select, but only the side that is chosen is evaluated, so it can guard a load
+    fault      fails the run with the message `attr` about the numbers `dims`, and gives 0
+    read       the element at `dims` of the operand numbered `attr` (in the graph IR)
+    load       the element at the offset `dims[0]` of the buffer `attr` (in the kernel IR, as are the rest)
+    variable   what the variable `attr` holds
+    address    the address of the element `dims[0]` of the buffer `attr`
+    text       the address of the string `attr`
+    across     the lanes of its argument, combined pairwise with the operation `attr`
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import dims as d
+from .arithmetic import OPS, Arithmetic, Number
+from .dims import Atom, Dim, DimLike, Operation
+from .dtypes import FLOATS, INTEGERS, DType, value_range
+from .terms import Leaf, Term
+
+# Integers from data are clamped to this on becoming dims, so that sums of a few cannot overflow.
+MAX_DATA_DIM = 2**60
+
+
+class Expr(Term, Arithmetic):
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...]
+    dims: tuple[Dim, ...]
+    attr: Any
+
+    def _build(self, *parts: Any) -> None:
+        self.op, self.dtype, self.args, self.dims, self.attr = parts
+        label = self.attr.name if isinstance(self.attr, Leaf) else self.attr
+        self._inherit(f"{self.op} {self.dtype} {label}", self.args + self.dims)
+        if isinstance(self.attr, Leaf):
+            self.leaves |= {self.attr}
+        if self.op == "const":
+            self.attr = np.frombuffer(self.attr, self.dtype.numpy)[0]
+        elif self.op in ("variable", "across"):
+            self.width = self.attr.width if self.op == "variable" else 1
+
+    def apply(self, op: str, *args: Expr | Number) -> Expr:
+        operands = args[1:] if op in ("select", "when") else args
+        dtype = next(arg.dtype for arg in operands if isinstance(arg, Expr))
+        lifted = [lift(arg, dtype) for arg in operands]
+        assert all(arg.dtype is dtype for arg in lifted), f"{op} of {[str(arg.dtype) for arg in lifted]}"
+        if op in ("select", "when"):
+            return make(op, dtype, (lift(args[0], DType.bool), *lifted))
+        return make(op, DType.bool if OPS[op].is_test else dtype, tuple(lifted))
+
+    def cast(self, dtype: DType) -> Expr:
+        return self if dtype is self.dtype else make("cast", dtype, (self,))
+
+    def bitcast(self, dtype: DType) -> Expr:
+        return make("bitcast", dtype, (self,))
+
+    def __repr__(self) -> str:
+        operands = ", ".join(map(str, self.args + self.dims))
+        match self.op:
+            case "const":
+                return str(self.attr)
+            case "index":
+                return self.dims[0].grouped()
+            case "variable":
+                return str(self.attr.name)
+            case "read":
+                return f"${self.attr}[{operands}]"
+            case "load" | "address":
+                return f"{'&' * (self.op == 'address')}{self.attr.name}[{operands}]"
+            case "cast" | "bitcast":
+                return f"{self.op}<{self.dtype}>({operands})"
+            case "text" | "fault" | "across":
+                return f"{self.op}({self.attr!r}{', ' * bool(operands)}{operands})"
+        return f"{self.op}({operands})"
+
+
+class Computed(Atom):
+    """An integer expression as a factor of a dim: an index that depends on data, for one."""
+
+    expr: Expr
+
+    def _build(self, *parts: Any) -> None:
+        self.expr, self.low, self.high = parts
+        self._inherit("computed", [self.expr])
+
+    def __repr__(self) -> str:
+        return f"{{{self.expr}}}"
+
+
+@dataclass(frozen=True)
+class Message:
+    """Text for a run-time error, in which each `abi.NUMBER_MARK` stands for the next of the numbers."""
+
+    text: str
+    numbers: tuple[Dim, ...] = ()
+
+
+def make(op: str, dtype: DType, args: tuple[Expr, ...] = (), dims: tuple[Dim, ...] = (), attr: Any = None) -> Expr:
+    if op in ("select", "when") and args[0].op == "const":
+        return args[1] if args[0].attr else args[2]
+    if op == "index" and dims[0].value is not None:
+        return const((dims[0].value + 2**63) % 2**64 - 2**63, dtype)
+    if (op in OPS or op in ("cast", "bitcast")) and all(arg.op == "const" for arg in args):
+        return const(compute(op, dtype, [np.asarray(arg.attr) for arg in args]), dtype)
+    return Expr.intern(op, dtype, args, dims, attr)
+
+
+def compute(op: str, dtype: DType, args: list[np.ndarray]) -> np.ndarray:
+    """What generated code would give for one operation."""
+    with np.errstate(all="ignore"):
+        if op == "bitcast":
+            return args[0].view(dtype.numpy)
+        if op != "cast":
+            return np.asarray(OPS[op].meaning(*args)).astype(dtype.numpy, copy=False)
+        if DType.of(args[0].dtype) not in FLOATS or dtype not in INTEGERS:
+            return args[0].astype(dtype.numpy)
+        step = saturating_step(dtype)
+        low, high = (np.array(end, step.numpy) for end in value_range(step))
+        x = np.nan_to_num(args[0].astype(np.float64), nan=0)
+        return np.where(x <= low, low, np.where(x >= high, high, x.astype(step.numpy))).astype(dtype.numpy)
+
+
+def saturating_step(dtype: DType) -> DType:
+    """Floats reach narrow integers through i32 and then wrap, as they do in C on common CPUs."""
+    return DType.i32 if dtype.bytes < 4 else dtype
+
+
+def const(value: Any, dtype: DType) -> Expr:
+    with np.errstate(over="ignore"):
+        return Expr.intern("const", dtype, (), (), np.asarray(value).astype(dtype.numpy).tobytes())
+
+
+def lift(value: Expr | Number, dtype: DType = DType.i64) -> Expr:
+    if isinstance(value, Dim):
+        if dtype is DType.bool:
+            return make("index", dtype, dims=(value,))
+        return make("index", DType.i64, dims=(value,)).cast(dtype)
+    return value if isinstance(value, Expr) else const(value, dtype)
+
+
+def when(condition: Expr | Dim, then: Expr, otherwise: Expr | Number) -> Expr:
+    return then.apply("when", condition, then, otherwise)
+
+
+def fault(dtype: DType, message: Message) -> Expr:
+    return make("fault", dtype, dims=message.numbers, attr=message.text)
+
+
+def identity_of(combiner: str, dtype: DType) -> Expr:
+    """What a reduction of no elements gives."""
+    low, high = value_range(dtype)
+    return const({"add": 0, "mul": 1, "max": low, "min": high}[combiner], dtype)
+
+
+def as_dim(x: Expr) -> Dim:
+    """An integer or a truth value as a dim, keeping as much of its structure as is safe."""
+    exact = exact_dim(x)
+    if exact is not None:
+        return exact
+    low, high = value_range(x.dtype)
+    if high > MAX_DATA_DIM:
+        low, high = max(low, -MAX_DATA_DIM), MAX_DATA_DIM
+        x = x.apply("max", x.apply("min", x, high), low)
+    return Computed.intern(x.cast(DType.i64), low, high).dim
+
+
+def exact_dim(x: Expr) -> Dim | None:
+    """The dim that is `x`, if `x` is integer arithmetic on dims."""
+    if x.op in ("const", "index") and x.dtype not in FLOATS:
+        return x.dims[0] if x.dims else d.dim(int(x.attr))
+    if x.dtype not in (DType.i64, DType.i32, DType.bool) or not x.args or any(arg.dtype in FLOATS for arg in x.args):
+        return None
+    args = []
+    for arg in x.args:
+        args.append(exact_dim(arg))
+        if args[-1] is None:
+            return None
+    match x.op, *args:
+        case "cast", Dim() as a if x.dtype is not DType.i32 or all(atom.high <= d.MAX_EXTENT for atom in a.atoms()):
+            return 1 - d.equal(a, 0) if x.dtype is DType.bool else a
+        case "div", Dim() as a, Dim() as b if d.never_negative(a) and d.never_negative(b):
+            return a // b
+        case "rem", Dim() as a, Dim() as b if d.never_negative(a) and b.low > 0:
+            return a % b
+    rule = (_CONDITION_RULES if x.dtype is DType.bool else _INTEGER_RULES).get(x.op)
+    return None if rule is None else rule(*args)
+
+
+_INTEGER_RULES: dict[str, Callable[..., Dim]] = {
+    "add": Dim.__add__,
+    "sub": Dim.__sub__,
+    "mul": Dim.__mul__,
+    "neg": Dim.__neg__,
+    "abs": lambda a: d.maximum(a, -a),
+    "max": d.maximum,
+    "min": d.minimum,
+    "select": d.choose,
+}
+_CONDITION_RULES: dict[str, Callable[..., Dim]] = {
+    "eq": d.equal,
+    "lt": d.less,
+    "le": d.at_most,
+    "and": Dim.__mul__,
+    "or": d.any_of,
+    "not": lambda a: 1 - a,
+}
+
+
+class Substitution:
+    """Replaces atoms, and whatever expressions `rule` answers for, all at once; the rest is rebuilt and simplified.
+
+    `rule` sees an expression after its parts have been replaced.
+    """
+
+    def __init__(
+        self, atoms: Mapping[Dim, DimLike] | None = None, rule: Callable[[Expr], Expr | None] | None = None
+    ) -> None:
+        self._done: dict[Term, Any] = {old.atom: d.dim(new) for old, new in (atoms or {}).items() if old.atom}
+        self._touched = frozenset().union(*(atom.leaves for atom in self._done))
+        self._rule = rule
+
+    def _skips(self, term: Term) -> bool:
+        return self._rule is None and self._touched.isdisjoint(term.leaves)
+
+    def dim(self, x: Dim) -> Dim:
+        return x if x.value is not None or self._skips(x) else x.map_atoms(self._atom)
+
+    def dims(self, xs: tuple[Dim, ...]) -> tuple[Dim, ...]:
+        return tuple(map(self.dim, xs))
+
+    def _atom(self, atom: Atom) -> Dim:
+        if atom not in self._done:
+            new = atom.dim
+            if isinstance(atom, Operation) and (args := self.dims(atom.args)) != atom.args:
+                new = d.OPERATIONS[atom.kind](*args)
+            elif isinstance(atom, Computed) and (expr := self.expr(atom.expr)) is not atom.expr:
+                exact = exact_dim(expr)
+                new = Computed.intern(expr, atom.low, atom.high).dim if exact is None else exact
+            self._done[atom] = new
+        return self._done[atom]  # type: ignore[no-any-return]
+
+    def expr(self, x: Expr) -> Expr:
+        if x.op == "const" or self._skips(x):
+            return x
+        if x not in self._done:
+            if x.op == "when" and (condition := self.expr(x.args[0])).op == "const":
+                new = self.expr(x.args[1] if condition.attr else x.args[2])
+            else:
+                new = make(x.op, x.dtype, tuple(map(self.expr, x.args)), self.dims(x.dims), x.attr)
+                replacement = self._rule(new) if self._rule and new.op == x.op else None
+                new = new if replacement is None else replacement
+            self._done[x] = new
+        return self._done[x]  # type: ignore[no-any-return]
+
+
+def walk(*roots: Term) -> Iterator[Term]:
+    """Every distinct term under the roots, parents first."""
+    seen, stack = set(), list(reversed(roots))
+    while stack:
+        term = stack.pop()
+        if term in seen:
+            continue
+        seen.add(term)
+        yield term
+        match term:
+            case Expr():
+                stack += term.dims + term.args
+            case Dim():
+                stack += term.atoms()
+            case Operation():
+                stack += term.args
+            case Computed():
+                stack.append(term.expr)
+
+
+def find(op: str, *roots: Term) -> list[Expr]:
+    return [term for term in walk(*roots) if isinstance(term, Expr) and term.op == op]
+
+
+def cost_of(*roots: Expr) -> int:
+    """Roughly the instructions that evaluating them takes."""
+    exprs = [term for term in walk(*roots) if isinstance(term, Expr) and term.op != "const"]
+    return sum(OPS[x.op].cost if x.op in OPS else 1 for x in exprs)
+
+
+TYPICAL_EXTENT = 64
+
+
+def estimate(x: Dim) -> int:
+    """The value of `x` when unknown extents have a typical size. For choices that affect only speed."""
+    unknowns = [term for term in walk(x) if isinstance(term, d.Symbol | Computed)]
+    return int(Substitution({atom.dim: min(max(TYPICAL_EXTENT, atom.low), atom.high) for atom in unknowns}).dim(x))

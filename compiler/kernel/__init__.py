@@ -1,0 +1,1 @@
+"""The kernel IR: structured loops over buffers."""

@@ -1,0 +1,228 @@
+"""Writes kernels in a way that reads like the loops it makes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+
+from ...runtime.abi import Service
+from ..ir import dims as d
+from ..ir.arithmetic import Number
+from ..ir.dims import Dim, DimLike, Index, dim
+from ..ir.dtypes import DType
+from ..ir.scalars import Expr, Message, as_dim, fault, lift, when
+from . import ir
+from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """One vector of a loop: `index` is the position of each lane, and `mask` says which lanes count."""
+
+    index: Dim
+    mask: Dim
+
+    def guard(self, value: Expr, otherwise: Expr | Number) -> Expr:
+        return when(self.mask, value, otherwise)
+
+
+class KernelBuilder:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._buffers: list[Buffer] = []
+        self._scratch: dict[Buffer, Dim] = {}
+        self._packed: dict[Buffer, tuple[int, Packing]] = {}
+        self._block: Block = []
+        self._serial = itertools.count()
+        self._worker: Dim | None = None
+
+    def finish(self) -> Kernel:
+        return Kernel(self._name, self._buffers, self._block, self._scratch, self._packed)
+
+    def emit(self, statement: Statement) -> None:
+        self._block.append(statement)
+
+    def _fresh(self, hint: str) -> str:
+        return f"{hint}{next(self._serial)}"
+
+    # Memory
+
+    def parameter(self, hint: str, dtype: DType) -> Buffer:
+        self._buffers.append(Buffer(self._fresh(hint), dtype))
+        return self._buffers[-1]
+
+    def scratch(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
+        """Memory that lasts for one launch, with no defined contents."""
+        buffer = self.parameter(hint, dtype)
+        self._scratch[buffer] = dim(size)
+        return buffer
+
+    def private(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
+        """Inside a parallel loop: scratch that no other thread uses. `size` does not depend on the item."""
+        assert self._worker is not None
+        padded = d.round_up(size, 64)
+        return self.pointer(self.scratch(hint, dtype, padded * THREADS), padded * self._worker)
+
+    def packed(self, operand: int, dtype: DType, packing: Packing) -> Buffer:
+        buffer = self.parameter("packed", dtype)
+        self._packed[buffer] = operand, packing
+        return buffer
+
+    def local(self, hint: str, dtype: DType, size: int) -> Buffer:
+        buffer = Buffer(self._fresh(hint), dtype)
+        self.emit(ir.Local(buffer, size))
+        return buffer
+
+    def buffer_at(self, address: Expr, dtype: DType) -> Buffer:
+        buffer = Buffer(self._fresh("p"), dtype)
+        self.emit(ir.Point(buffer, address))
+        return buffer
+
+    def pointer(self, buffer: Buffer, offset: DimLike) -> Buffer:
+        return self.buffer_at(buffer.address(offset), buffer.dtype)
+
+    def store(self, buffer: Buffer, offset: DimLike, value: Expr | Number, mask: DimLike = 1) -> None:
+        if mask != 0:
+            self.emit(ir.Store(buffer, dim(offset), lift(value, buffer.dtype).cast(buffer.dtype), dim(mask)))
+
+    def prefetch(self, buffer: Buffer, offset: DimLike) -> None:
+        self.emit(ir.Prefetch(buffer.address(offset)))
+
+    # Values
+
+    def variable(self, initial: Expr | Number, width: int = 1, hint: str = "v") -> Variable:
+        value = lift(initial)
+        variable = Variable(self._fresh(hint), value.dtype, max(width, value.width))
+        self.emit(ir.Declare(variable, value))
+        return variable
+
+    def assign(self, variable: Variable, value: Expr | Number) -> None:
+        self.emit(ir.Assign(variable, lift(value, variable.dtype)))
+
+    def let(self, value: Expr) -> Expr:
+        """The value that the expression has now, computed once."""
+        return value if value.op == "const" else self.variable(value).value
+
+    def bind(self, value: Expr | Dim, hint: str = "n") -> Dim:
+        """The integer's present value as a symbol, which keeps the dims that use it small."""
+        bounded = value if isinstance(value, Dim) else as_dim(value)
+        if bounded.value is not None or isinstance(bounded.atom, d.Symbol):
+            return bounded
+        symbol = d.symbol(self._fresh(hint), bounded.low, bounded.high)
+        self.emit(ir.Let(symbol.symbol, lift(bounded)))
+        return symbol
+
+    def request(self, service: Service, *arguments: Expr | Number) -> Expr:
+        result = Variable(self._fresh(service.name.lower()), DType.i64)
+        self.emit(ir.Request(result, service, tuple(map(lift, arguments))))
+        return result.value
+
+    # Control
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        outer, self._block = self._block, block
+        try:
+            yield
+        finally:
+            self._block = outer
+
+    @contextmanager
+    def loop(self, start: DimLike, stop: DimLike, step: int = 1, hint: str = "j") -> Iterator[Dim]:
+        first, end = dim(start), dim(stop)
+        if d.less(first, end) == 1 and d.at_most(end, first + step) == 1:
+            yield first
+            return
+        counter = d.counter(self._fresh(hint), end) if first.low >= 0 else d.symbol(self._fresh(hint), first.low, end.high)
+        statement = ir.For(counter.symbol, first, end, step)
+        if d.less(first, end) != 0:
+            self.emit(statement)
+        with self._inside(statement.body):
+            yield counter
+
+    @contextmanager
+    def repeat(self, count: DimLike) -> Iterator[Dim]:
+        """A loop that `break_if` may leave."""
+        statement = ir.For(d.counter(self._fresh("trip"), count).symbol, dim(0), dim(count), 1)
+        self.emit(statement)
+        with self._inside(statement.body):
+            yield statement.counter.dim
+
+    def bookmark(self) -> Callable[[], AbstractContextManager[None]]:
+        """Returns a way to insert statements here later."""
+        block, position = self._block, len(self._block)
+
+        @contextmanager
+        def insert() -> Iterator[None]:
+            inserted: Block = []
+            with self._inside(inserted):
+                yield
+            block[position:position] = inserted
+
+        return insert
+
+    @contextmanager
+    def nest(self, shape: Sequence[DimLike]) -> Iterator[Index]:
+        with ExitStack() as loops:
+            yield tuple(loops.enter_context(self.loop(0, extent)) for extent in shape)
+
+    @contextmanager
+    def parallel(self, count: DimLike, cost: DimLike) -> Iterator[Dim]:
+        """`cost` estimates one item in cycles."""
+        if count == 1:
+            self._worker = dim(0)
+            yield dim(0)
+        else:
+            counter, self._worker = d.counter(self._fresh("item"), count), d.counter(self._fresh("worker"), THREADS)
+            statement = ir.Parallel(counter.symbol, self._worker.symbol, dim(count), dim(cost))
+            self.emit(statement)
+            with self._inside(statement.body):
+                yield counter
+        self._worker = None
+
+    def vectors(self, extent: DimLike, width: int, first: DimLike = 0, count: DimLike | None = None) -> Iterator[Lanes]:
+        """Covers [0, extent), or just `count` vectors of it from the `first`.
+
+        The loop's body is written twice: for the whole vectors, and for a last one with a mask.
+        """
+        whole, lane = dim(extent) // width, d.lane(width)
+        end = whole + 1 if count is None else dim(first) + count
+        if whole != 0:
+            with self.loop(first, d.minimum(whole, end)) as vector:
+                yield Lanes(vector * width + lane, dim(1))
+        if (rest := dim(extent) - whole * width) != 0:
+            with self.branch(d.less(0, rest) * d.less(whole, end)):
+                yield Lanes(whole * width + lane, d.less(lane, rest))
+
+    @contextmanager
+    def branch(self, condition: Expr | Dim) -> Iterator[None]:
+        test = lift(condition, DType.bool)
+        statement = ir.Branch(test)
+        if test.op != "const":
+            self.emit(statement)
+        with self._inside(self._block if test.op == "const" and test.attr else statement.body):
+            yield
+
+    def either(self, condition: Expr | Dim) -> Iterator[bool]:
+        """Runs the loop's body for each outcome that is possible, inside that side of a branch."""
+        test = lift(condition, DType.bool)
+        if test.op == "const":
+            yield bool(test.attr)
+            return
+        statement = ir.Branch(test)
+        self.emit(statement)
+        for outcome, block in zip((True, False), statement.blocks, strict=True):
+            with self._inside(block):
+                yield outcome
+
+    def break_if(self, condition: Expr | Dim) -> None:
+        with self.branch(condition):
+            self.emit(ir.Break())
+
+    def require(self, condition: Expr | Dim, message: Message) -> None:
+        """Fail the run and leave the kernel, unless `condition` holds. Not for parallel loops."""
+        with self.branch(~lift(condition, DType.bool)):
+            self.emit(ir.Evaluate(fault(DType.i64, message)))
+            self.emit(ir.Return())
