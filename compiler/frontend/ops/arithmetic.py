@@ -1,0 +1,117 @@
+"""Elementwise arithmetic, comparisons and logic."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from ...ir import arithmetic as a
+from ...ir.arithmetic import where
+from ...ir.builder import refusal
+from ...ir.dtypes import FLOATS, DType
+from ...ir.folding import splat
+from ...ir.graph import Value
+from ...ir.tensors import broadcast_shapes, broadcast_to, cast, elementwise, full, reshape
+from ..reading import element_type
+from ..registry import operator
+
+_SCALAR_OPS = {
+    "Abs": "abs",
+    "Add": "add",
+    "And": "and",
+    "Ceil": "ceil",
+    "Div": "div",
+    "Equal": "eq",
+    "Exp": "exp",
+    "Floor": "floor",
+    "Less": "lt",
+    "LessOrEqual": "le",
+    "Log": "log",
+    "Mul": "mul",
+    "Neg": "neg",
+    "Not": "not",
+    "Or": "or",
+    "Round": "round",
+    "Sqrt": "sqrt",
+    "Sub": "sub",
+    "Tanh": "tanh",
+    "Where": "select",
+    "Xor": "xor",
+}
+_VARIADIC_OPS = {"Max": "max", "Min": "min", "Sum": "add"}
+
+
+def _folding(op: str) -> Callable[..., Value]:
+    return lambda *xs: functools.reduce(functools.partial(elementwise, op), xs)
+
+
+for _name, _op in _SCALAR_OPS.items():
+    operator(_name)(functools.partial(elementwise, _op))
+for _name, _op in _VARIADIC_OPS.items():
+    operator(_name)(_folding(_op))
+
+operator("Greater")(lambda x, y: x > y)
+operator("GreaterOrEqual")(lambda x, y: x >= y)
+operator("Reciprocal")(lambda x: 1 / x)
+operator("Mean")(lambda *xs: _folding("add")(*xs) / len(xs))
+operator("IsNaN")(a.is_nan)
+
+
+@operator("Erf")
+def erf(x: Value) -> Value:
+    return a.erf(x) if x.dtype in FLOATS else cast(a.erf(cast(x, DType.f32)), x.dtype)
+
+
+@operator("IsInf")
+def is_inf(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    result = full(x.shape, False, DType.bool)
+    for wanted, infinity in ((detect_negative, -np.inf), (detect_positive, np.inf)):
+        result = result | a.equal(x, infinity) if wanted else result
+    return result
+
+
+@operator("Sign")
+def sign(x: Value) -> Value:
+    return where(x > 0, 1, where(x < 0, -cast(x < 0, x.dtype), x))
+
+
+@operator("Pow")
+def power(x: Value, y: Value) -> Value:
+    exponent = splat(y)
+    if exponent is not None and float(exponent) in (1, 2, 3):
+        return broadcast_to(_folding("mul")(*[x] * int(exponent)), broadcast_shapes(x.shape, y.shape))
+    if x.dtype is y.dtype or not {x.dtype, y.dtype} & FLOATS:
+        return a.power(x, cast(y, x.dtype))
+    return cast(a.power(cast(x, DType.f64), cast(y, DType.f64)), x.dtype)
+
+
+@operator("Clip")
+def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    x = x if min is None else a.maximum(x, cast(reshape(min, ()), x.dtype))
+    return x if max is None else a.minimum(x, cast(reshape(max, ()), x.dtype))
+
+
+@operator("Cast", since=6)
+def cast_to(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    del saturate, round_mode  # They concern only float8.
+    return cast(x, element_type(to, "the result of a Cast"))
+
+
+@operator("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast_to(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
+
+
+@operator("Identity")
+def identity(x: Value) -> Value:
+    return x
+
+
+@operator("Dropout", since=7)
+def dropout(x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0) -> list[Value]:
+    del seed  # Nothing is drawn in inference.
+    if training is not None and splat(training) != 0 and (ratio is None or splat(ratio) != 0):
+        raise refusal("training mode is not supported; export the model for inference")
+    return [x, full(x.shape, True, DType.bool)]

@@ -1,0 +1,83 @@
+"""Operators that pick elements by an index or by their values."""
+
+from __future__ import annotations
+
+from ...ir import dims as d
+from ...ir import tensors as t
+from ...ir.arithmetic import equal
+from ...ir.builder import check, refusal
+from ...ir.dims import Index
+from ...ir.dtypes import DType
+from ...ir.graph import Value
+from ...ir.indexing import replaced, unflatten
+from ...ir.primitives import Elements
+from ...ir.routines import routine
+from ...ir.scalars import Expr
+from ...ir.types import TensorType
+from ...kernel.builder import KernelBuilder
+from ...kernel.ir import Buffer
+from ..registry import operator
+from .operands import axis_in, if_in_range, position_of, require_rank
+
+
+@operator("Gather")
+def gather(x: Value, indices: Value, *, axis: int) -> Value:
+    axis = axis_in(axis, x.rank)
+    end, extent = axis + indices.rank, x.shape[axis]
+
+    def element(index: Index, data: Elements, chosen: Elements) -> Expr:
+        which = chosen[index[axis:end]]
+        return if_in_range(which, extent, data[*index[:axis], position_of(which, extent), *index[end:]])
+
+    return t.generate(x.dtype, replaced(x.shape, axis, *indices.shape), element, x, indices)
+
+
+@operator("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
+    axis = axis_in(axis, x.rank)
+    require_rank(indices, x.rank, x.rank, "its indices")
+    for wanted, extent in zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=True):
+        check(d.at_most(wanted, extent), "its indices have an extent of {} where its data has {}", wanted, extent)
+
+    def element(index: Index, data: Elements, chosen: Elements) -> Expr:
+        which, extent = chosen[index], x.shape[axis]
+        return if_in_range(which, extent, data[replaced(index, axis, position_of(which, extent))])
+
+    return t.generate(x.dtype, indices.shape, element, x, indices)
+
+
+@operator("GatherND")
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    require_rank(indices, batch_dims + 1, what="its indices")
+    depth, outer = indices.shape[-1].value, indices.rank - 1
+    if depth is None or not 0 <= batch_dims <= batch_dims + depth <= x.rank:
+        raise refusal(f"the last extent of its indices must be a constant of at most {x.rank - batch_dims}")
+    for axis in range(batch_dims):
+        t.agree(x.shape[axis], indices.shape[axis], "the batch extents")
+    indexed, rest = x.shape[batch_dims:][:depth], x.shape[batch_dims + depth :]
+
+    def element(index: Index, data: Elements, chosen: Elements) -> Expr:
+        pairs = [(chosen[*index[:outer], number], extent) for number, extent in enumerate(indexed)]
+        result = data[*index[:batch_dims], *(position_of(*pair) for pair in pairs), *index[outer:]]
+        for which, extent in pairs:
+            result = if_in_range(which, extent, result)
+        return result
+
+    return t.generate(x.dtype, indices.shape[:-1] + rest, element, x, indices)
+
+
+@operator("NonZero")
+def non_zero(x: Value) -> Value:
+    x = t.reshape(x, x.shape or [1])  # As ONNX Runtime treats a scalar.
+    keep = x if x.dtype is DType.bool else ~equal(x, 0)
+    count = t.extent_from(t.reduce("add", t.cast(keep, DType.i64), range(x.rank)), "nonzero")
+
+    def fill(k: KernelBuilder, flags: Buffer, result: Buffer) -> None:
+        found = k.variable(0)
+        with k.loop(0, x.tensor.size) as position, k.branch(flags[position]):
+            column = k.bind(found.value)
+            for axis, i in enumerate(unflatten(position, x.shape)):
+                k.store(result, axis * count + column, i)
+            k.assign(found, found.value + 1)
+
+    return routine(fill, [keep], [TensorType(DType.i64, (d.dim(x.rank), count))])[0]

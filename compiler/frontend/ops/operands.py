@@ -1,0 +1,57 @@
+"""Reading the operands and attributes that many operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from ...ir import dims as d
+from ...ir.builder import message, refusal
+from ...ir.dims import Dim
+from ...ir.graph import Value
+from ...ir.scalars import Expr, as_dim, fault, when
+from ...ir.tensors import dims_of
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise refusal(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_in(axes: Value | Iterable[int], rank: int) -> list[int]:
+    found = [axis_in(axis, rank) for axis in (integers(axes, "axes") if isinstance(axes, Value) else axes)]
+    if len(set(found)) < len(found):
+        raise refusal(f"its axes {found} repeat")
+    return found
+
+
+def integers(x: Value, what: str) -> list[int]:
+    values = dims_of(x)
+    if any(value.value is None for value in values):
+        raise refusal(f"its {what} must be constant")
+    return [int(value) for value in values]
+
+
+def require_rank(x: Value, least: int, most: int | None = None, what: str = "its input") -> None:
+    if x.rank < least or (most is not None and x.rank > most):
+        raise refusal(f"{what} must have a rank of {least}{'' if least == most else ' or more'}, not {x.rank}")
+
+
+def require_one_of(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise refusal(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}")
+
+
+def from_end(position: Dim, extent: Dim) -> Dim:
+    """A negative position counts from the end."""
+    return position + d.less(position, 0) * extent
+
+
+def position_of(index: Expr, extent: Dim) -> Dim:
+    return from_end(as_dim(index), extent)
+
+
+def if_in_range(index: Expr, extent: Dim, element: Expr) -> Expr:
+    """`element`, which uses `position_of(index, extent)`; or a failure that names the node."""
+    error = message("index {} is out of range for an axis of size {}", as_dim(index), extent)
+    return when(d.within(as_dim(index) + extent, 2 * extent), element, fault(element.dtype, error))

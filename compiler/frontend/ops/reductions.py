@@ -1,0 +1,68 @@
+"""Reductions over axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...ir import dims as d
+from ...ir import tensors as t
+from ...ir.arithmetic import equal, exp, is_nan, log, sqrt, where
+from ...ir.builder import check
+from ...ir.dtypes import FLOATS, DType
+from ...ir.graph import Value
+from ..registry import operator
+from .operands import axes_in, axis_in
+
+Reducer = Callable[[Value, list[int]], Value]
+
+
+def _register(name: str, reducer: Reducer, needs_floats: bool = False) -> None:
+    @operator(name)
+    def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
+        chosen = [] if axes is None else axes_in(axes, x.rank)
+        if not chosen and not noop_with_empty_axes:
+            chosen = list(range(x.rank))
+        wide = DType.f64 if needs_floats and x.dtype not in FLOATS else x.dtype.compute
+        result = t.cast(reducer(t.cast(x, wide), chosen), x.dtype)
+        return result if keepdims else t.squeeze(result, chosen)
+
+
+def log_sum_exp(x: Value, axes: list[int]) -> Value:
+    peak = t.reduce("max", x, axes)
+    shift = where(abs(peak) < np.inf, peak, 0)
+    return log(t.reduce("add", exp(x - shift), axes)) + shift
+
+
+_register("ReduceSum", lambda x, axes: t.reduce("add", x, axes))
+_register("ReduceProd", lambda x, axes: t.reduce("mul", x, axes))
+_register("ReduceMax", lambda x, axes: t.reduce("max", x, axes))
+_register("ReduceMin", lambda x, axes: t.reduce("min", x, axes))
+_register("ReduceMean", t.mean)
+_register("ReduceL1", lambda x, axes: t.reduce("add", abs(x), axes))
+_register("ReduceSumSquare", lambda x, axes: t.reduce("add", x * x, axes))
+_register("ReduceL2", lambda x, axes: sqrt(t.reduce("add", x * x, axes)), needs_floats=True)
+_register("ReduceLogSum", lambda x, axes: log(t.reduce("add", x, axes)), needs_floats=True)
+_register("ReduceLogSumExp", log_sum_exp, needs_floats=True)
+
+
+def position_of_extreme(op: str, x: Value, axis: int, last: bool = False) -> Value:
+    """The axis stays. As in NumPy, a NaN is the extreme."""
+    extent = x.shape[axis]
+    check(d.less(0, extent), f"axis {axis} is empty, so it has no {op}imum")
+    is_extreme = equal(x, t.reduce(op, x, [axis]))
+    is_extreme = is_extreme | is_nan(x) if x.dtype in FLOATS else is_extreme
+    return t.reduce("max" if last else "min", where(is_extreme, t.iota(x.shape, axis), 0 if last else extent), [axis])
+
+
+def _register_position(name: str, op: str) -> None:
+    @operator(name)
+    def position(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
+        axis = axis_in(axis, x.rank)
+        result = position_of_extreme(op, x, axis, bool(select_last_index))
+        return result if keepdims else t.squeeze(result, [axis])
+
+
+_register_position("ArgMax", "max")
+_register_position("ArgMin", "min")

@@ -1,0 +1,177 @@
+"""Operators that make tensors and shapes, or rearrange elements."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from ...ir import dims as d
+from ...ir import tensors as t
+from ...ir.arithmetic import ceil
+from ...ir.builder import check, refusal
+from ...ir.dims import Dim, Shape
+from ...ir.dtypes import FLOATS, DType
+from ...ir.graph import Value
+from ...ir.scalars import Substitution, as_dim, lift
+from ..registry import operator
+from .operands import axes_in, axis_in, from_end
+
+
+@operator("Constant")
+def constant(
+    *,
+    value: np.ndarray | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Value:
+    forms = (value, None), (value_float, DType.f32), (value_floats, DType.f32), (value_int, DType.i64), (value_ints, DType.i64)
+    given = [form for form in forms if form[0] is not None]
+    if len(given) != 1:
+        raise refusal("it needs exactly one value")
+    return t.constant(*given[0])
+
+
+def extents_of(shape: Value) -> Shape:
+    extents = t.dims_of(shape)
+    for extent in extents:
+        check(d.at_most(0, extent), "an extent cannot be negative, but one is {}", extent)
+    return tuple(d.maximum(extent, 0) for extent in extents)
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Value, *, value: np.ndarray | None = None) -> Value:
+    return t.broadcast_to(t.reshape(t.constant(np.float32(0) if value is None else value), ()), extents_of(shape))
+
+
+@operator("Range")
+def range_(start: Value, limit: Value, delta: Value) -> Value:
+    first, end, step = (t.scalars_of(t.reshape(x, ()))[0] for x in (start, limit, delta))
+    if start.dtype in FLOATS:
+        check(as_dim(abs(step) > 0), "its delta cannot be 0")
+        count = as_dim(ceil((end.cast(DType.f64) - first.cast(DType.f64)) / step.cast(DType.f64)).cast(DType.i64))
+    else:
+        check(1 - d.equal(as_dim(step), 0), "its delta cannot be 0")
+        count = steps_between(as_dim(first), as_dim(end), as_dim(step))
+    return t.generate(start.dtype, [d.maximum(count, 0)], lambda index: first + lift(index[0], step.dtype) * step)
+
+
+def steps_between(start: Dim, end: Dim, step: Dim) -> Dim:
+    distance = d.choose(d.less(step, 0), start - end, end - start)
+    return d.maximum(d.ceildiv(distance, d.maximum(step, -step, 1)), 0)
+
+
+@operator("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    extents = x.shape[start:end]
+    return t.from_scalars(extents, [len(extents)])
+
+
+@operator("Size")
+def size_of(x: Value) -> Value:
+    return t.scalar(x.tensor.size, DType.i64)
+
+
+@operator("Reshape", since=5)
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    wanted = list(t.dims_of(shape))
+    for extent in wanted:
+        check(d.at_most(-1, extent), "an extent cannot be {}", extent)
+    if not allowzero:
+        wanted = [_copying_zero(extent, x, axis) for axis, extent in enumerate(wanted)]
+    is_open = [d.less(extent, 0) for extent in wanted]
+    check(d.at_most(d.total(is_open), 1), "only one extent may be -1")
+    rest = x.tensor.size // d.product(d.maximum(extent, -extent) for extent in wanted)
+    return t.reshape(x, [d.maximum(d.choose(o, rest, extent), 0) for o, extent in zip(is_open, wanted, strict=True)])
+
+
+def _copying_zero(extent: Dim, x: Value, axis: int) -> Dim:
+    """0 copies the input's extent. An extent of the input itself stands as it is, since 0 then means it is empty."""
+    if axis >= x.rank or (extent.value is None and Substitution({extent: 0}).dim(x.tensor.size) == 0):
+        return extent
+    return extent + d.equal(extent, 0) * x.shape[axis]
+
+
+@operator("Flatten")
+def flatten(x: Value, *, axis: int) -> Value:
+    split = x.rank if axis == x.rank else axis_in(axis, x.rank)
+    return t.reshape(x, [d.product(x.shape[:split]), d.product(x.shape[split:])])
+
+
+@operator("Squeeze")
+def squeeze(x: Value, axes: Value | None = None) -> Value:
+    if axes is not None and axes.tensor.size != 0:
+        return t.squeeze(x, axes_in(axes, x.rank))
+    for axis, extent in enumerate(x.shape):
+        if extent.value is None:
+            text = f"without axes, its rank depends on axis {axis} not being 1; pin that dim with dims="
+            check(1 - d.equal(extent, 1), text)
+    return t.squeeze(x, [axis for axis, extent in enumerate(x.shape) if extent == 1])
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Value, axes: Value) -> Value:
+    return t.unsqueeze(x, axes_in(axes, x.rank + len(t.dims_of(axes))))
+
+
+@operator("Transpose")
+def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
+    order = list(reversed(range(x.rank))) if perm is None else perm
+    if sorted(order) != list(range(x.rank)):
+        raise refusal(f"perm={order} is not a permutation of {x.rank} axes")
+    return t.transpose(x, order)
+
+
+@operator("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    return t.broadcast_to(x, t.broadcast_shapes(x.shape, extents_of(shape)))
+
+
+@operator("Tile", since=6)
+def tile(x: Value, repeats: Value) -> Value:
+    counts = extents_of(repeats)
+    if len(counts) != x.rank:
+        raise refusal(f"it needs {x.rank} repeats, not {len(counts)}")
+    pairs = list(zip(counts, x.shape, strict=True))
+    copies = t.broadcast_to(t.unsqueeze(x, range(0, 2 * x.rank, 2)), itertools.chain(*pairs))
+    return t.reshape(copies, [count * extent for count, extent in pairs])
+
+
+@operator("Concat", since=4)
+def concat(*parts: Value, axis: int) -> Value:
+    return t.concat(parts, axis_in(axis, parts[0].rank))
+
+
+@operator("Split", since=2)
+def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Value]:
+    axis = axis_in(axis, x.rank)
+    extent = x.shape[axis]
+    if split is not None:
+        sizes = extents_of(split)
+    else:
+        size = d.ceildiv(extent, outputs) if num_outputs else extent // outputs
+        sizes = (*[size] * (outputs - 1), d.clamp(extent - size * (outputs - 1), 0, size))
+    if len(sizes) != outputs or num_outputs not in (0, outputs):
+        raise refusal(f"it has {outputs} outputs, but splits into {num_outputs or len(sizes)}")
+    check(d.equal(d.total(sizes), extent), "cannot split an extent of {} into parts that total {}", extent, d.total(sizes))
+    return [t.narrow(x, axis, d.total(sizes[:number]), size) for number, size in enumerate(sizes)]
+
+
+@operator("Slice")
+def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
+    firsts, lasts = t.dims_of(starts), t.dims_of(ends)
+    chosen = axes_in(range(len(firsts)) if axes is None else axes, x.rank)
+    strides = d.shape_of([1] * len(firsts)) if steps is None else t.dims_of(steps)
+    if len({len(firsts), len(lasts), len(chosen), len(strides)}) > 1:
+        raise refusal("its starts, ends, axes and steps must be equally long")
+    ranges = [(d.dim(0), d.dim(1), extent) for extent in x.shape]
+    for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
+        check(1 - d.equal(step, 0), "a step cannot be 0")
+        extent, backward = x.shape[axis], d.less(step, 0)
+        step = d.clamp(step, -d.MAX_EXTENT, d.MAX_EXTENT)
+        start = d.clamp(from_end(first, extent), 0, extent - backward)
+        end = d.clamp(from_end(last, extent), -backward, extent - backward)
+        ranges[axis] = start, step, steps_between(start, end, step)
+    return t.strided(x, *zip(*ranges, strict=True)) if ranges else x

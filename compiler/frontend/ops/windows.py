@@ -1,0 +1,139 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ...ir import dims as d
+from ...ir import tensors as t
+from ...ir.arithmetic import equal, is_nan, where
+from ...ir.builder import check, refusal
+from ...ir.dims import Dim, DimLike, Index, Shape
+from ...ir.dtypes import FLOATS, DType
+from ...ir.graph import Value
+from ...ir.indexing import flatten, replaced
+from ...ir.primitives import Conv, Elements, Pool, Window
+from ...ir.scalars import Expr, lift, when
+from ..registry import operator
+from .normalization import per_channel
+from .operands import require_one_of, require_rank
+
+Integers = Sequence[int] | None
+
+
+def slide(
+    x: Value,
+    kernel: Sequence[DimLike],
+    auto_pad: str,
+    pads: Integers,
+    strides: Integers,
+    dilations: Integers,
+    ceil_mode: int = 0,
+) -> tuple[Window, Shape]:
+    """The window over `x`, and the padding after each spatial axis."""
+    require_rank(x, 3)
+    require_one_of("auto_pad", auto_pad, ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    rank, taps = x.rank - 2, d.shape_of(kernel)
+    steps, gaps = tuple(strides or [1] * rank), tuple(dilations or [1] * rank)
+    pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * 2 * rank
+    if {len(taps), len(steps), len(gaps), len(pads) / 2} != {rank}:
+        raise refusal(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
+    if min(steps + gaps) < 1 or min(pads) < 0 or min(tap.high for tap in taps) < 1:
+        raise refusal("its kernel, strides and dilations must be positive, and its pads not negative")
+
+    def along(axis: int) -> tuple[Dim, Dim, Dim]:
+        size, step, span = x.shape[axis + 2], steps[axis], (taps[axis] - 1) * gaps[axis] + 1
+        if auto_pad.startswith("SAME"):
+            extent = d.ceildiv(size, step)
+            padding = d.maximum((extent - 1) * step + span - size, 0)
+            before = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
+            return before, padding - before, extent
+        before, after = d.dim(pads[axis]), d.dim(pads[rank + axis])
+        room = size + before + after - span
+        check(d.at_most(0, room + step), "its window of {} is larger than its padded input of {}", span, room + span)
+        # In ceil mode, a last window that would start in the padding is dropped.
+        extent = d.minimum(d.ceildiv(room, step) + 1, d.ceildiv(size + before, step)) if ceil_mode else room // step + 1
+        return before, after, extent
+
+    before, after, extents = zip(*map(along, range(rank)), strict=True)
+    return Window(taps, steps, gaps, before, extents), after
+
+
+@operator("Conv")
+def conv(
+    x: Value, w: Value, bias: Value | None = None,
+    *, auto_pad: str, group: int, kernel_shape: Integers = None,
+    pads: Integers = None, strides: Integers = None, dilations: Integers = None,
+) -> Value:  # fmt: skip
+    require_rank(w, x.rank, x.rank, "its weights")
+    window, _ = slide(x, w.shape[2:], auto_pad, pads, strides, dilations)
+    if group < 1 or w.dtype is not x.dtype or len(kernel_shape or window.kernel) != len(window.kernel):
+        raise refusal("its group must be positive, and its weights must match its input and its kernel_shape")
+    for stated, actual in zip(kernel_shape or (), window.kernel, strict=False):
+        t.agree(d.dim(stated), actual, "kernel_shape and the extent of the weights")
+    channels = w.shape[1] * group
+    t.agree(x.shape[1], channels, "the channels of the input and of the weights")
+    check(d.equal(w.shape[0] % group, 0), f"its {{}} features do not divide into {group} groups", w.shape[0])
+    result = t.emit(Conv(window, group), t.refine(x, replaced(x.shape, 1, channels)), w)
+    return result if bias is None else result + per_channel(bias, result)
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Value,
+    *, auto_pad: str, kernel_shape: list[int], outputs: int, ceil_mode: int = 0, storage_order: int = 0,
+    pads: Integers = None, strides: Integers = None, dilations: Integers = None,
+) -> list[Value]:  # fmt: skip
+    window, _ = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    result = t.emit(Pool("max", window), x)
+    return [result] if outputs == 1 else [result, _positions_of(result, x, window, column_major=bool(storage_order))]
+
+
+def _positions_of(peaks: Value, x: Value, window: Window, column_major: bool) -> Value:
+    """Where in the flattened `x` each window first has its peak."""
+    order = slice(None, None, -1 if column_major else 1)
+
+    def element(index: Index, data: Elements, peak: Elements) -> Expr:
+        found = lift(-1)
+        for tap in reversed(list(itertools.product(*(range(int(extent)) for extent in window.kernel)))):
+            source = window.source(index[2:], d.shape_of(tap))
+            value = data[*index[:2], *source]
+            is_peak = equal(value, peak[index]) | is_nan(value) if x.dtype in FLOATS else equal(value, peak[index])
+            position = flatten((*index[:2], *source[order]), x.shape[:2] + x.shape[2:][order])
+            found = where(when(window.is_inside(source, x.shape), is_peak, False), lift(position), found)
+        return found
+
+    return t.generate(DType.i64, peaks.shape, element, x, peaks)
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Value,
+    *, auto_pad: str, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0,
+    pads: Integers = None, strides: Integers = None, dilations: Integers = None,
+) -> Value:  # fmt: skip
+    window, after = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    dtype = x.dtype.compute
+
+    def taps_counted(index: Index) -> Expr:
+        # The overhang that ceil mode adds never counts.
+        count = d.dim(1)
+        for axis, start in enumerate(window.source(index, d.shape_of([0] * len(index)))):
+            size, gap = x.shape[axis + 2], window.dilations[axis]
+            low, high = (-window.before[axis], size + after[axis]) if count_include_pad else (d.dim(0), size)
+            count *= d.minimum(d.ceildiv(high - start, gap), window.kernel[axis]) - d.maximum(d.ceildiv(low - start, gap), 0)
+        return lift(count, dtype)
+
+    sums = t.emit(Pool("add", window), t.cast(x, dtype))
+    return t.cast(sums / t.generate(dtype, window.extents, taps_counted), x.dtype)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return t.mean(x, range(2, x.rank))
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return t.reduce("max", x, range(2, x.rank))

@@ -1,0 +1,57 @@
+"""Which nodes of an ONNX graph are needed, and in what order."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from onnx import GraphProto, NodeProto
+
+from ...runtime.errors import ModelError
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def names_read(node: NodeProto) -> set[str]:
+    """Its inputs, and what its subgraphs capture."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        inside = {value.name for value in graph.output}.union(*map(names_read, graph.node))
+        defined = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+        names |= inside - defined.union(*(inner.output for inner in graph.node))
+    return names - {""}
+
+
+def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, each after its inputs, and otherwise in the file's order."""
+    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    waiting: dict[int, set[int]] = {}
+    consumers = defaultdict(list)
+    wanted = [producers[name] for name in outputs if name in producers]
+    while wanted:
+        number = wanted.pop()
+        if number not in waiting:
+            waiting[number] = {producers[name] for name in names_read(nodes[number]) if name in producers}
+            wanted += waiting[number]
+            for producer in waiting[number]:
+                consumers[producer].append(number)
+
+    ready, order = sorted(number for number in waiting if not waiting[number]), []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for consumer in consumers[order[-1]]:
+            waiting[consumer].remove(order[-1])
+            if not waiting[consumer]:
+                heapq.heappush(ready, consumer)
+    if len(order) < len(waiting):
+        stuck = nodes[min(number for number in waiting if waiting[number])]
+        raise ModelError(f"the graph has a cycle, on which {describe(stuck)} waits")
+    return [nodes[number] for number in order]
+
+
+def describe(node: NodeProto) -> str:
+    kind = node.op_type if str(node.op_type).isidentifier() else repr(node.op_type)
+    return f"{kind} node {node.name or next(filter(None, node.output), '')!r}"
