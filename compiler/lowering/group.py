@@ -1,0 +1,57 @@
+"""A fused group bound to a kernel's buffers: what templates and the generic lowering work from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir.dims import Dim, DimLike, Index, Shape
+from ..ir.fused import Fused, Step
+from ..ir.indexing import point
+from ..ir.primitives import Elements
+from ..ir.scalars import Expr, Substitution
+from ..ir.types import TensorType
+from ..kernel.builder import KernelBuilder
+from ..kernel.ir import Variable
+from .storage import Strided
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What a kernel may assume of an operand. It never sees a constant's values, only asks for them packed."""
+
+    type: TensorType
+    strides: Shape
+    is_constant: bool
+
+
+class Group:
+    """`value` is stored at `offset` for the domain's general point. `results` stand in it for the reductions."""
+
+    def __init__(self, k: KernelBuilder, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> None:
+        self.k, self.fused, self._operands = k, fused, operands
+        sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides).elements for x in operands]
+        result_type = fused.steps[-1].type
+        self.destination = Strided(k.parameter("out", result_type.dtype), result_type, result_strides)
+        self.results = {
+            step: Variable(f"reduced{number}", step.type.dtype.compute).value
+            for number, step in enumerate(fused.reductions)
+        }
+        self._values = fused.values(sources, self.results)
+        self.result = self._values[-1]
+        self.offset: Dim = self.destination.offset(fused.placement)
+        self.value = self.result[fused.placement]
+
+    def operands_of(self, step: Step) -> list[Elements]:
+        """The load hooks: reading one of these runs the prologue."""
+        return [self._values[number] for number in step.operands]
+
+    def constant(self, step: Step, position: int) -> int | None:
+        """The number by which to ask for this operand of the step packed, if it is a constant."""
+        number = step.operands[position]
+        return number if number < len(self._operands) and self._operands[number].is_constant else None
+
+    def store(self, index: Index, reduced: Expr, mask: DimLike = 1) -> None:
+        """The store hook: runs the epilogue on the anchor's result at `index`."""
+        (result,) = self.results.values()
+        here = Substitution(dict(zip(point(self.fused.domain), index, strict=True)), {result: reduced}.get)
+        self.k.store(self.destination.buffer, here.dim(self.offset), here.expr(self.value), mask)

@@ -1,0 +1,207 @@
+"""The host program: one function that checks the inputs, finds memory, and launches the kernels in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...runtime.abi import CallField, Service, Status, ValueField
+from ..ir import control
+from ..ir.arithmetic import equal
+from ..ir.dims import Shape, Symbol, dim, total
+from ..ir.dtypes import FLOATS, DType
+from ..ir.fused import Fused
+from ..ir.graph import Node, Region, Value
+from ..ir.indexing import strides_of
+from ..ir.primitives import Concat, Constant
+from ..ir.scalars import Expr, as_dim, lift, make
+from ..ir.types import SequenceType, TensorType
+from ..kernel import ir
+from ..kernel.builder import KernelBuilder
+from ..kernel.ir import CALL, THREADS, Kernel
+from .flow import lower_if, lower_loop
+from .group import Operand
+from .kernels import Kernels
+from .liveness import deaths, escapes
+from .memory import Memory, Place
+from .records import Draft, Record
+from .sequences import lower_sequence_operation
+from .target import Target
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class Program:
+    entry: Kernel
+    weights: Weights
+
+    @property
+    def launches(self) -> list[Kernel]:
+        return [s.kernel for s in ir.statements(self.entry.body) if isinstance(s, ir.Launch)]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(self.launches))
+
+
+def lower(graph: Region, target: Target) -> Program:
+    host = Host(graph, target)
+    return Program(host.k.finish(), host.weights)
+
+
+class Host:
+    """Writes the program. `flow` and `sequences` write their primitives through it."""
+
+    def __init__(self, graph: Region, target: Target) -> None:
+        self.k = k = KernelBuilder("entry")
+        self.target, self.weights = target, Weights()
+        self.places: dict[Value, Place] = {}
+        self._kernels, self._results = Kernels(target), graph.results
+        self._dying: list[Value] = []
+        inputs, self._outputs = (Record(k, k.parameter(name, DType.i64).address()) for name in ("inputs", "outputs"))
+        self._weights = k.let(CALL[CallField.WEIGHTS])
+        self.let(THREADS.symbol, CALL[CallField.THREADS])
+        tensors = [x for node in graph.walk() for x in node.inputs if isinstance(x.type, TensorType)]
+        self.draft = Draft(k, max((x.rank for x in tensors), default=0))
+
+        entry, *nodes = graph.nodes
+        self._inputs(entry, inputs)
+        while isinstance(check := nodes[0].primitive, control.Check):
+            k.require(check.condition, check.message)
+            del nodes[0]
+        self.memory = Memory(k, [*entry.primitive.binds, THREADS.symbol])
+        self._run(nodes[:-1], deaths(graph))
+        self._sequence_outputs()
+        self.memory.lay_out_arena()
+
+    def let(self, symbol: Symbol, value: Expr) -> None:
+        self.k.emit(ir.Let(symbol, value))
+
+    def place(self, value: Value) -> Place:
+        if constant := value.made_by(Constant):
+            return Place(self._weights + self.weights.offset(constant))
+        return self.places[value]
+
+    def region(self, region: Region) -> list[Place]:
+        """Writes a nested region, and returns its results with a reference on each."""
+        dying, outer = deaths(region), self._dying
+        self._release(dying[None])
+        self._run(region.nodes[:-1], dying)
+        results = [Place(self.place(x).address, self.memory.retain(self.place(x))) for x in region.results]
+        self._release(dying[region.nodes[-1]])
+        self._dying = outer
+        return results
+
+    def take(self, value: Value) -> Expr:
+        """A reference for the present node to give away: the value's own, if this is its last use."""
+        place = self.place(value)
+        if value not in self._dying or place.owner is None:
+            return self.memory.retain(place)
+        self._dying.remove(value)
+        return place.owner
+
+    def allocate(self, value: Value) -> Place:
+        if value not in self._results:
+            return self.memory.acquire(value.tensor, escapes(value))
+        self.memory.require_sane(value.shape)
+        output = self._outputs.following(self._results.index(value)).address
+        return Place(self.memory.obtain(Service.OUTPUT, output, self.draft.describe(value.tensor), value.tensor.bytes))
+
+    def stop_if_cancelled(self) -> None:
+        with self.k.branch(~equal(CALL[CallField.CANCELLED], 0)):
+            text = make("text", DType.i64, attr="the run was cancelled")
+            self.k.request(Service.FAIL, Status.CANCELLED, text, 0, 0, 0, 0)
+            self.k.emit(ir.Return())
+
+    def _inputs(self, node: Node, records: Record) -> None:
+        assert isinstance(node.primitive, control.Inputs)
+        symbols = iter(node.primitive.symbols)
+        for position, (port, value) in enumerate(zip(node.primitive.ports, node.outputs, strict=True)):
+            record = records.following(position)
+            for extent in record.require_port(port):
+                self.let(next(symbols), extent)
+            is_tensor = isinstance(value.type, TensorType)
+            self.places[value] = Place(self.k.let(record[ValueField.DATA] if is_tensor else record.address))
+
+    def _sequence_outputs(self) -> None:
+        for position, value in enumerate(self._results):
+            if isinstance(value.type, SequenceType):
+                source, output = Record(self.k, self.place(value).address), self._outputs.following(position)
+                for field in ValueField:
+                    output[field] = lift(value.dtype.value) if field is ValueField.DTYPE else source[field]
+
+    def _run(self, nodes: list[Node], dying: dict[Node | None, list[Value]]) -> None:
+        for node in nodes:
+            self._dying = dying[node]
+            self._node(node)
+            self._release(dying[node])
+
+    def _release(self, values: list[Value]) -> None:
+        for value in values:
+            if value in self.places:
+                self.memory.release(self.places[value])
+
+    def _node(self, node: Node) -> None:
+        match node.primitive:
+            case Constant() | Concat():
+                pass
+            case control.Check(condition, message):
+                self.k.require(condition, message)
+            case control.Bind(symbols):
+                self._bind(symbols, node.inputs[0])
+            case Fused() as fused:
+                self._fused(fused, node)
+            case control.Routine(kernel):
+                self.places |= {value: self.allocate(value) for value in node.outputs}
+                self.launch(kernel, node.inputs, [self.places[value].address for value in node.outputs])
+            case control.If() as primitive:
+                lower_if(self, primitive, node)
+            case control.Loop() as primitive:
+                lower_loop(self, primitive, node)
+            case _:
+                lower_sequence_operation(self, node)
+
+    def _bind(self, symbols: tuple[Symbol, ...], value: Value) -> None:
+        is_float = value.dtype in FLOATS
+        elements = self.k.buffer_at(self.place(value).address, DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype)
+        for position, symbol in enumerate(symbols):
+            element = elements[position]
+            self.let(symbol, element.cast(DType.i64) if is_float else lift(as_dim(element)))
+
+    def _fused(self, fused: Fused, node: Node) -> None:
+        operands = tuple(Operand(x.tensor, _strides(x), x.made_by(Constant) is not None) for x in node.inputs)
+        result, (user, *_) = node.output, node.output.uses
+        whole, start = result, dim(0)
+        if isinstance(user.primitive, Concat):
+            whole, axis = user.output, user.primitive.axis
+            start = total(part.shape[axis] for part in user.inputs[: user.inputs.index(result)]) * _strides(whole)[axis]
+        if whole not in self.places:
+            self.places[whole] = self.allocate(whole)
+        address = self.places[whole].address + start * result.dtype.bytes
+        self.launch(self._kernels.lower(fused, operands, _strides(whole)), node.inputs, [address])
+
+    def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr]) -> None:
+        """The kernel's first buffers are the operands, then come those at `further`, and then its own."""
+        scratch = {x: self.memory.acquire(TensorType(x.dtype, (size,))) for x, size in kernel.scratch.items()}
+        # An operand that is read only in packed form is not stored as it came.
+        addresses = [
+            self.place(value).address if buffer in kernel.free else lift(0)
+            for value, buffer in zip(operands, kernel.buffers, strict=False)
+        ] + further
+        for buffer in kernel.buffers[len(addresses) :]:
+            if buffer in scratch:
+                addresses.append(scratch[buffer].address)
+            else:
+                number, packing = kernel.packed[buffer]
+                constant = operands[number].made_by(Constant)
+                assert constant
+                addresses.append(self._weights + self.weights.offset(constant, packing))
+        self.k.emit(ir.Launch(kernel, tuple(addresses)))
+        if kernel.may_fail:
+            with self.k.branch(~equal(CALL[CallField.STATUS], Status.OK)):
+                self.k.emit(ir.Return())
+        for place in scratch.values():
+            self.memory.release(place)
+
+
+def _strides(value: Value) -> Shape:
+    return strides_of(value.shape, value.innermost)

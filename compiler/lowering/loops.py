@@ -1,0 +1,92 @@
+"""Loop nests over an index space: merged where memory allows, vectorised, and cut into parallel items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..ir import dims as d
+from ..ir.dims import Dim, Index, Shape, dim
+from ..ir.indexing import unflatten
+from ..ir.scalars import Expr, Substitution, estimate
+from ..kernel.builder import KernelBuilder
+
+# Vectors have this many lanes on every CPU, so that a sum is taken in the same order on all of them.
+VIRTUAL_LANES = 16
+_CYCLES_PER_ITEM = 2048
+
+
+@dataclass(frozen=True)
+class Axis:
+    counter: Dim
+    extent: Dim
+
+
+def axes_of(index: Index, shape: Shape) -> list[Axis]:
+    return [Axis(i, extent) for i, extent in zip(index, shape, strict=True) if i != 0]
+
+
+def merge(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], list[Expr]]:
+    """Joins neighbouring axes wherever the expressions see only the joined position, and rewrites them for that."""
+    merged, exprs = list(axes[:1]), list(exprs)
+    for inner in axes[1:]:
+        outer = merged[-1]
+        extent = outer.extent * inner.extent
+        joined = d.counter(f"{outer.counter}_{inner.counter}", extent)
+        split = Substitution({outer.counter: joined // inner.extent, inner.counter: joined % inner.extent})
+        flat = Substitution({outer.counter: 0, inner.counter: joined})
+        if all(split.expr(x) is flat.expr(x) for x in exprs):
+            merged[-1], exprs = Axis(joined, extent), [flat.expr(x) for x in exprs]
+        else:
+            merged.append(inner)
+    return merged, exprs
+
+
+def width_for(extent: Dim) -> int:
+    """A short axis gets a short vector."""
+    if extent.value is None or extent.value > VIRTUAL_LANES // 2:
+        return VIRTUAL_LANES
+    return 1 if extent.value < 4 else 1 << (extent.value - 1).bit_length()
+
+
+def each_item(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
+    """Like `each_vector`, with one point to an item."""
+    with k.parallel(d.product(axis.extent for axis in axes), cost) as item:
+        yield _locate(k, item, axes), dim(1)
+
+
+def each_vector(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
+    """Yields the counters' values and a mask, with vectors along the last axis. `cost` is one vector's cycles.
+
+    An item is a stretch of the last axis or a band of the last two, so that locating it costs little.
+    """
+    padding = [Axis(d.counter(f"unit{n}", 1), dim(1)) for n in range(2 - len(axes))]
+    *outer, rows, columns = *padding, *axes
+    width = width_for(columns.extent)
+    stretch = max(1, _CYCLES_PER_ITEM // max(1, estimate(cost)))
+    vectors = d.ceildiv(columns.extent, width)
+    band = k.bind(d.maximum(stretch // d.maximum(vectors, 1), 1), "band")
+    grid = [axis.extent for axis in outer] + [d.ceildiv(rows.extent, band), d.ceildiv(vectors, stretch)]
+    with k.parallel(d.product(grid), cost * band * d.minimum(vectors, stretch)) as item:
+        *position, first_row, first_vector = (k.bind(i) for i in unflatten(item, grid))
+        counters = {axis.counter: i for axis, i in zip(outer, position, strict=True)}
+        with k.loop(first_row * band, d.minimum((first_row + 1) * band, rows.extent)) as row:
+            for lanes in k.vectors(columns.extent, width, first_vector * stretch, stretch):
+                yield counters | {rows.counter: row, columns.counter: lanes.index}, lanes.mask
+
+
+def _locate(k: KernelBuilder, item: Dim, axes: Sequence[Axis]) -> dict[Dim, Dim]:
+    position = unflatten(item, [axis.extent for axis in axes])
+    return {axis.counter: k.bind(i) for axis, i in zip(axes, position, strict=True)}
+
+
+def serially(k: KernelBuilder, axes: Sequence[Axis], vectorised: bool) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
+    """Like `each_vector`, within one item."""
+    plain = axes[:-1] if vectorised else axes
+    with k.nest([axis.extent for axis in plain]) as position:
+        counters = {axis.counter: i for axis, i in zip(plain, position, strict=True)}
+        if not vectorised:
+            yield counters, dim(1)
+            return
+        for lanes in k.vectors(axes[-1].extent, width_for(axes[-1].extent)):
+            yield counters | {axes[-1].counter: lanes.index}, lanes.mask

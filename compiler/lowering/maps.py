@@ -1,0 +1,43 @@
+"""The generic lowering of a tensor that is a function of its index."""
+
+from __future__ import annotations
+
+from ..ir.dims import Dim, dim
+from ..ir.indexing import point, strides_of
+from ..ir.primitives import Elements
+from ..ir.scalars import Expr, Substitution, cost_of, estimate, lift
+from ..kernel.builder import KernelBuilder
+from .loops import Axis, axes_of, each_item, each_vector, merge
+from .storage import Strided
+
+
+def write(k: KernelBuilder, destination: Strided, source: Elements, vectorised: bool = True) -> None:
+    index = point(source.shape)
+    offset = destination.offset(index)
+    axes, (address, value) = merge(in_memory_order(axes_of(index, source.shape), offset), [lift(offset), source[index]])
+    for counters, mask in (each_vector if vectorised else each_item)(k, axes, dim(cost_of(value) + 2)):
+        here = Substitution(counters)
+        k.store(destination.buffer, here.dim(offset_in(address)), here.expr(value), mask)
+
+
+def materialise(k: KernelBuilder, source: Elements, innermost: int | None = None) -> Strided:
+    """A dense copy in scratch, in the compute type. This is where a template's prologue runs."""
+    buffer = k.scratch("copy", source.type.dtype.compute, source.type.size)
+    copy = Strided(buffer, source.type, strides_of(source.shape, innermost))
+    write(k, copy, source)
+    return copy
+
+
+def in_memory_order(axes: list[Axis], offset: Dim) -> list[Axis]:
+    """Outermost first. Axes that the offset is not linear in, or that tie, keep their order."""
+
+    def stride(axis: Axis) -> float:
+        slope = offset.slope(axis.counter.symbol)
+        return float("inf") if slope is None else abs(estimate(slope))
+
+    return sorted(axes, key=stride, reverse=True)
+
+
+def offset_in(address: Expr) -> Dim:
+    """The inverse of `lift`, by which an offset goes through `merge` with the values."""
+    return address.dims[0] if address.dims else dim(int(address.attr))

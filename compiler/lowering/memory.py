@@ -1,0 +1,109 @@
+"""The memory plan, made as the host program is written.
+
+What has a size that is known on entry takes a slot of the arena, which later values reuse. Slots are as
+large as their largest tenant, so their offsets are computed on entry. The rest takes counted heap blocks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ...runtime.abi import ALIGNMENT, Service
+from ..ir import dims as d
+from ..ir.arithmetic import equal
+from ..ir.dims import Dim, Shape
+from ..ir.dtypes import DType
+from ..ir.scalars import Expr, Message, estimate, lift
+from ..ir.terms import Leaf
+from ..ir.types import TensorType
+from ..kernel import ir
+from ..kernel.builder import KernelBuilder
+
+# Far beyond any memory, and far enough below 2**63 that sizes in bytes can be summed.
+_MAX_ELEMENTS = 2**48
+_TOO_LARGE = Message("a tensor would have over 2**48 elements; check the inputs that decide shapes")
+
+
+@dataclass(eq=False)
+class _Slot:
+    start: ir.Variable
+    sizes: list[Dim] = field(default_factory=list)
+    typical_size: int = 0
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value is. `owner` is the block on which it holds a reference, or else it may have a `slot`."""
+
+    address: Expr
+    owner: Expr | None = None
+    slot: _Slot | None = None
+
+
+class Memory:
+    def __init__(self, k: KernelBuilder, known_on_entry: Iterable[Leaf]) -> None:
+        """The arena is laid out at the builder's present position."""
+        self._k, self._known, self._entry = k, frozenset(known_on_entry), k.bookmark()
+        self._slots: list[_Slot] = []
+        self._free: list[_Slot] = []
+        self._shapes: dict[Shape, None] = {}
+
+    def acquire(self, type: TensorType, escapes: bool = False) -> Place:
+        """A value that `escapes` outlives its place in the program, so liveness cannot free it."""
+        if escapes or not all(extent.leaves <= self._known for extent in type.shape):
+            self.require_sane(type.shape)
+            block = self.obtain(Service.ALLOCATE, type.bytes)
+            return Place(block, owner=block)
+        self._shapes[type.shape] = None
+        slot = self._best_slot(typical := estimate(type.bytes))
+        slot.sizes.append(type.bytes)
+        slot.typical_size = max(slot.typical_size, typical)
+        return Place(slot.start.value, slot=slot)
+
+    def _best_slot(self, size: int) -> _Slot:
+        """The one that grows least, then the tightest, then the one freed last, which is still in cache."""
+        if not self._free:
+            self._slots.append(_Slot(ir.Variable(f"slot_{len(self._slots)}", DType.i64)))
+            return self._slots[-1]
+        slot = min(reversed(self._free), key=lambda slot: (max(size - slot.typical_size, 0), slot.typical_size))
+        self._free.remove(slot)
+        return slot
+
+    def retain(self, place: Place) -> Expr:
+        """A further reference. What has no owner is an input, a weight or an output, and lasts the whole run."""
+        assert place.slot is None
+        return lift(0) if place.owner is None else self._k.request(Service.RETAIN, place.owner)
+
+    def release(self, place: Place) -> None:
+        if place.owner is not None:
+            self._k.request(Service.RELEASE, place.owner)
+        elif place.slot:
+            self._free.append(place.slot)
+
+    def obtain(self, service: Service, *arguments: Expr | Dim | int) -> Expr:
+        """Calls a service that allocates, and leaves the program if it could not."""
+        address = self._k.request(service, *arguments)
+        with self._k.branch(equal(address, 0)):
+            self._k.emit(ir.Return())
+        return address
+
+    def require_sane(self, shape: Shape) -> None:
+        """In floating point, where the product cannot wrap around to a small size."""
+        if math.prod(extent.high for extent in shape) > _MAX_ELEMENTS:
+            count = math.prod((lift(extent, DType.f64) for extent in shape), start=lift(1, DType.f64))
+            self._k.require(count <= _MAX_ELEMENTS, _TOO_LARGE)
+
+    def lay_out_arena(self) -> None:
+        if not self._slots:
+            return
+        with self._entry():
+            for shape in self._shapes:
+                self.require_sane(shape)
+            offsets = [d.dim(0)]
+            for slot in self._slots:
+                offsets.append(self._k.bind(offsets[-1] + d.round_up(d.maximum(0, *slot.sizes), ALIGNMENT), "offset"))
+            arena = self.obtain(Service.ARENA, offsets[-1])
+            for slot, offset in zip(self._slots, offsets, strict=False):
+                self._k.emit(ir.Declare(slot.start, arena + offset))

@@ -1,0 +1,17 @@
+"""All that the compiler knows of a target."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from .group import Group
+
+
+class Target(Protocol):
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether one item of a parallel loop should be a run of vectors (a CPU) or one element (a GPU)."""
+
+    def lower_anchor(self, group: Group) -> bool:
+        """Writes the kernel of a group around a matmul, conv or pool; or declines, having written nothing."""

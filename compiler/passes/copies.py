@@ -1,0 +1,28 @@
+"""Inserts a copy wherever a value must be written to a particular place. Fusion then absorbs most of them."""
+
+from __future__ import annotations
+
+from ..ir.builder import append
+from ..ir.control import Routine
+from ..ir.graph import Node, Region, Value
+from ..ir.primitives import Concat, Mapping, Reduction, Reshape
+from ..ir.types import TensorType
+from .rewriter import rewrite
+
+
+def insert_copies(graph: Region) -> None:
+    """Afterwards each part of a concat, and each tensor that the model gives, is computed for that place alone."""
+    end = graph.nodes[-1]
+
+    def needs_copy(node: Node, position: int, value: Value) -> bool:
+        if node is not end or not isinstance(value.type, TensorType):
+            return isinstance(node.primitive, Concat)
+        is_computed = value.node is not None and isinstance(value.node.primitive, Mapping | Reduction | Routine)
+        return not is_computed or value in node.inputs[:position]
+
+    def copy_operands(node: Node) -> None:
+        for position, value in enumerate(node.inputs):
+            if needs_copy(node, position, value):
+                node.set_input(position, append(Reshape(value.shape), value).output)
+
+    rewrite(graph, copy_operands)

@@ -1,0 +1,143 @@
+"""The first half of fusion: grows a group forwards from a reduction, over what can finish each result in place.
+
+Everything here is legality, except `_vector_axis`. A member has a placement: the index of its
+element that belongs to the general point of the group's domain.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+from ..ir.dims import Dim, Index, Shape, counter, dim, lane
+from ..ir.graph import Node, Value
+from ..ir.indexing import point, reindex
+from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Pool, Reduce, Reshape, Transpose
+from ..ir.scalars import Substitution
+
+MAX_CORE_NODES = 40
+_VECTOR = 16
+
+
+@dataclass(frozen=True)
+class Core:
+    """`nodes` are in order, and only the result of the last is used elsewhere."""
+
+    nodes: list[Node]
+    domain: Shape
+    placement: Index
+    innermost: int | None = None
+
+
+def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> Core:
+    """The largest group around `seed`, from the nodes that have a position and are not taken."""
+    space = _Rows(seed) if isinstance(seed.primitive, Reduce) else _Tiles(seed)
+    placed: dict[Value, Index] = {}
+    members: list[Node] = []
+    queue = sorted({positions[node]: node for node in space.seeds() if node in positions and node not in taken}.items())
+    queued = {node for _, node in queue}
+    while queue and len(members) < MAX_CORE_NODES:
+        _, node = heapq.heappop(queue)
+        indices = {placed[value] for value in node.inputs if value in placed}
+        index = space.place(node, indices.pop() if indices else None) if len(indices) < 2 else None
+        if index is None:
+            continue
+        placed[node.output] = index
+        members.append(node)
+        for user in node.output.uses:
+            if user in positions and user not in taken and user not in queued:
+                queued.add(user)
+                heapq.heappush(queue, (positions[user], user))
+
+    closed = (_closed_at(last, members) for last in reversed(members) if not isinstance(last.primitive, Broadcast))
+    nodes = next((nodes for nodes in closed if seed in nodes), [seed])
+    placement = placed.get(nodes[-1].output, space.origin)
+    return Core(nodes, space.domain, placement, space.innermost(placement))
+
+
+def _closed_at(last: Node, members: list[Node]) -> list[Node]:
+    """The members that `last` depends on, or none if any of them is also needed elsewhere."""
+    needed = {last}
+    for node in reversed(members[: members.index(last)]):
+        inside = [user in needed for user in node.output.uses]
+        if any(inside) and not all(inside):
+            return []
+        if any(inside):
+            needed.add(node)
+    return [node for node in members if node in needed]
+
+
+class _Tiles:
+    """The results of a matmul, conv or pool, which come as vectors along one axis."""
+
+    def __init__(self, seed: Node) -> None:
+        self._seed, self.domain = seed, seed.output.shape
+        self.origin = point(self.domain)
+        self._along = self.origin[1 if isinstance(seed.primitive, Conv | Pool) else -1]
+
+    def seeds(self) -> list[Node]:
+        return [self._seed]
+
+    def place(self, node: Node, index: Index | None) -> Index | None:
+        if index is None:
+            return self.origin
+        match node.primitive:
+            case Elementwise() | Cast():
+                return index
+            case Transpose(order):
+                return tuple(index[axis] for axis in order)
+            case Reshape(shape):
+                moved = reindex(index, node.inputs[0].shape, shape)
+                return moved if self._along == 0 or self.innermost(moved) is not None else None
+        return None
+
+    def innermost(self, index: Index) -> int | None:
+        return None if self._along == 0 else _vector_axis(index, self._along)
+
+
+def _vector_axis(index: Index, along: Dim) -> int | None:
+    """The axis in which a vector along `along` stays contiguous. Without one, stores would scatter."""
+    lanes = lane(_VECTOR)
+    vector = Substitution({along: counter("vector", along.high + 1) * _VECTOR + lanes}).dims(index)
+    varying = [axis for axis, i in enumerate(vector) if i.width > 1]
+    return varying[0] if len(varying) == 1 and vector[varying[0]].slope(lanes.symbol) == 1 else None
+
+
+class _Rows:
+    """The operand of a reduction, cut into rows. A member has one value for each row, or one for each element."""
+
+    def __init__(self, seed: Node) -> None:
+        assert isinstance(seed.primitive, Reduce)
+        self._seed, self._axes, self.domain = seed, seed.primitive.axes, seed.inputs[0].shape
+        self._element = point(self.domain)
+        self.origin = tuple(dim(0) if axis in self._axes else i for axis, i in enumerate(self._element))
+
+    def _same_rows(self, node: Node) -> bool:
+        primitive = node.primitive
+        return isinstance(primitive, Reduce) and primitive.axes == self._axes and node.inputs[0].shape == self.domain
+
+    def seeds(self) -> list[Node]:
+        """The seed and its siblings: the sums of x and of its square, say."""
+        users = self._seed.inputs[0].uses
+        further = [node for user in users if isinstance(user.primitive, Elementwise) for node in user.output.uses]
+        return [node for node in users + further if self._same_rows(node)]
+
+    def place(self, node: Node, index: Index | None) -> Index | None:
+        match node.primitive:
+            case Reduce() if self._same_rows(node) and index in (None, self._element):
+                return self.origin
+            case Elementwise() | Cast():
+                return index
+            case Broadcast(shape) if index == self.origin and shape == self.domain:
+                return self._element
+            case Reshape(shape) if index and _long_axes(shape) == _long_axes(node.inputs[0].shape):
+                return reindex(index, node.inputs[0].shape, shape)
+        return None
+
+    def innermost(self, index: Index) -> None:
+        return None
+
+
+def _long_axes(shape: Shape) -> list[Dim]:
+    return [extent for extent in shape if extent != 1]

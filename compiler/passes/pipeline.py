@@ -1,0 +1,36 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from ..ir.graph import Region
+from ..ir.verifier import verify
+from .copies import insert_copies
+from .dead_code import remove_dead_code
+from .folding import fold_constants
+from .fusion import fuse
+from .layout import choose_layouts
+from .shapes import refine_shapes
+from .simplification import simplify
+from .subexpressions import share_subexpressions
+
+_CLEANUPS = (simplify, fold_constants, share_subexpressions, remove_dead_code)
+_MAX_ROUNDS = 6
+
+
+def clean_up(graph: Region) -> None:
+    for _ in range(_MAX_ROUNDS):
+        changes = [cleanup(graph) for cleanup in _CLEANUPS]
+        if not any(changes):
+            return
+
+
+def optimise(graph: Region, fusion: bool = True) -> None:
+    """Afterwards every tensor is computed by a `Fused` group or a `Routine`, and has its layout."""
+    remove_dead_code(graph)
+    refine_shapes(graph)
+    clean_up(graph)
+    insert_copies(graph)
+    fuse(graph, fusion)
+    remove_dead_code(graph)
+    choose_layouts(graph)
+    verify(graph)
