@@ -1,0 +1,1 @@
+"""Machines, and the way from kernel IR to their code."""

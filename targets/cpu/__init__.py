@@ -1,0 +1,1 @@
+"""CPU descriptions, and the templates that are written over them."""

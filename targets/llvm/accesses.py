@@ -1,0 +1,92 @@
+"""Loads and stores. A vector's offset decides whether it is one access, or one for each lane."""
+
+from __future__ import annotations
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.dims import Dim
+from ...compiler.ir.dtypes import DType
+from ...compiler.kernel.ir import Buffer
+from .indices import Indices, in_memory, split_lanes
+from .instructions import convert, lane_of
+from .text import Body, Operand, literal, suffix, type_name, vector_of
+
+
+class Accesses:
+    """Lanes outside `mask` touch no memory. At least one lane is inside it."""
+
+    def __init__(self, body: Body, indices: Indices) -> None:
+        self._body, self._indices = body, indices
+
+    def load(self, buffer: Buffer, offset: Dim, mask: Operand | None) -> Operand:
+        value = self._load(buffer, offset, mask)
+        return convert(self._body, value, DType.bool) if buffer.dtype is DType.bool else value
+
+    def _load(self, buffer: Buffer, offset: Dim, mask: Operand | None) -> Operand:
+        body, dtype, width = self._body, in_memory(buffer.dtype), offset.width
+        if width == 1:
+            return self._contiguous(buffer, offset, 1, None)
+        regular = split_lanes(offset)
+        if regular is None:
+            return self._gather(buffer, offset, mask)
+        first, step = regular
+        if step == 1:
+            return self._contiguous(buffer, first, width, mask)
+        if (step.low, step.high) == (0, 1):  # An extent that may or may not be broadcast.
+            result, condition, sides = body.slot(type_name(dtype, width)), self._indices.truth(step), []
+            for lanes in (width, 1):
+                with body.nested() as lines:
+                    body.do(f"store {body.splat(self._contiguous(buffer, first, lanes, mask), width)}, ptr {result}")
+                sides.append(lines)
+            body.choose(condition, *sides)
+            return body.value(f"load {type_name(dtype, width)}, ptr {result}", dtype, width)
+        if mask is not None:
+            return self._gather(buffer, offset, mask)
+        vector = Operand("poison", dtype, width)
+        for position, pointer in enumerate(self._strided(buffer, first, step, width)):
+            element = body.value(f"load {type_name(dtype)}, ptr {pointer}", dtype)
+            vector = body.value(f"insertelement {vector}, {element}, i32 {position}", dtype, width)
+        return vector
+
+    def _contiguous(self, buffer: Buffer, first: Dim, width: int, mask: Operand | None) -> Operand:
+        dtype, pointer = in_memory(buffer.dtype), self._indices.pointer(buffer, first)
+        type = type_name(dtype, width)
+        if mask is None or width == 1:
+            return self._body.value(f"load {type}, ptr {pointer}, align {dtype.bytes}", dtype, width)
+        name, aligned = f"masked.load.{suffix(dtype, width)}.p0", ("ptr", f"align {dtype.bytes} {pointer}")
+        return Operand(self._body.intrinsic(name, type, aligned, mask, (type, "zeroinitializer")), dtype, width)
+
+    def _gather(self, buffer: Buffer, offset: Dim, mask: Operand | None) -> Operand:
+        dtype, width = in_memory(buffer.dtype), offset.width
+        name, type = f"masked.gather.{suffix(dtype, width)}.v{width}p0", type_name(dtype, width)
+        arguments = self._pointers(buffer, offset), mask or literal(True, DType.bool, width), (type, "zeroinitializer")
+        return Operand(self._body.intrinsic(name, type, *arguments), dtype, width)
+
+    def store(self, buffer: Buffer, offset: Dim, value: Operand, mask: Operand | None) -> None:
+        body, dtype, width = self._body, in_memory(buffer.dtype), offset.width
+        value = body.splat(convert(body, value, dtype) if value.dtype is DType.bool else value, width)
+        first, step = (offset, d.dim(1)) if width == 1 else split_lanes(offset) or (offset, None)
+        if step == 1:
+            pointer = self._indices.pointer(buffer, first)
+            if mask is None:
+                body.do(f"store {value}, ptr {pointer}, align {dtype.bytes}")
+            else:
+                aligned = "ptr", f"align {dtype.bytes} {pointer}"
+                body.intrinsic(f"masked.store.{suffix(dtype, width)}.p0", "void", value, aligned, mask)
+        elif step is not None and mask is None:
+            for position, pointer in enumerate(self._strided(buffer, first, step, width)):
+                body.do(f"store {lane_of(body, value, literal(position))}, ptr {pointer}")
+        else:
+            name, lanes = f"masked.scatter.{suffix(dtype, width)}.v{width}p0", mask or literal(True, DType.bool, width)
+            body.intrinsic(name, "void", value, self._pointers(buffer, offset), lanes)
+
+    def _strided(self, buffer: Buffer, first: Dim, step: Dim, width: int) -> list[str]:
+        """Each from the one before, which takes one register where hoisted offsets would take `width`."""
+        pointers, element = [self._indices.pointer(buffer, first)], type_name(in_memory(buffer.dtype))
+        while len(pointers) < width:
+            pointers.append(self._body.name(f"getelementptr {element}, ptr {pointers[-1]}, {self._indices.dim(step)}"))
+        return pointers
+
+    def _pointers(self, buffer: Buffer, offset: Dim) -> tuple[str, str]:
+        dtype, base = in_memory(buffer.dtype), self._indices.pointer(buffer, d.dim(0))
+        pointers = self._body.name(f"getelementptr {type_name(dtype)}, ptr {base}, {self._indices.dim(offset)}")
+        return vector_of("ptr", offset.width), f"align {dtype.bytes} {pointers}"

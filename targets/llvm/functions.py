@@ -1,0 +1,155 @@
+"""Kernels as LLVM functions. The body of a parallel loop becomes a task of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...compiler.ir.dims import Symbol
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.terms import Leaf, of_kind
+from ...compiler.kernel import ir
+from ...compiler.kernel.verifier import verify
+from ...runtime.abi import ALIGNMENT, Service
+from .expressions import Expressions
+from .indices import in_memory
+from .instructions import binary, operate
+from .text import Body, Features, Module, Operand, literal, type_name
+
+ENTRY = "kiln_entry"
+
+
+def emit_module(entry: ir.Kernel, features: Features) -> str:
+    """The entry's buffers arrive as words, as `kiln_entry` of the runtime's abi.h has them."""
+    module = Module(features)
+    verify(entry)
+    function = _Function(module, {}, ENTRY)
+    for buffer in entry.buffers:
+        function.indices.define(buffer, function.body.name(f"inttoptr i64 %{buffer.name} to ptr"))
+    function.block(entry.body)
+    function.finish([f"i64 %{buffer.name}" for buffer in entry.buffers], "dso_local")
+    return str(module)
+
+
+class _Function:
+    def __init__(self, module: Module, kernels: dict[ir.Kernel, str], name: str) -> None:
+        self._module, self._kernels, self._name = module, kernels, name
+        self.body = Body(module)
+        self._expressions = Expressions(self.body)
+        self.indices, self._evaluate = self._expressions.indices, self._expressions.evaluate
+        self.indices.define(ir.CALL, "%call")
+        self._exits: list[str] = []
+
+    def finish(self, parameters: Sequence[str], linkage: str = "internal") -> None:
+        head = f"define {linkage} void @{self._name}({', '.join(['ptr %call', *parameters])}) #0"
+        self._module.functions.append(f"{head} {{\n{self.body.text()}\n  ret void\n}}")
+
+    def block(self, block: ir.Block) -> None:
+        for statement in block:
+            self._expressions.begin_statement()
+            self._statement(statement)
+
+    def _statement(self, s: ir.Statement) -> None:
+        body, expressions = self.body, self._expressions
+        match s:
+            case ir.Declare():
+                self._declare(s.target, self._evaluate(s.value))
+            case ir.Assign():
+                value = body.splat(self._evaluate(s.value), s.variable.width)
+                body.do(f"store {value}, ptr {expressions.slots[s.variable]}")
+            case ir.Let():
+                self.indices.define(s.target, self._evaluate(s.value))
+            case ir.Point():
+                self.indices.define(s.target, expressions.pointer(s.address))
+            case ir.Local():
+                self.indices.define(s.target, body.slot(f"[{s.size} x {type_name(in_memory(s.target.dtype))}]", ALIGNMENT))
+            case ir.Request():
+                self._declare(s.target, expressions.request(s.service, *map(self._evaluate, s.arguments)))
+            case ir.Store() if s.mask == 1:
+                expressions.accesses.store(s.buffer, s.offset, self._evaluate(s.value), None)
+            case ir.Store():
+                with expressions.under(self.indices.truth(s.mask)):
+                    expressions.accesses.store(s.buffer, s.offset, self._evaluate(s.value), expressions.mask)
+            case ir.Prefetch():
+                read, second_level, data = (literal(flag, DType.i32) for flag in (0, 2, 1))
+                body.intrinsic("prefetch.p0", "void", ("ptr", expressions.pointer(s.address)), read, second_level, data)
+            case ir.Evaluate():
+                self._evaluate(s.value)
+            case ir.For():
+                self._loop(s.counter, self.indices.dim(s.start), self.indices.dim(s.stop), s.step, s.body)
+            case ir.Parallel():
+                self._parallel(s)
+            case ir.Branch():
+                condition, sides = self._evaluate(s.condition), []
+                for block in s.blocks:
+                    with body.nested() as lines:
+                        self.block(block)
+                    sides.append(lines)
+                body.choose(condition, *sides)
+            case ir.Break() | ir.Return():
+                body.do("ret void" if isinstance(s, ir.Return) else f"br label %{self._exits[-1]}", f"{body.label('dead')}:")
+            case ir.Launch():
+                self._launch(s)
+
+    def _declare(self, variable: ir.Variable, value: Operand) -> None:
+        self._expressions.slots[variable] = slot = self.body.slot(type_name(variable.dtype, variable.width))
+        self.body.do(f"store {self.body.splat(value, variable.width)}, ptr {slot}")
+
+    def _loop(self, counter: Symbol, start: Operand, stop: Operand, step: int, block: ir.Block) -> None:
+        body = self.body
+        slot, head, end = body.slot("i64"), body.label("loop"), body.label("done")
+        self._exits.append(end)
+        with body.nested() as lines:
+            self.indices.define(counter, position := body.value(f"load i64, ptr {slot}", DType.i64))
+            self.block(block)
+            following = binary(body, "add nsw", position, literal(step))
+            body.do(f"store {following}, ptr {slot}")
+            body.do(f"br {operate(body, 'lt', following, stop)}, label %{head}, label %{end}")
+        self._exits.pop()
+        body.do(f"store {start}, ptr {slot}")
+        body.do(f"br {operate(body, 'lt', start, stop)}, label %{head}, label %{end}", f"{head}:", *lines, f"{end}:")
+
+    def _argument(self, leaf: Leaf) -> tuple[str, str]:
+        """The type and the name by which a leaf's present value is handed to another function."""
+        value = self._evaluate(leaf.value) if isinstance(leaf, ir.Variable) else self.indices.lookup(leaf)
+        return (value.type, value.name) if isinstance(value, Operand) else ("ptr", value)
+
+    def _receive(self, leaf: Leaf, name: str) -> None:
+        if isinstance(leaf, ir.Variable):
+            self._declare(leaf, Operand(name, leaf.dtype, leaf.width))
+        else:
+            self.indices.define(leaf, name if isinstance(leaf, ir.Buffer) else Operand(name, DType.i64))
+
+    def _parallel(self, s: ir.Parallel) -> None:
+        body, task = self.body, _Function(self._module, self._kernels, self.body.label(f"{self._name}.task"))
+        captured = of_kind(Leaf, ir.free_leaves(s.body) - {s.counter, s.worker})
+        arguments = [self._argument(leaf) for leaf in captured]
+        record = f"{{{', '.join(type for type, _ in arguments)}}}"
+        closure, received = body.slot(record), task.body.name("inttoptr i64 %closure to ptr")
+
+        def field(within: Body, pointer: str, position: int) -> str:
+            return within.name(f"getelementptr {record}, ptr {pointer}, i32 0, i32 {position}")
+
+        for position, (leaf, (type, name)) in enumerate(zip(captured, arguments, strict=True)):
+            body.do(f"store {type} {name}, ptr {field(body, closure, position)}")
+            task._receive(leaf, task.body.name(f"load {type}, ptr {field(task.body, received, position)}"))
+        task._receive(s.worker, "%worker")
+        task._loop(s.counter, Operand("%begin", DType.i64), Operand("%end", DType.i64), 1, s.body)
+        task.finish(["i64 %closure", "i64 %begin", "i64 %end", "i64 %worker"])
+        addresses = (self._expressions.address(pointer) for pointer in (f"@{task._name}", closure))
+        self._expressions.request(Service.PARALLEL, *addresses, self.indices.dim(s.count), self.indices.dim(s.cost))
+
+    def _launch(self, s: ir.Launch) -> None:
+        kernel = s.kernel
+        pairs = [pair for pair in zip(kernel.buffers, s.addresses, strict=True) if pair[0] in kernel.free]
+        symbols = [symbol for symbol in kernel.symbols if symbol in kernel.free]
+        arguments = [("ptr", self._expressions.pointer(address)) for _, address in pairs]
+        arguments += map(self._argument, symbols)
+        if kernel not in self._kernels:
+            verify(kernel)
+            self._kernels[kernel] = name = f"{kernel.name}.{len(self._kernels)}"
+            callee, parameters = _Function(self._module, self._kernels, name), [*(x for x, _ in pairs), *symbols]
+            for leaf in parameters:
+                callee._receive(leaf, f"%arg.{leaf.name}")
+            callee.block(kernel.body)
+            callee.finish([f"{type} %arg.{leaf.name}" for leaf, (type, _) in zip(parameters, arguments, strict=True)])
+        self.body.do(f"call void @{self._kernels[kernel]}({', '.join(map(' '.join, [('ptr', '%call'), *arguments]))})")

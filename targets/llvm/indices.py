@@ -1,0 +1,168 @@
+"""Dims and addresses as LLVM instructions.
+
+A dim cannot trap, so each part of one is computed once, in the outermost scope that knows its symbols.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.dims import Atom, Dim, Operation, Symbol
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.scalars import Computed, Expr
+from ...compiler.ir.terms import Leaf, Term
+from ...compiler.kernel.ir import Buffer
+from .instructions import binary, convert, operate
+from .text import Body, Operand, literal, type_name
+
+T = TypeVar("T")
+# The level of what depends on memory or on variables, and so must be computed where it is used.
+_IN_PLACE = 1 << 20
+_I32_REACH = 1 << 29
+
+
+def in_memory(dtype: DType) -> DType:
+    return DType.u8 if dtype is DType.bool else dtype
+
+
+def split_lanes(x: Dim) -> tuple[Dim, Dim] | None:
+    """`x` as its first lane and the step to each next one, if it is that regular."""
+    lanes = d.lane(x.width)
+    step = x.slope(lanes.symbol)
+    if step is None or step.width > 1 or (first := x - step * lanes).width > 1:
+        return None
+    return first, step
+
+
+class Indices:
+    def __init__(self, body: Body, evaluate: Callable[[Expr], Operand]) -> None:
+        self._body, self._evaluate = body, evaluate
+
+    def define(self, leaf: Leaf, value: Operand | str) -> None:
+        """A symbol's value or a buffer's pointer, for the rest of the scope."""
+        self._body.remember(("leaf", leaf), (value, self._body.depth))
+
+    def lookup(self, leaf: Leaf) -> Operand | str:
+        return self._body.recall(("leaf", leaf))[0]  # type: ignore[no-any-return]
+
+    def _level(self, term: Term) -> int:
+        match term:
+            case Symbol():
+                return 0 if term.width > 1 else int(self._body.recall(("leaf", term))[1])
+            case Dim() | Operation():
+                parts: Iterable[Term] = term.atoms() if isinstance(term, Dim) else term.args
+                return max(map(self._level, parts), default=0)
+        return _IN_PLACE
+
+    def _once(self, key: object, level: int, compute: Callable[[], T]) -> T:
+        if level == _IN_PLACE:
+            return compute()
+        if (known := self._body.recall(key)) is None:
+            with self._body.hoisted(level):
+                self._body.remember(key, known := compute())
+        return known  # type: ignore[no-any-return]
+
+    def _split(self, x: Dim) -> tuple[Dim, Dim]:
+        """What can be had earlier or in a scalar, and the rest. A constant comes last, to fold into an address."""
+        constant = dict(x.terms).get((), 0)
+        if constant and len(x.terms) > 1:
+            return x - constant, d.dim(constant)
+        ranks = [self._rank(monomial) for monomial, _ in x.terms]
+        early = d.polynomial({term[0]: term[1] for term, rank in zip(x.terms, ranks, strict=True) if rank < max(ranks)})
+        return early, x - early
+
+    def _rank(self, atoms: Iterable[Atom]) -> tuple[bool, int]:
+        return max(((atom.width > 1, self._level(atom)) for atom in atoms), default=(False, 0))
+
+    def dim(self, x: Dim) -> Operand:
+        if x.value is not None:
+            return literal(x.value)
+        return self._once(x, self._level(x), lambda: self._polynomial(x))
+
+    def _polynomial(self, x: Dim) -> Operand:
+        if x.atom:
+            return self._atom(x.atom)
+        if len(x.terms) > 1:
+            early, late = self._split(x)
+            parts = [d.polynomial(dict([term])) for term in x.terms] if early == 0 else [early, late]
+            return functools.reduce(functools.partial(binary, self._body, "add"), map(self.dim, parts))
+        ((monomial, coefficient),) = x.terms
+        *others, last = sorted(monomial, key=lambda atom: self._rank([atom]))
+        return binary(self._body, "mul", self.dim(last.dim), self.dim(d.product([coefficient, *(a.dim for a in others)])))
+
+    def _atom(self, atom: Atom) -> Operand:
+        body = self._body
+        if isinstance(atom, Computed):
+            return self._evaluate(atom.expr)
+        if isinstance(atom, Symbol):
+            return self.lookup(atom) if atom.width == 1 else _ramp(DType.i64, atom.width, 1)  # type: ignore[return-value]
+        assert isinstance(atom, Operation)
+        if atom.kind in ("negative", "zero"):
+            return convert(body, self.truth(atom.dim), DType.i64)
+        if atom.kind == "floordiv":
+            return self._floordiv(*atom.args)
+        result, *others = map(self.dim, atom.args)
+        for other in others:
+            if atom.kind == "broadcast":
+                result = operate(body, "select", operate(body, "eq", result, literal(1)), other, result)
+            else:
+                result = operate(body, atom.kind, result, other)
+        return result
+
+    def _floordiv(self, x: Dim, divisor: Dim) -> Operand:
+        body, value = self._body, self.dim(x)
+        if divisor.value is not None and divisor.value.bit_count() == 1:
+            return binary(body, "ashr", value, literal(divisor.value.bit_length() - 1))
+        # Even a divisor that is known to be positive may not be so yet where this is hoisted to.
+        safe = self.dim(divisor) if divisor.value else operate(body, "max", self.dim(divisor), literal(1))
+        if x.low >= 0:
+            quotient = binary(body, "udiv", value, safe)
+        else:
+            sign = binary(body, "ashr", value, literal(63))
+            quotient = binary(body, "xor", binary(body, "udiv", binary(body, "xor", value, sign), safe), sign)
+        if divisor.low > 0:
+            return quotient
+        return operate(body, "select", self.truth(d.equal(divisor, 0)), literal(0), quotient)
+
+    def truth(self, x: Dim) -> Operand:
+        """Whether `x` is not 0."""
+        if x.value is not None:
+            return literal(x.value, DType.bool)
+        return self._once(("truth", x), self._level(x), lambda: self._truth(x))
+
+    def _truth(self, x: Dim) -> Operand:
+        body, atom = self._body, x.atom
+        if isinstance(atom, Operation) and atom.kind in ("negative", "zero"):
+            value = self._narrow(atom.args[0])
+            return operate(body, "lt" if atom.kind == "negative" else "eq", value, literal(0, value.dtype))
+        if len(x.terms) == 1 and not atom:
+            return functools.reduce(functools.partial(binary, body, "and"), (self.truth(a.dim) for a in x.atoms()))
+        return convert(body, self.dim(x), DType.bool)
+
+    def _narrow(self, x: Dim) -> Operand:
+        """Something with the sign of `x`. A mask takes half the registers in 32-bit lanes."""
+        first, step = (x.width > 1 and split_lanes(x)) or (x, x)
+        if step.value is None or abs(step.value) * x.width > _I32_REACH:
+            return self.dim(x)
+        near = operate(self._body, "min", operate(self._body, "max", self.dim(first), literal(-2 * _I32_REACH)), literal(2 * _I32_REACH))
+        return binary(self._body, "add", convert(self._body, near, DType.i32), _ramp(DType.i32, x.width, step.value))
+
+    def pointer(self, buffer: Buffer, offset: Dim) -> str:
+        """To one element."""
+        base, depth = self._body.recall(("leaf", buffer))
+        if offset == 0:
+            return str(base)
+
+        def compute() -> str:
+            early, late = self._split(offset)
+            element = type_name(in_memory(buffer.dtype))
+            return self._body.name(f"getelementptr {element}, ptr {self.pointer(buffer, early)}, {self.dim(late)}")
+
+        return self._once((buffer, offset), max(depth, self._level(offset)), compute)
+
+
+def _ramp(dtype: DType, width: int, step: int) -> Operand:
+    return Operand(f"<{', '.join(str(literal(position * step, dtype)) for position in range(width))}>", dtype, width)
