@@ -299,7 +299,7 @@ def cost_of(*roots: Expr) -> int:
 TYPICAL_EXTENT = 64
 
 
-def estimate(x: Dim) -> int:
+def estimate(x: Dim, typical: int = TYPICAL_EXTENT) -> int:
     """The value of `x` when unknown extents have a typical size. For choices that affect only speed."""
     unknowns = [term for term in walk(x) if isinstance(term, d.Symbol | Computed)]
-    return int(Substitution({atom.dim: min(max(TYPICAL_EXTENT, atom.low), atom.high) for atom in unknowns}).dim(x))
+    return int(Substitution({atom.dim: min(max(typical, atom.low), atom.high) for atom in unknowns}).dim(x))

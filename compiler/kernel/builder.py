@@ -187,6 +187,7 @@ class KernelBuilder:
 
         The loop's body is written twice: for the whole vectors, and for a last one with a mask.
         """
+        width = 1 if extent == 1 else width  # Indices leave such an axis out, so nothing would vary with the lane.
         whole, lane = dim(extent) // width, d.lane(width)
         end = whole + 1 if count is None else dim(first) + count
         if whole != 0:

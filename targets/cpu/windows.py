@@ -1,0 +1,115 @@
+"""Depthwise convolution and pooling: vectors along the channels, and a run of positions that share their loads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.arithmetic import fma
+from ...compiler.ir.dims import Dim, Index, dim
+from ...compiler.ir.fused import Step
+from ...compiler.ir.indexing import flatten, unflatten
+from ...compiler.ir.primitives import Conv, Elements, Pool, Window
+from ...compiler.ir.scalars import Expr, identity_of, when
+from ...compiler.kernel.builder import KernelBuilder, Lanes
+from ...compiler.kernel.ir import Variable
+from ...compiler.lowering.group import Group
+from ...compiler.lowering.maps import materialise
+from ...compiler.lowering.storage import Strided
+from .machines import Machine
+from .panels import without_subnormals
+
+_MAX_RUN = 8
+_MAX_UNROLLED_TAPS = 11
+_MIN_CHANNELS = 4
+
+
+@dataclass(frozen=True)
+class ChannelsLast:
+    def __call__(self, filters: np.ndarray) -> np.ndarray:
+        return without_subnormals(np.moveaxis(filters, 0, -1).copy())
+
+
+@dataclass(frozen=True)
+class _Slide:
+    """`weight` gives a convolution's weights from the channels and the tap; a pool has none."""
+
+    x: Elements
+    window: Window
+    combiner: str
+    weight: Callable[[Dim, Index], Expr] | None
+
+
+def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
+    k, primitive, (x, *filters) = group.k, anchor.primitive, group.operands_of(anchor)
+    assert isinstance(primitive, Conv | Pool)
+    window, channels, dtype = primitive.window, x.shape[1], anchor.type.dtype.compute
+    is_depthwise = isinstance(primitive, Pool) or (channels == primitive.groups and channels == filters[0].shape[0])
+    if not is_depthwise or channels.high < _MIN_CHANNELS or window.kernel[-1].value is None or 0 in anchor.type.shape:
+        return False
+    stored = Strided.behind(x)
+    if stored is None or stored.strides[1] != 1:
+        if isinstance(primitive, Pool):
+            return False
+        stored = materialise(k, x, innermost=1)
+    slide = _Slide(stored.elements, window, primitive.combiner, _weights(group, anchor) if filters else None)
+
+    *outer, length = window.extents
+    run, lanes = _run_length(length), machine.lanes(dtype)
+    grid = [x.shape[0], *outer, d.ceildiv(length, run)]
+    with k.parallel(d.product(grid), d.ceildiv(channels, lanes) * run * (d.product(window.kernel) + 2)) as item:
+        image, *position, which = (k.bind(i) for i in unflatten(item, grid))
+        for vector in k.vectors(channels, lanes):
+            totals = _combine(k, slide, image, vector, (*position, which * run), run)
+            for number, total in enumerate(totals):
+                column = which * run + number
+                with k.branch(d.less(column, length)):
+                    group.store((image, vector.index, *position, column), total.value, vector.mask)
+    return True
+
+
+def _weights(group: Group, anchor: Step) -> Callable[[Dim, Index], Expr]:
+    w = group.operands_of(anchor)[1]
+    if (number := group.constant(anchor, 1)) is None:
+        return lambda channel, tap: w[channel, 0, *tap]
+    packed = group.k.packed(number, w.type.dtype, ChannelsLast())
+    return lambda channel, tap: packed[flatten(tap, w.shape[2:]) * w.shape[0] + channel].cast(w.type.dtype.compute)
+
+
+def _run_length(length: Dim) -> int:
+    """One that wastes the least, and so needs the fewest guards."""
+    if length.value is None:
+        return _MAX_RUN
+    return min(range(_MAX_RUN, 0, -1), key=lambda run: -(-int(length) // run) * (run + 2))
+
+
+def _combine(k: KernelBuilder, slide: _Slide, image: Dim, vector: Lanes, first: Index, run: int) -> list[Variable]:
+    """The results at `run` positions from `first` along the last axis. Taps are combined in row-major order."""
+    window, x = slide.window, slide.x
+    identity = identity_of(slide.combiner, x.type.dtype.compute)
+    totals = [k.variable(identity, vector.index.width, "total") for _ in range(run)]
+    taps = int(window.kernel[-1])
+    unrolled = taps if taps <= _MAX_UNROLLED_TAPS else 1
+    with k.nest([*window.kernel[:-1], taps // unrolled]) as (*outer, block):
+        *line, _ = window.source(first, (*outer, dim(0)))
+        with k.branch(d.product(d.within(i, extent) for i, extent in zip(line, x.shape[2:], strict=False))):
+            uses: dict[int, list[tuple[int, Variable]]] = {}
+            for tap in range(unrolled):
+                for number, total in enumerate(totals):
+                    uses.setdefault(number * window.strides[-1] + tap * window.dilations[-1], []).append((tap, total))
+            weights = [
+                slide.weight and k.let(vector.guard(slide.weight(vector.index, (*outer, block + tap)), 0))
+                for tap in range(unrolled)
+            ]
+            for distance in sorted(uses):
+                column = window.source(first, (*outer, block))[-1] + distance
+                element = vector.guard(x[image, vector.index, *line, column], identity)
+                value = k.let(when(d.within(column, x.shape[-1]), element, identity))
+                for tap, total in uses[distance]:
+                    weight = weights[tap]
+                    combined = value.apply(slide.combiner, value, total.value)
+                    k.assign(total, combined if weight is None else fma(value, weight, total.value))
+    return totals

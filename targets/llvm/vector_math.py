@@ -1,0 +1,254 @@
+"""The elementary functions, in plain arithmetic: they vectorise, and give the same bits on every CPU.
+
+Each reduces its argument to a short interval, and evaluates a polynomial there. The float32 ones are
+minimax fits; the float64 ones are Taylor series, long enough that their remainder is below the last bit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from ...compiler.ir.arithmetic import clip, equal, floor, fma, is_nan, minimum, round_even, where
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.scalars import Expr, const, when
+from .constants import LN2, PI, leading_parts
+
+
+@dataclass(frozen=True)
+class _Format:
+    """`expm1_tail` is (exp(r) - 1 - r) / r² for |r| <= ln(2) / 2; `atanh_tail` is (atanh(s) / s - 1) / s² in s²."""
+
+    integer: DType
+    mantissa_bits: int
+    bias: int
+    expm1_tail: Sequence[float]
+    atanh_tail: Sequence[float]
+
+    @property
+    def ln2(self) -> list[float]:
+        """The first part is short enough that its product with any exponent is exact."""
+        return leading_parts(LN2, self.mantissa_bits - self.bias.bit_length() - 1, 2)
+
+
+_FORMATS = {
+    DType.f32: _Format(
+        DType.i32,
+        23,
+        127,
+        [0.5, 0.16666543, 0.04166628, 0.008366602, 0.0013946481],
+        [1 / n for n in range(3, 11, 2)],
+    ),
+    DType.f64: _Format(
+        DType.i64,
+        52,
+        1023,
+        [1 / math.factorial(n) for n in range(2, 14)],
+        [1 / n for n in range(3, 25, 2)],
+    ),
+}
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The coefficients come in rising order."""
+    result = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _bits(x: Expr) -> Expr:
+    return x.bitcast(_FORMATS[x.dtype].integer)
+
+
+def _with_sign_of(sign: Expr, magnitude: Expr) -> Expr:
+    return (_bits(magnitude) | (_bits(sign) & _bits(const(-0.0, sign.dtype)))).bitcast(sign.dtype)
+
+
+def _power_of_two(exponent: Expr, dtype: DType) -> Expr:
+    format = _FORMATS[dtype]
+    return ((exponent + format.bias) << format.mantissa_bits).bitcast(dtype)
+
+
+def _nearest(x: Expr, scale: float) -> tuple[Expr, Expr]:
+    """The integer nearest to x * scale, as a float and as an integer. Adding a large number rounds it."""
+    large = const(1.5 * 2 ** _FORMATS[x.dtype].mantissa_bits, x.dtype)
+    shifted = fma(x, scale, large)
+    return shifted - large, _bits(shifted) - _bits(large)
+
+
+# Exponentials
+
+
+def _split_exp(x: Expr, correction: Expr | None = None) -> tuple[Expr, Expr]:
+    """k and m, such that exp(x + correction) is 2**k * (1 + m)."""
+    format = _FORMATS[x.dtype]
+    (n, k), (high, low) = _nearest(x, 1 / math.log(2)), format.ln2
+    r = fma(n, -high, x)
+    r = fma(n, -low, r) if correction is None else r + fma(n, -low, correction)
+    return k, fma(r * r, _polynomial(r, format.expm1_tail), r)
+
+
+def exp(x: Expr, correction: Expr | None = None) -> Expr:
+    format = _FORMATS[x.dtype]
+    least, most = -(format.bias + format.mantissa_bits) * math.log(2), (format.bias + 2) * math.log(2)
+    k, m = _split_exp(clip(x, least, most), correction)
+    # Two factors reach the subnormals and infinity. A plain 0 spares masked scores an underflow, which is slow.
+    first = where(x < least, 0, _power_of_two(k >> 1, x.dtype))
+    return fma(m, first, first) * _power_of_two(k - (k >> 1), x.dtype)
+
+
+def expm1(x: Expr) -> Expr:
+    k, m = _split_exp(clip(x, -40, (_FORMATS[x.dtype].bias + 1.25) * math.log(2)))
+    half = _power_of_two(k - 1, x.dtype)
+    return where(abs(x) < 2**-60, x, fma(m, half, half - 0.5) * 2)
+
+
+def tanh(x: Expr) -> Expr:
+    k, m = _split_exp(minimum(abs(x), 20) * 2)
+    scale = _power_of_two(k, x.dtype)
+    grown = fma(m, scale, scale - 1)
+    return _with_sign_of(x, grown / (grown + 2))
+
+
+_ERF_NEAR = [0.12837915, -0.37612557, 0.112825245, -0.026793955, 0.005035872, -0.0006222423]  # erf(x) / x - 1, in x²
+_LOG2_ERFC = [-0.00020805367, -1.6272004, -0.918738, -0.15040123, 0.032289, -0.0044463794, 0.0002883966]
+_EXP2 = [1, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727]
+
+
+def erf(x: Expr) -> Expr:
+    if x.dtype is DType.f64:
+        return _erf_by_series(x)
+    exponent = _polynomial(minimum(abs(x), 4), _LOG2_ERFC)
+    n, k = _nearest(exponent, 1)
+    far = fma(-_polynomial(exponent - n, _EXP2), _power_of_two(k, x.dtype), 1)
+    return where(abs(x) < 0.875, fma(x, _polynomial(x * x, _ERF_NEAR), x), _with_sign_of(x, far))
+
+
+def _erf_by_series(x: Expr) -> Expr:
+    """Near 0 a series with no cancellation; beyond, the continued fraction of erfc."""
+    size = minimum(abs(x), 6)
+    bell = exp(-size * size) * (1 / math.sqrt(math.pi))
+    near = _polynomial(size * size, [2 ** (n + 1) / math.prod(range(1, 2 * n + 2, 2)) for n in range(36)]) * size * bell
+    fraction = size
+    for n in range(48, 0, -1):
+        fraction = size + n / 2 / fraction
+    return _with_sign_of(x, when(size < 2.25, near, 1 - bell / fraction))
+
+
+# Logarithms
+
+
+def _split_log(x: Expr) -> tuple[Expr, Expr]:
+    """e and f, such that a positive x is 2**e * (1 + f), with 1 + f between √½ and √2."""
+    format = _FORMATS[x.dtype]
+    is_subnormal = x < 2.0 ** (1 - format.bias)
+    bits = _bits(where(is_subnormal, x * 2.0**format.mantissa_bits, x))
+    e = (bits - _bits(const(math.sqrt(0.5), x.dtype))) >> format.mantissa_bits
+    exponent = e.cast(DType.i32).cast(x.dtype) - where(is_subnormal, const(format.mantissa_bits, x.dtype), 0)
+    return exponent, (bits - (e << format.mantissa_bits)).bitcast(x.dtype) - 1
+
+
+def _log_at_ends(x: Expr, ordinary: Expr) -> Expr:
+    return where(x > 0, where(x < math.inf, ordinary, x), where(equal(x, 0), const(-math.inf, x.dtype), math.nan))
+
+
+def log(x: Expr) -> Expr:
+    format, (e, f) = _FORMATS[x.dtype], _split_log(x)
+    (high, low), s = format.ln2, f / (f + 2)
+    # log(1 + f) is 2 atanh(s), and 2 s is f - s f, whose larger term is exact.
+    small = s * fma(s * s * 2, _polynomial(s * s, format.atanh_tail), -f)
+    return _log_at_ends(x, fma(e, high, f + fma(e, low, small)))
+
+
+def log1p(x: Expr) -> Expr:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return where(equal(rounded, 1), x, _log_at_ends(rounded, log(rounded) + lost))
+
+
+def _sum_exactly(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The sum, and what its rounding lost. `a` is 0 or the larger."""
+    return a + b, b - (a + b - a)
+
+
+def _positive_power(x: Expr, y: Expr) -> Expr:
+    """exp(y log x), with the logarithm in two parts, since exp magnifies its error."""
+    format, (e, f) = _FORMATS[x.dtype], _split_log(x)
+    (high, low), s = format.ln2, f / (f + 2)
+    s_lost = fma(-s, f, fma(s, -2, f)) / (f + 2)
+    head, lost = _sum_exactly(e * high, s * 2)
+    tail = fma(s * s * s, _polynomial(s * s, format.atanh_tail), fma(s_lost, s * s, s_lost))
+    head, lost = _sum_exactly(head, fma(tail, 2, fma(e, low, lost)))
+    product = y * _log_at_ends(x, head)
+    return exp(product, where(abs(product) < 2 * format.bias, fma(y, lost, fma(y, head, -product)), 0))
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    if x.dtype is DType.f32:
+        return power(x.cast(DType.f64), y.cast(DType.f64)).cast(DType.f32)
+    is_whole = equal(floor(y), y)
+    size = _positive_power(abs(x), y)
+    size = where(is_whole & equal(floor(x), x) & (y > 0), round_even(size), size)  # It may be cast to an integer.
+    signed = where(is_whole & (floor(y * 0.5) < y * 0.5), _with_sign_of(x, size), size)
+    result = where(~is_whole & (x < 0) & (x > -math.inf), math.nan, signed)
+    is_one = equal(y, 0) | equal(x, 1) | (equal(x, -1) & equal(abs(y), math.inf))
+    return where(is_one, 1, where(is_nan(y), y, result))
+
+
+# Trigonometry
+
+_PART_BITS = 26
+# Keeps the last parts of 2 / π above the subnormals.
+_PART_SCALE = 2**200
+
+
+def _quarter_turns(x: Expr, reach: int) -> tuple[Expr, Expr]:
+    """The quadrant of an angle below 2**reach, and the rest in radians.
+
+    Every product of a half of x and a part of 2 / π is exact, so whole turns drop out of it with no loss.
+    """
+    upper = (_bits(x) & -(1 << _PART_BITS + 1)).bitcast(DType.f64)
+    halves = [upper] if reach <= 128 else [upper, x - upper]
+    turns = rest = const(0, DType.f64)
+    for part in leading_parts(Fraction(2 * _PART_SCALE) / PI, _PART_BITS, (reach + 128) // _PART_BITS):
+        for half in halves:
+            product = half * (1 / _PART_SCALE) * part
+            whole = round_even(product)
+            rest = rest + (product - whole)
+            turns, rest = turns + (whole - floor(whole * 0.25) * 4) + round_even(rest), rest - round_even(rest)
+    return turns, rest * (math.pi / 2)
+
+
+def _sine(x: Expr, phase: int) -> Expr:
+    """Of x plus `phase` quarter turns."""
+    wide, is_single = x.cast(DType.f64), x.dtype is DType.f32
+    turns, r = _nearest(wide, 2 / math.pi)[0], wide
+    for part in leading_parts(PI / 2, 30, 3):
+        r = fma(turns, -part, r)
+    is_near = abs(wide) < 2**22
+    far_turns, far_r = _quarter_turns(wide, _FORMATS[x.dtype].bias + 1)
+    quadrant, r = _nearest(when(is_near, turns, far_turns), 1)[1] + phase, when(is_near, r, far_r)
+
+    def series(first: int) -> Expr:
+        orders = range(first, 12 if is_single else 20, 2)
+        return _polynomial(r * r, [(-1) ** (n // 2) / math.factorial(n) for n in orders])
+
+    value = where(equal(quadrant & 1, 0), fma(r * r * r, series(3), r), series(0))
+    result = where(equal(quadrant & 2, 0), value, -value).cast(x.dtype)
+    return result if phase else where(equal(x, 0), x, result)
+
+
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "exp": exp,
+    "expm1": expm1,
+    "tanh": tanh,
+    "erf": erf,
+    "log": log,
+    "log1p": log1p,
+    "pow": power,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
+}
