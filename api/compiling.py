@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 from ..compiler.frontend.importer import import_model
 from ..compiler.frontend.reading import Source
@@ -13,6 +14,7 @@ from ..compiler.lowering.host import Program, lower
 from ..compiler.passes.pipeline import optimise
 from ..runtime import format
 from ..runtime.model import Model, thread_count
+from ..runtime.signature import Signature
 from ..targets.cpu.machines import find_machine
 from ..targets.cpu.target import CpuTarget
 
@@ -30,33 +32,38 @@ def compile(
     return Compilation(source, CpuTarget(find_machine(target)), dims).model(threads)
 
 
+def assemble(
+    program: Program, target: CpuTarget, signature: Signature, metadata: dict[str, Any], threads: int | None
+) -> Model:
+    image, weights, facts = target.image(program.entry), program.weights, metadata | {"target": target.machine.name}
+    return Model(format.assemble(signature, facts, image, weights.size, weights.write), threads)
+
+
 class Compilation:
     """The stages of one compilation, each made when it is first needed."""
 
     def __init__(
         self, source: Source, target: CpuTarget, dims: Mapping[str, int] | None = None, fusion: bool = True
     ) -> None:
-        self._target = target
+        self.target = target
         self._imported = import_model(source, {} if dims is None else dims)
-        self.graph = self._imported.graph
+        self.graph, self.signature = self._imported.graph, self._imported.signature
         optimise(self.graph, fusion)
 
     @cached_property
     def program(self) -> Program:
-        return lower(self.graph, self._target)
+        return lower(self.graph, self.target)
 
     def model(self, threads: int | None = None) -> Model:
-        image, weights = self._target.image(self.program.entry), self.program.weights
-        metadata = self._imported.metadata | {"target": self._target.machine.name}
-        return Model(format.assemble(self._imported.signature, metadata, image, weights.size, weights.write), threads)
+        return assemble(self.program, self.target, self.signature, self._imported.metadata, threads)
 
     def listing(self, stage: str) -> str:
-        """One of `LISTINGS`, as text."""
+        """The graph, the kernels, the LLVM IR or the assembly, as text."""
         match stage:
             case "graph":
                 return print_graph(self.graph)
             case "kernels":
                 return "\n".join(map(print_kernel, [*self.program.kernels, self.program.entry]))
             case "llvm":
-                return self._target.llvm(self.program.entry)
-        return self._target.assembly(self.program.entry)
+                return self.target.llvm(self.program.entry)
+        return self.target.assembly(self.program.entry)

@@ -75,3 +75,4 @@ class Service(IntEnum):
     RELEASE = 5
     OUTPUT = 6
     SPLICE = 7
+    CLOCK = 8

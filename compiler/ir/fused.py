@@ -49,6 +49,10 @@ class Fused(Primitive):
         """The matmul, conv or pool."""
         return next((step for step in self.reductions if not isinstance(step.primitive, Reduce)), None)
 
+    @property
+    def kind(self) -> str:
+        return type(self.reductions[0].primitive).__name__.lower() if self.reductions else "map"
+
     def values(self, operands: Sequence[Elements], reduced: MappingOf[Step, Expr]) -> list[Elements]:
         """Every value by its number, where each reduction's result at the domain's point is in `reduced`."""
         values = list(operands)

@@ -266,6 +266,12 @@ class Reduction(Primitive):
     def term(self, index: Index, inner: Index, *operands: Any) -> Expr:
         raise NotImplementedError
 
+    def operations(self, *operands: TensorType) -> Dim:
+        """Of arithmetic: each term takes one for each operand."""
+        (result,) = self.infer(*operands)
+        assert isinstance(result, TensorType)
+        return result.size * product(self.extents(*operands)) * len(operands)
+
 
 @dataclass(frozen=True)
 class Reduce(Reduction):

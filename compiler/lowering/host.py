@@ -44,8 +44,7 @@ class Program:
 
 
 def lower(graph: Region, target: Target) -> Program:
-    host = Host(graph, target)
-    return Program(host.k.finish(), host.weights)
+    return Host(graph, target).write()
 
 
 class Host:
@@ -57,11 +56,12 @@ class Host:
         self.places: dict[Value, Place] = {}
         self._kernels, self._results = Kernels(target), graph.results
         self._dying: list[Value] = []
+        self._graph = graph
         inputs, self._outputs = (Record(k, k.parameter(name, DType.i64).address()) for name in ("inputs", "outputs"))
         self._weights = k.let(CALL[CallField.WEIGHTS])
         self.let(THREADS.symbol, CALL[CallField.THREADS])
         tensors = [x for node in graph.walk() for x in node.inputs if isinstance(x.type, TensorType)]
-        self.draft = Draft(k, max((x.rank for x in tensors), default=0))
+        self.draft = Draft(k, max([2, *(x.rank for x in tensors)]))
 
         entry, *nodes = graph.nodes
         self._inputs(entry, inputs)
@@ -69,9 +69,13 @@ class Host:
             k.require(check.condition, check.message)
             del nodes[0]
         self.memory = Memory(k, [*entry.primitive.binds, THREADS.symbol])
-        self._run(nodes[:-1], deaths(graph))
+        self._body = nodes[:-1]
+
+    def write(self) -> Program:
+        self._run(self._body, deaths(self._graph))
         self._sequence_outputs()
         self.memory.lay_out_arena()
+        return Program(self.k.finish(), self.weights)
 
     def let(self, symbol: Symbol, value: Expr) -> None:
         self.k.emit(ir.Let(symbol, value))
@@ -102,9 +106,12 @@ class Host:
     def allocate(self, value: Value) -> Place:
         if value not in self._results:
             return self.memory.acquire(value.tensor, escapes(value))
-        self.memory.require_sane(value.shape)
-        output = self._outputs.following(self._results.index(value)).address
-        return Place(self.memory.obtain(Service.OUTPUT, output, self.draft.describe(value.tensor), value.tensor.bytes))
+        return Place(self._output(self._results.index(value), value.tensor))
+
+    def _output(self, position: int, type: TensorType) -> Expr:
+        self.memory.require_sane(type.shape)
+        record = self._outputs.following(position).address
+        return self.memory.obtain(Service.OUTPUT, record, self.draft.describe(type), type.bytes)
 
     def stop_if_cancelled(self) -> None:
         with self.k.branch(~equal(CALL[CallField.CANCELLED], 0)):

@@ -22,8 +22,7 @@ class Kernels:
     def lower(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
         key = fused, operands, result_strides
         if key not in self._lowered:
-            kind = type(fused.reductions[0].primitive).__name__.lower() if fused.reductions else "map"
-            group = Group(KernelBuilder(kind), *key)
+            group = Group(KernelBuilder(fused.kind), *key)
             if not fused.reductions:
                 write(group.k, group.destination, group.result, self._target.is_vectorised)
             elif not (fused.anchor and self._target.lower_anchor(group)):

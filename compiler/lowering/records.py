@@ -58,7 +58,7 @@ class Draft:
 
     def __init__(self, k: KernelBuilder, max_rank: int) -> None:
         self._k = k
-        self._words, self._dims = k.local("draft", DType.i64, len(ValueField)), k.local("dims", DType.i64, max_rank + 1)
+        self._words, self._dims = k.local("draft", DType.i64, len(ValueField)), k.local("dims", DType.i64, max_rank)
 
     def describe(self, type: TensorType, data: Expr | int = 0, owner: Expr | None = None) -> Expr:
         fields: dict[ValueField, Expr | int] = {

@@ -54,6 +54,7 @@ typedef struct kiln_table {
      * It takes over the reference `owner`, and returns a block that starts with the new kiln_value. */
     KILN_ABI kiln_word (*splice)(kiln_call *, kiln_word sequence, kiln_word owner, kiln_word position,
                                  kiln_word erase, kiln_word item);
+    KILN_ABI kiln_word (*clock)(kiln_call *); /* In nanoseconds. */
 } kiln_table;
 
 /* The table only grows, so its length is its version. */

@@ -4,8 +4,14 @@
 
 #include "internal.h"
 
+static KILN_ABI kiln_word read_clock(kiln_call *call) {
+    (void)call;
+    return kiln_nanoseconds();
+}
+
 static const kiln_table TABLE = {
     kiln_parallel, kiln_fail, kiln_arena, kiln_allocate, kiln_retain, kiln_release, kiln_output, kiln_splice,
+    read_clock,
 };
 
 KILN_ABI kiln_word kiln_fail(kiln_call *call, kiln_word status, kiln_word message, kiln_word a, kiln_word b,

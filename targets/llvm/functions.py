@@ -59,7 +59,7 @@ class _Function:
             case ir.Let():
                 self.indices.define(s.target, self._evaluate(s.value))
             case ir.Point():
-                self.indices.define(s.target, expressions.pointer(s.address))
+                self.indices.define(s.target, body.opaque(expressions.pointer(s.address)))
             case ir.Local():
                 self.indices.define(s.target, body.slot(f"[{s.size} x {type_name(in_memory(s.target.dtype))}]", ALIGNMENT))
             case ir.Request():

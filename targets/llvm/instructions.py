@@ -101,6 +101,8 @@ def convert(body: Body, x: Operand, to: DType) -> Operand:
         return body.value(f"{name} {operand} to {target}", to, x.width)
 
     half = vector_of("half", x.width)
+    if source is to:
+        return x
     if source is DType.f16:
         return instruction("fpext", f"{half} {body.name(f'bitcast {x} to {half}')}")
     if to is DType.f16:

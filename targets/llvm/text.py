@@ -144,6 +144,10 @@ class Body:
         self.do(call)
         return ""
 
+    def opaque(self, pointer: str) -> str:
+        """The same pointer, with its history hidden: strength reduction would compute it anew inside later loops."""
+        return self.name(f'call ptr asm "", "=r,0"(ptr {pointer}) nounwind willreturn memory(none)')
+
     def splat(self, x: Operand, width: int) -> Operand:
         if x.width == width:
             return x
