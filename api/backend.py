@@ -65,7 +65,8 @@ def run_node(
     """`opset_version` is the node's opset, by default the newest."""
     feeds = {name: np.asarray(x) for name, x in _by_name(inputs, [name for name in node.input if name]).items()}
     declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in feeds.items()
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
     ]
     graph = helper.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=x) for x in node.output if x])
     opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version()))

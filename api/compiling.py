@@ -32,6 +32,10 @@ def compile(
     return Compilation(source, CpuTarget(find_machine(target)), dims).model(threads)
 
 
+def host_target() -> CpuTarget:
+    return CpuTarget(find_machine("host"))
+
+
 def assemble(
     program: Program, target: CpuTarget, signature: Signature, metadata: dict[str, Any], threads: int | None
 ) -> Model:

@@ -8,7 +8,9 @@ class Failure(Exception):
     """Its arguments are a `kiln_status` and a message."""
 
 class Runner:
-    def __init__(self, file: np.ndarray, inputs: tuple[_Port, ...], outputs: tuple[_Port, ...], threads: int) -> None: ...
+    def __init__(
+        self, file: np.ndarray, inputs: tuple[_Port, ...], outputs: tuple[_Port, ...], threads: int
+    ) -> None: ...
     def run(self, feeds: object) -> dict[str, Any] | None:
         """The outputs, or None if the feeds are not a dict of dense arrays with the right names and dtypes."""
 

@@ -56,7 +56,9 @@ def _tensor(value: object, port: Port) -> np.ndarray:
 def _holds_values(dtype: np.dtype[Any], numbers: np.ndarray) -> bool:
     if numbers.dtype.kind not in _CONVERTIBLE.get(dtype.kind, "biuf"):
         return False
-    return dtype.kind not in "iu" or np.iinfo(dtype).min <= int(numbers.min()) <= int(numbers.max()) <= np.iinfo(dtype).max
+    return (
+        dtype.kind not in "iu" or np.iinfo(dtype).min <= int(numbers.min()) <= int(numbers.max()) <= np.iinfo(dtype).max
+    )
 
 
 def _mismatch(port: Port, found: str, remedy: str) -> InputError:

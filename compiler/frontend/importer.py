@@ -127,7 +127,9 @@ class Scope:
             raise refusal(f"nothing defines its input {missing[0]!r}")
         inputs = [self.values[name] if name else None for name in node.input]
         attributes = {x.name: (x, self) for x in node.attribute if not x.ref_attr_name}
-        attributes |= {x.name: self.attributes[x.ref_attr_name] for x in node.attribute if x.ref_attr_name in self.attributes}
+        attributes |= {
+            x.name: self.attributes[x.ref_attr_name] for x in node.attribute if x.ref_attr_name in self.attributes
+        }
         if function := self._function(node):
             defaults = {attribute.name: (attribute, self) for attribute in function.attribute_proto}
             values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))

@@ -50,7 +50,8 @@ def _declared_dims(type: TypeProto) -> tuple[int | str, ...] | None:
     if not tensor.HasField("shape"):
         return None
     return tuple(
-        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or UNNAMED for x in tensor.shape.dim
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or UNNAMED
+        for x in tensor.shape.dim
     )
 
 

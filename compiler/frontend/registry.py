@@ -40,7 +40,9 @@ class Operator:
     def _parameters(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(self.function).parameters)
 
-    def call(self, schema: OpSchema, inputs: list[Value | None], attributes: dict[str, Any], outputs: int) -> list[Value]:
+    def call(
+        self, schema: OpSchema, inputs: list[Value | None], attributes: dict[str, Any], outputs: int
+    ) -> list[Value]:
         _check_inputs(schema, inputs)
         arguments = self._arguments(schema, attributes)
         if "outputs" in self._parameters:
@@ -62,7 +64,7 @@ class Operator:
                     raise refusal(f"the attribute {name}={value!r} is not supported")
             elif value is not None:
                 is_input = parameter.kind is not parameter.KEYWORD_ONLY
-                dtype = np.float32 if declared.type.name.startswith("FLOAT") else np.int64
+                dtype = np.float32 if _type_name(declared).startswith("FLOAT") else np.int64
                 arguments[name] = constant(np.array(value, dtype)) if is_input else value
         return arguments
 
@@ -97,12 +99,16 @@ def plain_attribute(attribute: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def _type_name(declared: Any) -> str:
+    return str(declared.type.name)
+
+
 def check_attribute(schema: OpSchema, name: str, attribute: AttributeProto) -> None:
     declared = schema.attributes.get(name)
     if declared is None:
         raise refusal(f"it has no attribute {name!r} in opset {schema.since_version}")
-    if attribute.type != int(declared.type):
-        raise refusal(f"the attribute {name!r} must have the type {declared.type.name}")
+    if AttributeProto.AttributeType.Name(attribute.type) != _type_name(declared):
+        raise refusal(f"the attribute {name!r} must have the type {_type_name(declared)}")
 
 
 def _check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:

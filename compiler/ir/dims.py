@@ -201,6 +201,9 @@ def dim(value: DimLike) -> Dim:
     return value if isinstance(value, Dim) else _constant(int(value))
 
 
+ZERO = dim(0)
+
+
 def shape_of(extents: Iterable[DimLike]) -> Shape:
     return tuple(map(dim, extents))
 

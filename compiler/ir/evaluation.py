@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -43,8 +44,8 @@ class _Evaluation:
         self.values, self.operands, self.live = values, operands, live
 
     def dim(self, x: Dim) -> np.ndarray:
-        terms = (reduce(np.multiply, map(self.atom, monomial), np.int64(c)) for monomial, c in x.terms)
-        return np.asarray(reduce(np.add, terms, np.int64(0)))
+        terms = (math.prod(map(self.atom, monomial), start=np.array(c, np.int64)) for monomial, c in x.terms)
+        return np.asarray(sum(terms), np.int64)
 
     def atom(self, atom: Atom) -> np.ndarray:
         if atom not in self.values:
@@ -70,7 +71,7 @@ class _Evaluation:
             case "read" if self.operands[x.attr].size:
                 operand = self.operands[x.attr]
                 index = tuple(np.clip(self.dim(i), 0, n - 1) for i, n in zip(x.dims, operand.shape, strict=True))
-                return operand[index]
+                return np.asarray(operand[index])
             case "read" | "fault":
                 if self.live.any():
                     raise NotConstant

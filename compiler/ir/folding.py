@@ -90,7 +90,7 @@ def fold(primitive: Primitive, operands: Sequence[Value]) -> Value | None:
     """The result as a constant or a `Symbolic`, or None if it has to be computed in each run."""
     if not isinstance(primitive, Mapping | Reduce) or isinstance(primitive, Symbolic):
         return None
-    (type,) = primitive.infer(*(operand.type for operand in operands))
+    (type,) = primitive.infer(*(operand.tensor for operand in operands))
     assert isinstance(type, TensorType)
     if any(extent.value is None for extent in type.shape):
         return None
@@ -140,7 +140,9 @@ def _fold_symbols(primitive: Mapping | Reduce, type: TensorType, operands: Seque
     if len(sources) < len(operands):
         return None
     try:
-        elements = listed(primitive.of(*sources) if isinstance(primitive, Mapping) else _unrolled(primitive, type, *sources))
+        elements = listed(
+            primitive.of(*sources) if isinstance(primitive, Mapping) else _unrolled(primitive, type, *sources)
+        )
     except (NotConstant, IndexError):
         return None
     return None if find("fault", *elements) else symbolic(type, elements)

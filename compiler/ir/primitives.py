@@ -117,9 +117,7 @@ class Generate(Mapping):
 
     def element(self, index: Index, *operands: Elements) -> Expr:
         def inline(x: Expr) -> Expr | None:
-            if x.op == "read":
-                return operands[x.attr][x.dims]
-            return None
+            return operands[int(x.attr)][x.dims] if x.op == "read" else None
 
         return Substitution(dict(zip(self.index, index, strict=True)), inline).expr(self.body)
 
@@ -245,8 +243,8 @@ class Slice(View):
         return tuple(start + i * step for i, start, step in zip(index, self.starts, self.steps, strict=True))
 
     def fold(self, array: np.ndarray) -> np.ndarray:
-        strided = array[(*(slice(int(a), None, int(b)) for a, b in zip(self.starts, self.steps, strict=True)), ...)]
-        return strided[(*(slice(int(extent)) for extent in self.shape), ...)]
+        strided = array[tuple(slice(int(a), None, int(b)) for a, b in zip(self.starts, self.steps, strict=True))]
+        return np.asarray(strided[tuple(slice(int(extent)) for extent in self.shape)])
 
 
 # Reductions

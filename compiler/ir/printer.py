@@ -68,5 +68,7 @@ def _parameter(item: object) -> str:
     if is_dataclass(item):
         shown = {part.name: _parameter(getattr(item, part.name)) for part in fields(item) if part.name not in _IMPLIED}
         shown = {name: text for name, text in shown.items() if text not in ("", "[]", "None")}
-        return ", ".join(text if name in ("op", "window") or len(shown) == 1 else f"{name}={text}" for name, text in shown.items())
+        return ", ".join(
+            text if name in ("op", "window") or len(shown) == 1 else f"{name}={text}" for name, text in shown.items()
+        )
     return f"[{', '.join(map(_parameter, item))}]" if isinstance(item, tuple) else str(item)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
-_TERMS: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_TERMS: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 L = TypeVar("L", bound="Leaf")
 
 

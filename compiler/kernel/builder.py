@@ -135,7 +135,9 @@ class KernelBuilder:
         if d.less(first, end) == 1 and d.at_most(end, first + step) == 1:
             yield first
             return
-        counter = d.counter(self._fresh(hint), end) if first.low >= 0 else d.symbol(self._fresh(hint), first.low, end.high)
+        counter = (
+            d.counter(self._fresh(hint), end) if first.low >= 0 else d.symbol(self._fresh(hint), first.low, end.high)
+        )
         statement = ir.For(counter.symbol, first, end, step)
         if d.less(first, end) != 0:
             self.emit(statement)

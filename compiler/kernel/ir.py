@@ -260,7 +260,9 @@ class Kernel:
 
     @cached_property
     def may_fail(self) -> bool:
-        return bool(find("fault", *(part for s in statements(self.body) for part in s.parts() if isinstance(part, Term))))
+        return bool(
+            find("fault", *(part for s in statements(self.body) for part in s.parts() if isinstance(part, Term)))
+        )
 
 
 def statements(block: Block) -> Iterator[Statement]:

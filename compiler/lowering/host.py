@@ -169,7 +169,9 @@ class Host:
 
     def _bind(self, symbols: tuple[Symbol, ...], value: Value) -> None:
         is_float = value.dtype in FLOATS
-        elements = self.k.buffer_at(self.place(value).address, DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype)
+        elements = self.k.buffer_at(
+            self.place(value).address, DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype
+        )
         for position, symbol in enumerate(symbols):
             element = elements[position]
             self.let(symbol, element.cast(DType.i64) if is_float else lift(as_dim(element)))

@@ -51,7 +51,7 @@ def lower_reductions(group: Group, vectorised: bool) -> None:
     axes = nest.inner + nest.rows
     best = contiguous_axis(offsets, tuple(x.counter for x in axes), tuple(x.extent for x in axes))
     along = None if best is None else axes[best]
-    along_rows = bool(nest.rows) and (along not in nest.inner or width_for(along.extent) == 1)  # type: ignore[union-attr]
+    along_rows = bool(nest.rows) and (along not in nest.inner or width_for(along.extent) == 1)
     nest = _merged(nest, along)
 
     work = sum(cost_of(stage.term) for stage in nest.stages) + cost_of(nest.value) * nest.stores_elements
@@ -73,11 +73,15 @@ def _nest_of(group: Group) -> _Nest:
         primitive, operands = step.primitive, group.operands_of(step)
         assert isinstance(primitive, Reduction)
         extents = primitive.extents(*(operand.type for operand in operands))
-        index = tuple(element[axis] for axis in primitive.axes) if isinstance(primitive, Reduce) else point(extents, "r")
+        index = (
+            tuple(element[axis] for axis in primitive.axes) if isinstance(primitive, Reduce) else point(extents, "r")
+        )
         stages.append(_Stage(primitive.combiner, primitive.term(element, index, *operands), group.results[step]))
         inner = axes_of(index, extents)
     rows = [axis for axis in axes_of(element, group.fused.domain) if axis not in inner]
-    return _Nest(in_memory_order(rows, group.offset), inner, stages, group.destination.buffer, group.offset, group.value)
+    return _Nest(
+        in_memory_order(rows, group.offset), inner, stages, group.destination.buffer, group.offset, group.value
+    )
 
 
 def _merged(nest: _Nest, along: Axis | None) -> _Nest:

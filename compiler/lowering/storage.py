@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir.dims import Dim, Index, Shape, dim
+from ..ir.dims import ZERO, Dim, Index, Shape
 from ..ir.indexing import dot, point
 from ..ir.primitives import Elements
 from ..ir.types import TensorType
@@ -16,7 +16,7 @@ class Strided:
     buffer: Buffer
     type: TensorType
     strides: Shape
-    start: Dim = dim(0)
+    start: Dim = ZERO
 
     @staticmethod
     def behind(elements: Elements) -> Strided | None:
@@ -25,7 +25,7 @@ class Strided:
         load = elements[index]
         if load.op != "load":
             return None
-        slopes = [dim(0) if i == 0 else load.dims[0].slope(i.symbol) for i in index]
+        slopes = [ZERO if i == 0 else load.dims[0].slope(i.symbol) for i in index]
         counters = {i.symbol for i in index if i != 0}
         strides = tuple(slope for slope in slopes if slope is not None and counters.isdisjoint(slope.leaves))
         if len(strides) < len(index):

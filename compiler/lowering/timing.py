@@ -12,6 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.fused import Fused
 from ..ir.graph import Node, Region
 from ..ir.primitives import Generate, Slice
+from ..ir.scalars import lift
 from ..ir.types import TensorType
 from .host import Host
 from .target import Target
@@ -44,7 +45,7 @@ class TimingHost(Host):
         start = k.request(Service.CLOCK)
         super()._node(node)
         k.store(self._table, row + Reading.START, start)
-        additions = k.request(Service.CLOCK) - start, 1, _operations(node), _bytes(node)
+        additions = k.request(Service.CLOCK) - start, lift(1), lift(_operations(node)), lift(_bytes(node))
         for column, amount in enumerate(additions, Reading.NANOSECONDS):
             k.store(self._table, row + column, self._table[row + column] + amount)
 

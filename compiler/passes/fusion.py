@@ -120,7 +120,7 @@ def _is_reread(node: Node, group: _Group) -> bool:
 
 
 def _plan(group: _Group, positions: dict[Node, int]) -> tuple[Fused, list[Value], list[str]]:
-    nodes = sorted(group.members, key=positions.__getitem__)
+    nodes = _in_order_of_use(group.core.nodes[-1], group.members)
     outside = list(dict.fromkeys(value for node in nodes for value in node.inputs if value.node not in group.members))
     scalars = {value: step for value in outside if (step := _scalar_step(value))}
     operands = [value for value in outside if value not in scalars]
@@ -130,7 +130,23 @@ def _plan(group: _Group, positions: dict[Node, int]) -> tuple[Fused, list[Value]
         assert isinstance(node.primitive, Mapping | Reduction)
         steps.append(Step(node.primitive, tuple(numbers[value] for value in node.inputs), node.output.tensor))
     fused = Fused(tuple(steps), group.core.domain, group.core.placement, group.core.innermost)
-    return fused, operands, list(dict.fromkeys(origin for node in nodes for origin in node.origins))
+    # A broadcast is shared by whatever needs it, so it tells nothing about this group.
+    telling = [node for node in nodes if not isinstance(node.primitive, Broadcast)] or nodes
+    telling = sorted(telling, key=positions.__getitem__)
+    return fused, operands, list(dict.fromkeys(origin for node in telling for origin in node.origins))
+
+
+def _in_order_of_use(root: Node, members: set[Node]) -> list[Node]:
+    """Operands first, in an order that depends on the group alone, so that repeated layers compare equal."""
+    order: dict[Node, None] = {}
+    stack = [root]
+    while stack:
+        waiting = [x.node for x in stack[-1].inputs if x.node in members and x.node not in order]
+        if waiting:
+            stack += waiting[:1]
+        else:
+            order[stack.pop()] = None
+    return list(order)
 
 
 def _scalar_step(value: Value) -> Step | None:

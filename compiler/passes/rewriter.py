@@ -23,7 +23,9 @@ def rewrite(region: Region, rule: Rule) -> bool:
             for inner in node.regions:
                 changed |= rewrite(inner, rule)
             continue
-        for old, new in zip(node.outputs, [replacement] if isinstance(replacement, Value) else replacement, strict=True):
+        for old, new in zip(
+            node.outputs, [replacement] if isinstance(replacement, Value) else replacement, strict=True
+        ):
             assert old.type == new.type, f"a rule turns {old.type} into {new.type}"
             old.replace_with(new)
         node.detach()

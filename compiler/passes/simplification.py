@@ -31,7 +31,9 @@ def _simpler(node: Node) -> Value | list[Value] | None:
             return t.emit(view, x.operands[0])
         case Transpose(order), Value() as x if inner := x.made_by(Transpose):
             return t.transpose(x.operands[0], [inner.order[axis] for axis in order])
-        case Reshape() | Transpose() | Slice(), Value() as x if x.made_by(Broadcast) and (value := splat(x)) is not None:
+        case Reshape() | Transpose() | Slice(), Value() as x if (
+            x.made_by(Broadcast) and (value := splat(x)) is not None
+        ):
             return t.broadcast_to(t.constant(value), node.output.shape)
         case Cast(dtype), Value() as x if x.made_by(Broadcast) and splat(x) is not None:
             return t.broadcast_to(t.cast(x.operands[0], dtype), x.shape)

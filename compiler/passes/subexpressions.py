@@ -12,7 +12,8 @@ from .rewriter import rewrite
 
 def share_subexpressions(graph: Region) -> bool:
     # A node can stand in only for those that it dominates: later ones in its region, and those inside them.
-    visible: dict[Node, ChainMap[Hashable, Node]] = dict.fromkeys(graph.nodes, ChainMap())
+    outermost: ChainMap[Hashable, Node] = ChainMap()
+    visible = dict.fromkeys(graph.nodes, outermost)
     for node in graph.walk():
         for region in node.regions:
             visible |= dict.fromkeys(region.nodes, visible[node].new_child())

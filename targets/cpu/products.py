@@ -82,7 +82,9 @@ def multiply(k: KernelBuilder, machine: Machine, product: Product) -> None:
                 for columns in k.vectors(product.columns, lanes, panel * (width // lanes), width // lanes):
                     with k.loop(0, height) as row:
                         value = staged[(row - panel) * width + columns.index]
-                        product.store(batch, unflatten(k.bind(first + row), product.rows), columns.index, value, columns.mask)
+                        product.store(
+                            batch, unflatten(k.bind(first + row), product.rows), columns.index, value, columns.mask
+                        )
 
 
 def _even_parts(k: KernelBuilder, total: Dim, most: Dim) -> tuple[Dim, Dim]:

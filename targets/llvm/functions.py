@@ -61,7 +61,9 @@ class _Function:
             case ir.Point():
                 self.indices.define(s.target, body.opaque(expressions.pointer(s.address)))
             case ir.Local():
-                self.indices.define(s.target, body.slot(f"[{s.size} x {type_name(in_memory(s.target.dtype))}]", ALIGNMENT))
+                self.indices.define(
+                    s.target, body.slot(f"[{s.size} x {type_name(in_memory(s.target.dtype))}]", ALIGNMENT)
+                )
             case ir.Request():
                 self._declare(s.target, expressions.request(s.service, *map(self._evaluate, s.arguments)))
             case ir.Store() if s.mask == 1:
@@ -86,7 +88,9 @@ class _Function:
                     sides.append(lines)
                 body.choose(condition, *sides)
             case ir.Break() | ir.Return():
-                body.do("ret void" if isinstance(s, ir.Return) else f"br label %{self._exits[-1]}", f"{body.label('dead')}:")
+                body.do(
+                    "ret void" if isinstance(s, ir.Return) else f"br label %{self._exits[-1]}", f"{body.label('dead')}:"
+                )
             case ir.Launch():
                 self._launch(s)
 

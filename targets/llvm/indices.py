@@ -91,7 +91,9 @@ class Indices:
             return functools.reduce(functools.partial(binary, self._body, "add"), map(self.dim, parts))
         ((monomial, coefficient),) = x.terms
         *others, last = sorted(monomial, key=lambda atom: self._rank([atom]))
-        return binary(self._body, "mul", self.dim(last.dim), self.dim(d.product([coefficient, *(a.dim for a in others)])))
+        return binary(
+            self._body, "mul", self.dim(last.dim), self.dim(d.product([coefficient, *(a.dim for a in others)]))
+        )
 
     def _atom(self, atom: Atom) -> Operand:
         body = self._body
@@ -147,7 +149,12 @@ class Indices:
         first, step = (x.width > 1 and split_lanes(x)) or (x, x)
         if step.value is None or abs(step.value) * x.width > _I32_REACH:
             return self.dim(x)
-        near = operate(self._body, "min", operate(self._body, "max", self.dim(first), literal(-2 * _I32_REACH)), literal(2 * _I32_REACH))
+        near = operate(
+            self._body,
+            "min",
+            operate(self._body, "max", self.dim(first), literal(-2 * _I32_REACH)),
+            literal(2 * _I32_REACH),
+        )
         return binary(self._body, "add", convert(self._body, near, DType.i32), _ramp(DType.i32, x.width, step.value))
 
     def pointer(self, buffer: Buffer, offset: Dim) -> str:

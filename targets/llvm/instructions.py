@@ -7,7 +7,14 @@ from ...compiler.ir.scalars import saturating_step
 from .text import Body, Operand, literal, suffix, type_name, vector_of
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
-_FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "roundeven", "fma": "fma"}
+_FLOAT_INTRINSICS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "round": "roundeven",
+    "fma": "fma",
+}
 _INTEGER_INSTRUCTIONS = {"add", "sub", "mul", "and", "or", "xor"}
 
 

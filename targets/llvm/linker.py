@@ -34,7 +34,9 @@ class _Section(NamedTuple):
 
 def link(elf: bytes, entry: str) -> tuple[bytes, int]:
     """The image, and the offset of the function `entry` in it."""
-    (machine,), (table,), (count,) = (struct.unpack_from(*field) for field in (("<H", elf, 18), ("<Q", elf, 40), ("<H", elf, 60)))
+    (machine,), (table,), (count,) = (
+        struct.unpack_from(*field) for field in (("<H", elf, 18), ("<Q", elf, 40), ("<H", elf, 60))
+    )
     sections = [_Section(*fields) for fields in struct.iter_unpack("<IIQQQQIIQQ", elf[table:][: 64 * count])]
 
     def contents(section: _Section) -> bytes:

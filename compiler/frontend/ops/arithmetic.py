@@ -14,7 +14,6 @@ from ...ir.dtypes import FLOATS, DType
 from ...ir.folding import splat
 from ...ir.graph import Value
 from ...ir.tensors import broadcast_shapes, broadcast_to, cast, elementwise, full, reshape
-from ..reading import element_type
 from ..registry import operator
 
 _SCALAR_OPS = {
@@ -93,22 +92,6 @@ def power(x: Value, y: Value) -> Value:
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
     x = x if min is None else a.maximum(x, cast(reshape(min, ()), x.dtype))
     return x if max is None else a.minimum(x, cast(reshape(max, ()), x.dtype))
-
-
-@operator("Cast", since=6)
-def cast_to(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    del saturate, round_mode  # They concern only float8.
-    return cast(x, element_type(to, "the result of a Cast"))
-
-
-@operator("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast_to(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
-
-
-@operator("Identity")
-def identity(x: Value) -> Value:
-    return x
 
 
 @operator("Dropout", since=7)

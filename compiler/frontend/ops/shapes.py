@@ -27,7 +27,13 @@ def constant(
     value_int: int | None = None,
     value_ints: list[int] | None = None,
 ) -> Value:
-    forms = (value, None), (value_float, DType.f32), (value_floats, DType.f32), (value_int, DType.i64), (value_ints, DType.i64)
+    forms = (
+        (value, None),
+        (value_float, DType.f32),
+        (value_floats, DType.f32),
+        (value_int, DType.i64),
+        (value_ints, DType.i64),
+    )
     given = [form for form in forms if form[0] is not None]
     if len(given) != 1:
         raise refusal("it needs exactly one value")
@@ -155,7 +161,9 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
         sizes = (*[size] * (outputs - 1), d.clamp(extent - size * (outputs - 1), 0, size))
     if len(sizes) != outputs or num_outputs not in (0, outputs):
         raise refusal(f"it has {outputs} outputs, but splits into {num_outputs or len(sizes)}")
-    check(d.equal(d.total(sizes), extent), "cannot split an extent of {} into parts that total {}", extent, d.total(sizes))
+    check(
+        d.equal(d.total(sizes), extent), "cannot split an extent of {} into parts that total {}", extent, d.total(sizes)
+    )
     return [t.narrow(x, axis, d.total(sizes[:number]), size) for number, size in enumerate(sizes)]
 
 

@@ -122,7 +122,9 @@ def average_pool(
         for axis, start in enumerate(window.source(index, d.shape_of([0] * len(index)))):
             size, gap = x.shape[axis + 2], window.dilations[axis]
             low, high = (-window.before[axis], size + after[axis]) if count_include_pad else (d.dim(0), size)
-            count *= d.minimum(d.ceildiv(high - start, gap), window.kernel[axis]) - d.maximum(d.ceildiv(low - start, gap), 0)
+            count *= d.minimum(d.ceildiv(high - start, gap), window.kernel[axis]) - d.maximum(
+                d.ceildiv(low - start, gap), 0
+            )
         return lift(count, dtype)
 
     sums = t.emit(Pool("add", window), t.cast(x, dtype))

@@ -1,0 +1,87 @@
+"""A command's inputs and outputs: read from a file or made up, and written or summarised."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+import numpy as np
+
+from ...runtime.abi import Kind
+from ...runtime.errors import Error, FileError
+from ...runtime.files import replacing
+from ...runtime.signature import Port, Signature, printable
+
+# What an open dim is when nothing says: the first axis is most often a batch, and the others lengths.
+_FIRST_EXTENT, _OTHER_EXTENT = 1, 64
+_SHOWN_ELEMENTS = 6
+
+
+def feeds_for(signature: Signature, path: str | None, dims: Mapping[str, int]) -> dict[str, Any]:
+    if path is not None:
+        return read_arrays(path)
+    rng, sizes = np.random.default_rng(0), dict(dims)
+    feeds = {port.name: _made_up(port, sizes, rng) for port in signature.inputs}
+    if feeds:
+        listed = ", ".join(f"{printable(name)} {_outline(value)}" for name, value in feeds.items())
+        click.echo(f"No --input given, so using seeded random inputs: {listed}", err=True)
+    return feeds
+
+
+def _made_up(port: Port, sizes: dict[str, int], rng: np.random.Generator) -> Any:
+    def extent(axis: int, declared: int | str) -> int:
+        usual = _OTHER_EXTENT if axis else _FIRST_EXTENT
+        return (
+            declared if isinstance(declared, int) else usual if declared == "?" else sizes.setdefault(declared, usual)
+        )
+
+    shape = [extent(axis, declared) for axis, declared in enumerate(port.dims or ())]
+    try:
+        # Integers are often indices, and 0 and 1 are valid in almost any table.
+        numbers = rng.integers(0, 2, shape) if port.dtype.kind in "biu" else rng.standard_normal(shape)
+    except (MemoryError, ValueError):
+        raise Error(f"input {port.name!r} is too large to make up at the shape {shape}; pin smaller dims") from None
+    array = np.asarray(numbers).astype(port.dtype)
+    return [array] if port.kind is Kind.SEQUENCE else array
+
+
+def read_arrays(path: str) -> dict[str, np.ndarray]:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+    except OSError as error:
+        raise FileError(f"cannot read {path!r}: {error.strerror}") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+        raise FileError(
+            f"{path!r} is not an .npz of plain arrays; write it with numpy.savez(path, name=array)"
+        ) from None
+
+
+def write_arrays(path: str, outputs: Mapping[str, Any]) -> None:
+    """Not through `numpy.savez`, whose own keywords a model may use as names."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in _flattened(outputs):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _flattened(outputs: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
+    """A sequence's items are NAME.0, NAME.1 and so on."""
+    for name, value in outputs.items():
+        if isinstance(value, list):
+            yield from _flattened({f"{name}.{position}": item for position, item in enumerate(value)})
+        else:
+            yield name, value
+
+
+def _outline(value: Any) -> str:
+    return f"a sequence of {len(value)}" if isinstance(value, list) else f"{value.dtype}{list(value.shape)}"
+
+
+def show_arrays(outputs: Mapping[str, Any]) -> None:
+    for name, array in _flattened(outputs):
+        first = [f"{x:.5g}" if isinstance(x, float) else repr(x) for x in array.flat[:_SHOWN_ELEMENTS].tolist()]
+        click.echo(f"{printable(name)}: {_outline(array)} {' '.join(first)}{' ...' * (array.size > len(first))}")

@@ -1,0 +1,22 @@
+"""Timing runs, and saying how long they took."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+    """The duration of each call, of as many as fit in `seconds` and at least one."""
+    durations: list[float] = []
+    end = time.perf_counter() + seconds
+    while not durations or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        durations.append(time.perf_counter() - start)
+    return durations
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}" if seconds < 100 else f"{seconds:.0f} s"

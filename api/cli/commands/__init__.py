@@ -1,0 +1,1 @@
+"""The subcommands. Each file defines a click command named `command`."""
