@@ -6,7 +6,8 @@
 
 #include "abi.h"
 
-enum { KILN_ALIGNMENT = 64, KILN_MAX_THREADS = 256 };
+enum { KILN_ALIGNMENT = 64, KILN_MAX_THREADS = 256, KILN_SIZE_CLASSES = 256 };
+#define KILN_MAX_EXTENT ((uint64_t)1 << 47)
 
 typedef struct kiln_mapping {
     void *start;
@@ -19,6 +20,7 @@ struct kiln_model {
     kiln_entry *entry;
     const void *weights;
     int inputs, outputs;
+    kiln_port *ports; /* The inputs, then the outputs. */
 };
 
 typedef struct kiln_block kiln_block;
@@ -30,6 +32,7 @@ struct kiln_context {
     kiln_mapping arena;
     kiln_block *blocks;
     int64_t heap_bytes;
+    void *spares[KILN_SIZE_CLASSES];
 };
 
 static inline kiln_context *kiln_context_of(kiln_call *call) { return (kiln_context *)call; }
@@ -37,6 +40,16 @@ static inline kiln_context *kiln_context_of(kiln_call *call) { return (kiln_cont
 /* model.c */
 uint64_t kiln_checksum(const void *file, size_t size);
 kiln_status kiln_verify(const void *file, size_t size, int flags, kiln_error *error);
+kiln_status kiln_refuse(kiln_error *error, kiln_status status, const char *format, ...);
+
+/* ports.c */
+kiln_status kiln_read_ports(kiln_model *model, const void *section, size_t size);
+kiln_status kiln_check_inputs(const kiln_model *model, const kiln_value *inputs, kiln_error *error);
+
+/* spares.c. What is taken may be given back, with the same `bytes`, or passed to free(). */
+void *kiln_take(kiln_context *context, size_t bytes);
+void kiln_give_back(kiln_context *context, void *allocation, size_t bytes);
+void kiln_free_spares(kiln_context *context);
 
 /* context.c */
 KILN_ABI kiln_word kiln_fail(kiln_call *, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word);
@@ -55,14 +68,38 @@ void *kiln_detach(kiln_context *context, kiln_word block);
 /* pool.c */
 KILN_ABI kiln_word kiln_parallel(kiln_call *, kiln_word task, kiln_word closure, kiln_word count, kiln_word cost);
 
-/* system.c. The mappers return an empty mapping and set errno when they fail. */
+/* system.c. The mappers return an empty mapping and set errno when they fail: to EINVAL for what is empty
+ * or not a file. */
 kiln_mapping kiln_map_file(const char *path);
 kiln_mapping kiln_map_memory(size_t size);
 kiln_mapping kiln_map_code(const void *code, size_t size);
 void kiln_unmap(kiln_mapping mapping);
 int kiln_cpu_count(void);
 int64_t kiln_nanoseconds(void);
-bool kiln_cpu_runs(kiln_cpu cpu);
+
+/* A mutex and a condition variable, with room for any system's. */
+typedef struct kiln_monitor {
+    _Alignas(16) char storage[128];
+} kiln_monitor;
+
+void kiln_monitor_init(kiln_monitor *monitor);
+void kiln_lock(kiln_monitor *monitor);
+void kiln_unlock(kiln_monitor *monitor);
+void kiln_wait(kiln_monitor *monitor);
+void kiln_signal(kiln_monitor *monitor);
+void kiln_yield(void);
+/* The thread is detached, and takes no signals: they belong to the application's threads. */
+bool kiln_start_thread(void *(*function)(void *), void *argument);
+void kiln_after_fork(void (*in_child)(void));
+
+/* quota.c. How many CPUs' time the process's control groups allow, or INT_MAX. Paths start at `root`. */
+int kiln_cpu_quota(const char *root);
+
+/* cpu.c. An image's `cpu` is the instruction set that it needs, plus 65536 times the Arm core that it is tuned for. */
+bool kiln_cpu_runs(uint32_t cpu);
+bool kiln_cpu_is_tuned_for(uint32_t cpu);
+uint32_t kiln_this_cpu(void);
+const char *kiln_cpu_name(uint32_t cpu);
 /* Selects IEEE arithmetic (round to nearest, subnormals kept, no traps) and returns the former mode. */
 uint64_t kiln_enter_float_mode(void);
 void kiln_restore_float_mode(uint64_t mode);

@@ -1,5 +1,8 @@
-/* The runtime: opens a .kiln and runs it. A model is immutable and may be shared between
- * threads; a context holds everything that a run changes and serves one thread at a time. */
+/* The Tensorkiln runtime: opens a .kiln and runs it.
+ *
+ * A model is immutable and may be shared between threads. A context holds everything that a run changes, and
+ * serves one thread at a time. A function that returns a status other than KILN_OK has written why to `error`,
+ * unless that is null. */
 #ifndef KILN_H
 #define KILN_H
 
@@ -33,10 +36,28 @@ typedef enum kiln_kind {
     KILN_MAP = 3, /* Two items: the keys and the values. */
 } kiln_kind;
 
-/* An input or an output. Every field is one 64-bit word on every CPU. Zero what you do not set. */
+/* ONNX's TensorProto.DataType. The narrower types, which have no name here, go by their numbers there too. */
+typedef enum kiln_dtype {
+    KILN_FLOAT32 = 1,
+    KILN_UINT8 = 2,
+    KILN_INT8 = 3,
+    KILN_UINT16 = 4,
+    KILN_INT16 = 5,
+    KILN_INT32 = 6,
+    KILN_INT64 = 7,
+    KILN_STRING = 8, /* Two 64-bit words: the address of its UTF-8 bytes, and how many they are. */
+    KILN_BOOL = 9,
+    KILN_FLOAT16 = 10,
+    KILN_FLOAT64 = 11,
+    KILN_UINT32 = 12,
+    KILN_UINT64 = 13,
+    KILN_BFLOAT16 = 16,
+} kiln_dtype;
+
+/* An input or an output of a run. Every field is one 64-bit word on every CPU. Zero what you do not set. */
 typedef struct kiln_value {
     int64_t kind;
-    int64_t dtype;  /* ONNX's TensorProto.DataType. A string is two words: its address and its length. */
+    int64_t dtype;
     int64_t device; /* 0 for the host's memory. */
     union { int64_t rank, count; };
     union { const int64_t *dims; int64_t dims_word; };
@@ -45,23 +66,45 @@ typedef struct kiln_value {
     int64_t owner;    /* The runtime's. */
 } kiln_value;
 
+/* What a model declares of an input or an output. A sequence has the dtype and the dims of its items. */
+typedef struct kiln_port {
+    const char *name;
+    int kind, dtype;
+    int rank;                     /* -1 if it is not known. */
+    const int64_t *dims;          /* -1 where any size may come. */
+    const char *const *dim_names; /* Null where the size is fixed. */
+} kiln_port;
+
 typedef struct kiln_model kiln_model;
 typedef struct kiln_context kiln_context;
 
 enum { KILN_SKIP_CHECKSUM = 1 };
 
-/* `bytes` must be aligned to 64 and outlive the model. */
-kiln_status kiln_open_memory(const void *bytes, size_t size, int flags, kiln_model **model, kiln_error *error);
+/* A .kiln is native code: trust it as you would a shared library. */
 kiln_status kiln_open(const char *path, int flags, kiln_model **model, kiln_error *error);
+/* `bytes` must outlive the model. They are used in place if they are aligned to 64, and copied otherwise. */
+kiln_status kiln_open_memory(const void *bytes, size_t size, int flags, kiln_model **model, kiln_error *error);
+/* After its contexts have been freed. */
 void kiln_close(kiln_model *model);
+
+/* A port lives as long as its model. It is null if `index` is out of range. */
 int kiln_input_count(const kiln_model *model);
 int kiln_output_count(const kiln_model *model);
+const kiln_port *kiln_input_port(const kiln_model *model, int index);
+const kiln_port *kiln_output_port(const kiln_model *model, int index);
 
 /* `threads` below 1 means one for each CPU that the process may use. Null when memory runs out. */
 kiln_context *kiln_context_new(const kiln_model *model, int threads);
 void kiln_context_free(kiln_context *context);
 
-/* An output whose `data` is null is allocated by the context, and lives until its next run. */
+/* An input that refers to `dims` and `data`, and copies neither. */
+kiln_value kiln_tensor(int dtype, int rank, const int64_t *dims, const void *data);
+/* An output that goes to the caller's memory, which must not overlap another input's or output's. */
+kiln_value kiln_buffer(void *data, size_t bytes);
+
+/* Takes a value for each input port and each output port, in their order. A zeroed output goes to the context's
+ * memory. That memory, and the dims of every output, last until the context's next run, which may be given the
+ * same `outputs` again. After the first run at a shape, a run allocates nothing. */
 kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value *outputs, kiln_error *error);
 
 #ifdef __cplusplus

@@ -1,5 +1,6 @@
 /* Opens and verifies a .kiln. ../format.py writes it, and docs/format.md describes it. */
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +8,7 @@
 #include "internal.h"
 
 enum { FORMAT_VERSION = 1 };
-static const char MAGIC[8] = "\x89KILN\r\n\x1a";
+static const unsigned char MAGIC[] = {0x89, 'K', 'I', 'L', 'N', '\r', '\n', 0x1a};
 
 typedef struct section {
     char tag[4];
@@ -39,22 +40,33 @@ uint64_t kiln_checksum(const void *file, size_t size) {
     return sum;
 }
 
-static kiln_status refuse(kiln_error *error, kiln_status status, const char *message) {
-    snprintf(error->message, sizeof error->message, "%s", message);
+kiln_status kiln_refuse(kiln_error *error, kiln_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    if (error) vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
     return status;
 }
 
 static kiln_status damaged(kiln_error *error) {
-    return refuse(error, KILN_BAD_FILE, "the file is damaged; copy or compile it again");
+    return kiln_refuse(error, KILN_BAD_FILE, "the file is damaged; copy or compile it again");
+}
+
+static kiln_status truncated(kiln_error *error) {
+    return kiln_refuse(error, KILN_BAD_FILE, "the file is truncated; copy or compile it again");
+}
+
+static kiln_status foreign(kiln_error *error) {
+    return kiln_refuse(error, KILN_BAD_FILE, "this is not a .kiln file; `tensorkiln compile` makes one");
 }
 
 kiln_status kiln_verify(const void *file, size_t size, int flags, kiln_error *error) {
     const header *head = file;
-    if (size < sizeof *head || memcmp(head->magic, MAGIC, sizeof MAGIC))
-        return refuse(error, KILN_BAD_FILE, "this is not a .kiln file; `tensorkiln compile` makes one");
+    if (size < sizeof MAGIC || memcmp(file, MAGIC, sizeof MAGIC)) return foreign(error);
+    if (size < sizeof *head) return truncated(error);
     if (head->format_version > FORMAT_VERSION || head->table_version > KILN_TABLE_VERSION)
-        return refuse(error, KILN_NEWER_FILE, "the file is from a newer Tensorkiln; upgrade this one");
-    if (head->size > size) return refuse(error, KILN_BAD_FILE, "the file is truncated; copy or compile it again");
+        return kiln_refuse(error, KILN_NEWER_FILE, "the file is from a newer Tensorkiln; upgrade this runtime");
+    if (head->size > size) return truncated(error);
     if (head->size < size || head->section_count > (size - sizeof *head) / sizeof(section)) return damaged(error);
     if (!(flags & KILN_SKIP_CHECKSUM) && head->checksum != kiln_checksum(head, size)) return damaged(error);
     for (uint64_t i = 0; i < head->section_count; i++) {
@@ -65,62 +77,86 @@ kiln_status kiln_verify(const void *file, size_t size, int flags, kiln_error *er
     return KILN_OK;
 }
 
-/* Images come best first, so the first that this CPU runs is the one to take. */
 static const section *find(const header *head, const char *tag) {
-    for (uint64_t i = 0; i < head->section_count; i++) {
-        const section *part = &head->sections[i];
-        if (!memcmp(part->tag, tag, 4) && (!part->cpu || kiln_cpu_runs(part->cpu))) return part;
-    }
+    for (uint64_t i = 0; i < head->section_count; i++)
+        if (!memcmp(head->sections[i].tag, tag, 4)) return &head->sections[i];
     return NULL;
 }
 
-static kiln_status system_error(kiln_error *error, const char *what) {
-    snprintf(error->message, sizeof error->message, "cannot %s: %s", what, strerror(errno));
-    return KILN_SYSTEM_ERROR;
+/* The one that is tuned for this very core, or else the first that it runs: images come best first. */
+static const section *best_image(const header *head) {
+    const section *best = NULL;
+    for (const section *part = head->sections; part < head->sections + head->section_count; part++) {
+        if (memcmp(part->tag, "CODE", 4) || !kiln_cpu_runs(part->cpu)) continue;
+        if (!best || kiln_cpu_is_tuned_for(part->cpu)) best = part;
+    }
+    return best;
 }
 
-kiln_status kiln_open_memory(const void *bytes, size_t size, int flags, kiln_model **model, kiln_error *error) {
-    if ((uintptr_t)bytes % KILN_ALIGNMENT)
-        return refuse(error, KILN_BAD_INPUT, "the model's bytes must be aligned to 64");
-    kiln_status status = kiln_verify(bytes, size, flags, error);
-    if (status) return status;
-    const section *signature = find(bytes, "SIGN"), *weights = find(bytes, "WGHT"), *image = find(bytes, "CODE");
-    if (!image) return refuse(error, KILN_WRONG_CPU, "the model is for another CPU; compile it for this one");
-    if (!signature || !weights || signature->size < 16 || image->entry >= image->size) return damaged(error);
-
-    const char *start = bytes;
-    const int64_t *counts = (const int64_t *)(start + signature->offset);
-    kiln_mapping code = kiln_map_code(start + image->offset, image->size);
-    if (!code.start) return system_error(error, "map the model's code");
-    if (!(*model = malloc(sizeof **model))) {
-        kiln_unmap(code);
-        return refuse(error, KILN_OUT_OF_MEMORY, "out of memory");
+static kiln_status wrong_cpu(const header *head, kiln_error *error) {
+    char listed[256] = "";
+    for (const section *part = head->sections; part < head->sections + head->section_count; part++) {
+        size_t used = strlen(listed);
+        if (!memcmp(part->tag, "CODE", 4))
+            snprintf(listed + used, sizeof listed - used, "%s%s", used ? " or " : "", kiln_cpu_name(part->cpu));
     }
-    **model = (kiln_model){
-        .code = code,
-        .entry = (kiln_entry *)((uintptr_t)code.start + (uintptr_t)image->entry),
-        .weights = start + weights->offset,
-        .inputs = (int)counts[0],
-        .outputs = (int)counts[1],
-    };
+    const char *format = "the model needs %s, but this CPU is %s; compile it with another --target";
+    return kiln_refuse(error, KILN_WRONG_CPU, format, listed, kiln_cpu_name(kiln_this_cpu()));
+}
+
+static kiln_status no_memory(kiln_error *error) { return kiln_refuse(error, KILN_OUT_OF_MEMORY, "out of memory"); }
+
+static kiln_status load(kiln_model *model, const char *file, size_t size, int flags, kiln_error *error) {
+    kiln_status status = kiln_verify(file, size, flags, error);
+    if (status) return status;
+    const header *head = (const header *)file;
+    const section *signature = find(head, "SIGN"), *weights = find(head, "WGHT"), *image = best_image(head);
+    if (!image && find(head, "CODE")) return wrong_cpu(head, error);
+    if (!signature || !weights || !image || image->entry >= image->size) return damaged(error);
+    status = kiln_read_ports(model, file + signature->offset, (size_t)signature->size);
+    if (status) return status == KILN_BAD_FILE ? damaged(error) : no_memory(error);
+
+    model->code = kiln_map_code(file + image->offset, (size_t)image->size);
+    if (!model->code.start)
+        return kiln_refuse(error, KILN_SYSTEM_ERROR, "cannot map the model's code: %s", strerror(errno));
+    model->entry = (kiln_entry *)((uintptr_t)model->code.start + (uintptr_t)image->entry);
+    model->weights = file + weights->offset;
     return KILN_OK;
 }
 
-kiln_status kiln_open(const char *path, int flags, kiln_model **model, kiln_error *error) {
-    kiln_mapping file = kiln_map_file(path);
-    if (!file.start) return system_error(error, "open the model");
-    kiln_status status = kiln_open_memory(file.start, file.size, flags, model, error);
-    if (status) kiln_unmap(file);
-    else (*model)->file = file;
+/* Takes over `owned`, whatever comes of it. */
+static kiln_status open_model(const void *file, size_t size, kiln_mapping owned, int flags, kiln_model **model,
+                              kiln_error *error) {
+    kiln_model *opened = calloc(1, sizeof *opened);
+    if (!opened) return kiln_unmap(owned), no_memory(error);
+    opened->file = owned;
+    kiln_status status = load(opened, file, size, flags, error);
+    if (status) kiln_close(opened);
+    else *model = opened;
     return status;
+}
+
+kiln_status kiln_open_memory(const void *bytes, size_t size, int flags, kiln_model **model, kiln_error *error) {
+    *model = NULL;
+    if (!bytes || !size) return foreign(error);
+    if ((uintptr_t)bytes % KILN_ALIGNMENT == 0) return open_model(bytes, size, (kiln_mapping){0}, flags, model, error);
+    kiln_mapping copy = kiln_map_memory(size);
+    if (!copy.start) return no_memory(error);
+    return open_model(memcpy(copy.start, bytes, size), size, copy, flags, model, error);
+}
+
+kiln_status kiln_open(const char *path, int flags, kiln_model **model, kiln_error *error) {
+    *model = NULL;
+    kiln_mapping file = kiln_map_file(path);
+    if (file.start) return open_model(file.start, file.size, file, flags, model, error);
+    if (errno == EINVAL) return foreign(error);
+    return kiln_refuse(error, KILN_SYSTEM_ERROR, "cannot read %s: %s", path, strerror(errno));
 }
 
 void kiln_close(kiln_model *model) {
     if (!model) return;
     kiln_unmap(model->code);
     kiln_unmap(model->file);
+    free(model->ports);
     free(model);
 }
-
-int kiln_input_count(const kiln_model *model) { return model->inputs; }
-int kiln_output_count(const kiln_model *model) { return model->outputs; }

@@ -1,0 +1,116 @@
+/* Which images this CPU runs, and its floating-point mode. */
+#include "internal.h"
+
+/* As ../instruction_sets.py numbers them. Within a family of sixteen, each includes those before it. */
+enum { X86_64 = 1, X86_64_V2, X86_64_V3, X86_64_V4, AARCH64 = 16, AARCH64_DOTPROD, AARCH64_I8MM, ARM = 32, ARMV7 };
+enum { FAMILY_SIZE = 16, CORE_SHIFT = 16 };
+
+static inline bool has(unsigned long bits, unsigned long wanted) { return (bits & wanted) == wanted; }
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <xmmintrin.h>
+
+static uint32_t detect_cpu(void) {
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 }; /* The operating system must keep the registers too. */
+    unsigned basic = 0, structured = 0, extended = 0, saved, a, b, c, d;
+    __get_cpuid(1, &a, &b, &basic, &d);
+    __get_cpuid_count(7, 0, &a, &structured, &c, &d);
+    __get_cpuid(0x80000001, &a, &b, &extended, &d);
+    if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) return X86_64;
+    if (!has(basic, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE)) return X86_64_V2;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has(saved, SAVES_YMM) || !has(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended, bit_LZCNT))
+        return X86_64_V2;
+    unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
+    return has(saved, SAVES_ZMM) && has(structured, avx512) ? X86_64_V4 : X86_64_V3;
+}
+
+enum { IEEE_MODE = 0x1f80, STICKY_FLAGS = 0x3f };
+
+uint64_t kiln_enter_float_mode(void) {
+    unsigned mode = _mm_getcsr();
+    if ((mode & ~STICKY_FLAGS) != IEEE_MODE) _mm_setcsr(IEEE_MODE);
+    return mode;
+}
+
+void kiln_restore_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+
+#elif defined(__aarch64__)
+#if defined(__linux__)
+#include <sys/auxv.h>
+
+static uint32_t detect_cpu(void) {
+    enum { HALF_VECTORS = 3 << 9, ID_REGISTERS = 1 << 11, DOTPROD = 1 << 20, I8MM = 1 << 13, MADE_BY_ARM = 0x41 };
+    unsigned long basic = getauxval(AT_HWCAP), identity = 0;
+    if (has(basic, ID_REGISTERS)) __asm__("mrs %0, midr_el1" : "=r"(identity));
+    uint32_t core = (identity >> 24 & 0xff) == MADE_BY_ARM ? (identity >> 4 & 0xfff) << CORE_SHIFT : 0;
+    if (!has(basic, HALF_VECTORS | DOTPROD)) return core | AARCH64;
+    return core | (has(getauxval(AT_HWCAP2), I8MM) ? AARCH64_I8MM : AARCH64_DOTPROD);
+}
+#elif defined(__APPLE__)
+static uint32_t detect_cpu(void) { return AARCH64_DOTPROD; } /* Every Mac has at least this. */
+#else
+static uint32_t detect_cpu(void) { return AARCH64; }
+#endif
+
+uint64_t kiln_enter_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    if (mode) __asm__ volatile("msr fpcr, xzr");
+    return mode;
+}
+
+void kiln_restore_float_mode(uint64_t mode) {
+    if (mode) __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+
+#elif defined(__arm__) && defined(__linux__)
+#include <sys/auxv.h>
+
+static uint32_t detect_cpu(void) {
+    enum { NEON = 1 << 12, VFPV4 = 1 << 16 };
+    return has(getauxval(AT_HWCAP), NEON | VFPV4) ? ARMV7 : ARM;
+}
+
+uint64_t kiln_enter_float_mode(void) {
+    uint32_t mode;
+    __asm__ volatile("vmrs %0, fpscr" : "=r"(mode));
+    __asm__ volatile("vmsr fpscr, %0" : : "r"(0));
+    return mode;
+}
+
+void kiln_restore_float_mode(uint64_t mode) { __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)mode)); }
+
+#else
+#error "The Tensorkiln runtime needs x86-64, aarch64, or Linux on armv7."
+#endif
+
+/* Remembered, since asking traps to the hypervisor or the kernel. */
+uint32_t kiln_this_cpu(void) {
+    static _Atomic uint32_t known;
+    if (!known) known = detect_cpu();
+    return known;
+}
+
+bool kiln_cpu_runs(uint32_t cpu) {
+    uint16_t needed = (uint16_t)cpu, present = (uint16_t)kiln_this_cpu();
+    return needed / FAMILY_SIZE == present / FAMILY_SIZE && needed <= present;
+}
+
+bool kiln_cpu_is_tuned_for(uint32_t cpu) { return cpu >> CORE_SHIFT && cpu == kiln_this_cpu(); }
+
+const char *kiln_cpu_name(uint32_t cpu) {
+    switch ((uint16_t)cpu) {
+    case X86_64: return "x86-64 without SSE4.2";
+    case X86_64_V2: return "x86-64-v2";
+    case X86_64_V3: return "x86-64-v3";
+    case X86_64_V4: return "x86-64-v4";
+    case AARCH64: return "aarch64";
+    case AARCH64_DOTPROD: return "aarch64 with dotprod";
+    case AARCH64_I8MM: return "aarch64 with i8mm";
+    case ARM: return "32-bit Arm without NEON and VFPv4";
+    case ARMV7: return "armv7";
+    default: return "a CPU that this runtime does not know";
+    }
+}

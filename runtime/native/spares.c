@@ -1,0 +1,34 @@
+/* Blocks that a context keeps for its later runs. They are sorted into classes of size, four to each power of two.
+ * A run that repeats needs as many of each class at once as it did before, so it never calls malloc. */
+#include <stdlib.h>
+
+#include "internal.h"
+
+enum { SMALLEST_SPARE = 64 };
+
+/* Rounds `bytes` up to the size of its class. */
+static int size_class(size_t *bytes) {
+    size_t last = (*bytes < SMALLEST_SPARE ? SMALLEST_SPARE : *bytes) - 1;
+    int dropped = 61 - __builtin_clzll(last);
+    *bytes = ((last >> dropped) + 1) << dropped;
+    return 4 * dropped + (int)(last >> dropped & 3);
+}
+
+void *kiln_take(kiln_context *context, size_t bytes) {
+    void **list = &context->spares[size_class(&bytes)], **spare = *list;
+    if (spare) return *list = *spare, spare;
+    if ((spare = malloc(bytes))) return spare;
+    kiln_free_spares(context);
+    return malloc(bytes);
+}
+
+void kiln_give_back(kiln_context *context, void *allocation, size_t bytes) {
+    void **list = &context->spares[size_class(&bytes)];
+    *(void **)allocation = *list;
+    *list = allocation;
+}
+
+void kiln_free_spares(kiln_context *context) {
+    for (void **list = context->spares; list < context->spares + KILN_SIZE_CLASSES; list++)
+        for (void **spare; (spare = *list); free(spare)) *list = *spare;
+}
