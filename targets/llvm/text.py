@@ -52,7 +52,7 @@ def literal(value: Any, dtype: DType = DType.i64, width: int = 1) -> Operand:
         text = "true" if value else "false"
     else:
         half = 1 << (8 * dtype.bytes - 1)
-        bits = int(value.view("u2")) if dtype.compute is not dtype else int(value)
+        bits = int(value.view(f"u{dtype.bytes}")) if dtype.compute is not dtype else int(value)
         text = str((bits + half) % (2 * half) - half)
     return Operand(text if width == 1 else f"splat ({type_name(dtype)} {text})", dtype, width)
 
