@@ -12,7 +12,7 @@ from ..ir import dims as d
 from ..ir.arithmetic import Number
 from ..ir.dims import Dim, DimLike, Index, dim
 from ..ir.dtypes import DType
-from ..ir.scalars import Expr, Message, as_dim, fault, lift, when
+from ..ir.scalars import Expr, Message, Substitution, as_dim, fault, lift, when
 from . import ir
 from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable
 
@@ -34,6 +34,7 @@ class KernelBuilder:
         self._buffers: list[Buffer] = []
         self._scratch: dict[Buffer, Dim] = {}
         self._packed: dict[Buffer, tuple[int, Packing]] = {}
+        self._bound: dict[Dim, Dim] = {}
         self._block: Block = []
         self._serial = itertools.count()
         self._worker: Dim | None = None
@@ -56,8 +57,14 @@ class KernelBuilder:
     def scratch(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
         """Memory that lasts for one launch, with no defined contents."""
         buffer = self.parameter(hint, dtype)
-        self._scratch[buffer] = dim(size)
+        self._scratch[buffer] = self._spelt_out(dim(size))
         return buffer
+
+    def _spelt_out(self, x: Dim) -> Dim:
+        """Without the symbols of `bind`, which the caller does not have."""
+        return Substitution(
+            {new: self._spelt_out(old) for new, old in self._bound.items() if new.symbol in x.leaves}
+        ).dim(x)
 
     def private(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
         """Inside a parallel loop: scratch that no other thread uses. `size` does not depend on the item."""
@@ -87,8 +94,8 @@ class KernelBuilder:
         if mask != 0:
             self.emit(ir.Store(buffer, dim(offset), lift(value, buffer.dtype).cast(buffer.dtype), dim(mask)))
 
-    def prefetch(self, buffer: Buffer, offset: DimLike) -> None:
-        self.emit(ir.Prefetch(buffer.address(offset)))
+    def prefetch(self, buffer: Buffer, offset: DimLike, urgent: bool = False) -> None:
+        self.emit(ir.Prefetch(buffer.address(offset), urgent))
 
     # Values
 
@@ -112,6 +119,7 @@ class KernelBuilder:
             return bounded
         symbol = d.symbol(self._fresh(hint), bounded.low, bounded.high)
         self.emit(ir.Let(symbol.symbol, lift(bounded)))
+        self._bound[symbol] = bounded
         return symbol
 
     def request(self, service: Service, *arguments: Expr | Number) -> Expr:

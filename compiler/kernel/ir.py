@@ -151,9 +151,10 @@ class Store(Statement):
 
 @dataclass(eq=False)
 class Prefetch(Statement):
-    """A hint, so the address need not be valid."""
+    """A hint, so the address need not be valid. `is_urgent` asks for the first level of cache, not the second."""
 
     address: Expr
+    is_urgent: bool = False
 
 
 @dataclass(eq=False)

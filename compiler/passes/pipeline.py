@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from ..ir.graph import Region
+from collections.abc import Container
+
+from ..ir.attention import Attention
+from ..ir.graph import Primitive, Region
 from ..ir.verifier import verify
+from .attention import recognise_attention
 from .copies import insert_copies
 from .dead_code import remove_dead_code
 from .folding import fold_constants
@@ -24,11 +28,16 @@ def clean_up(graph: Region) -> None:
             return
 
 
-def optimise(graph: Region, fusion: bool = True) -> None:
-    """Afterwards every tensor is computed by a `Fused` group or a `Routine`, and has its layout."""
+def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primitive]] = ()) -> None:
+    """Afterwards every tensor is computed by a `Fused` group or a `Routine`, and has its layout.
+
+    `templates` are the primitives for which the target has one.
+    """
     remove_dead_code(graph)
     refine_shapes(graph)
     clean_up(graph)
+    if fusion and Attention in templates and recognise_attention(graph):
+        clean_up(graph)
     insert_copies(graph)
     fuse(graph, fusion)
     remove_dead_code(graph)

@@ -19,7 +19,7 @@ from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
 from .matmul import TILED_TYPES
-from .panels import as_panels, pack
+from .panels import Panels, as_panels, pack
 from .products import Product, multiply
 from .tiles import Depth
 
@@ -44,9 +44,9 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
     window, features, channels = conv.window, w.shape[0] // conv.groups, w.shape[1]
     source, width = _padded(k, x, window), machine.panel_width(dtype)
     if (number := group.constant(anchor, 1)) is not None:
-        panels = k.packed(number, w.type.dtype, FilterPanels(conv.groups, width))
+        right = Panels(k.packed(number, w.type.dtype, FilterPanels(conv.groups, width)), (dim(conv.groups),), (dim(1),))
     else:
-        panels = pack(k, _as_matrices(w, conv.groups), width)
+        right = pack(k, _as_matrices(w, conv.groups), width)
 
     def row_start(batch: Index, row: Index) -> Dim:
         corner = (i * stride for i, stride in zip(row[1:], window.strides, strict=True))
@@ -63,8 +63,8 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
         columns=features,
         left=source.buffer,
         row_start=row_start,
-        panels=panels,
-        matrix=lambda batch: batch[0],
+        panels=right.buffer,
+        matrix=right.matrix,
         store=store,
     )
     multiply(k, machine, product)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, Index, Shape, dim
+from ...compiler.ir.dims import Dim, Index, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.indexing import flatten, point
-from ...compiler.ir.primitives import Elements
 from ...compiler.ir.scalars import Expr
-from ...compiler.ir.types import TensorType
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
-from .panels import MatrixPanels, pack
+from .panels import MatrixPanels, Panels, pack
 from .products import Product, multiply
 from .tiles import Depth
 
@@ -28,16 +24,15 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     if dtype not in TILED_TYPES or b.shape[-1].high < _MIN_COLUMNS or 0 in (*a.shape, *b.shape):
         return False
     left = Strided.behind(a) or materialise(k, a)
-    width, distinct = machine.panel_width(dtype), _distinct_matrices(b)
+    width = machine.panel_width(dtype)
     if (number := group.constant(anchor, 1)) is not None:
-        panels = k.packed(number, b.type.dtype, MatrixPanels(width))
+        right = Panels(
+            k.packed(number, b.type.dtype, MatrixPanels(width)), b.shape[:-2], (dim(1),) * (len(b.shape) - 2)
+        )
     else:
-        panels = pack(k, Elements(TensorType(b.type.dtype, distinct + b.shape[-2:]), b.__getitem__), width)
+        right = pack(k, b, width)
     # Leading axes along which the right operand does not change, from the last back, count as rows.
-    split = max((axis + 1 for axis, extent in enumerate(distinct) if extent != 1), default=0)
-
-    def matrix(batch: Index) -> Dim:
-        return flatten([dim(0) if n == 1 else i for i, n in zip(batch, distinct, strict=False)], distinct[:split])
+    split = max((axis + 1 for axis, extent in enumerate(right.distinct) if extent != 1), default=0)
 
     def store(batch: Index, row: Index, column: Dim, value: Expr, mask: Dim) -> None:
         group.store((*batch, *row, column), value, mask)
@@ -49,16 +44,9 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
         columns=b.shape[-1],
         left=left.buffer,
         row_start=lambda batch, row: left.offset((*batch, *row, dim(0))),
-        panels=panels,
-        matrix=matrix,
+        panels=right.buffer,
+        matrix=right.matrix,
         store=store,
     )
     multiply(k, machine, product)
     return True
-
-
-def _distinct_matrices(b: Elements) -> Shape:
-    """The leading extents, with 1 for each axis that is only a broadcast."""
-    index = point(b.shape)
-    used = b[index].leaves
-    return d.shape_of(n if i != 0 and i.symbol in used else 1 for i, n in zip(index[:-2], b.shape, strict=False))

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, Index, Shape
 from ...compiler.ir.indexing import unflatten
-from ...compiler.ir.scalars import Expr, estimate
-from ...compiler.kernel.builder import KernelBuilder
+from ...compiler.ir.scalars import Expr
+from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from .machines import Machine
-from .tiles import Depth, Lookahead, multiply_tile
+from .rows import RowTiles, even_parts
+from .tiles import Depth, Lookahead, cycles_of_tile
 
 _CYCLES_PER_ITEM = 2048
 # The rows of a band are read again for each group, so they should fit the last level of cache.
@@ -45,17 +46,16 @@ class Product:
 
 
 def multiply(k: KernelBuilder, machine: Machine, product: Product) -> None:
-    dtype, depth, rows = product.left.dtype, product.depth.size, d.product(product.rows)
-    width = machine.panel_width(dtype)
-    panels, tiles = d.ceildiv(product.columns, width), k.bind(d.ceildiv(rows, machine.tile_rows), "tiles")
-    tile_cycles = depth * (machine.tile_rows * machine.tile_vectors // 2) + 64
+    dtype, depth = product.left.dtype, product.depth.size
+    width, tiles = machine.panel_width(dtype), RowTiles(k, machine, d.product(product.rows))
+    panels, tile_cycles = d.ceildiv(product.columns, width), cycles_of_tile(machine, depth)
 
     # With few tiles to pass it, a group is a few panels only: it is streamed rather than kept.
-    room = d.minimum(machine.cache_bytes // 4 // d.maximum(depth * width * dtype.bytes, 1), tiles)
-    groups, group = _even_parts(k, panels, room)
-    bands, band = _even_parts(k, tiles, _BAND_BYTES // d.maximum(depth * machine.tile_rows * dtype.bytes, 1))
-    items, stack = _even_parts(k, band, _CYCLES_PER_ITEM // (group * tile_cycles))
-    pace = k.bind(d.ceildiv(2 * width, d.maximum(band, 1)), "pace")
+    room = d.minimum(machine.cache_bytes // 4 // d.maximum(depth * width * dtype.bytes, 1), tiles.count)
+    groups, group = even_parts(k, panels, room)
+    bands, band = even_parts(k, tiles.count, _BAND_BYTES // d.maximum(depth * machine.tile_rows * dtype.bytes, 1))
+    items, stack = even_parts(k, band, _CYCLES_PER_ITEM // (group * tile_cycles))
+    pace = k.bind(d.ceildiv(2 * width, band), "pace")
 
     grid = [*product.batch, bands, groups, items]
     with k.parallel(d.product(grid), stack * group * tile_cycles) as item:
@@ -64,54 +64,26 @@ def multiply(k: KernelBuilder, machine: Machine, product: Product) -> None:
         matrix = k.pointer(product.panels, product.matrix(batch) * panels * depth * width)
         staged = k.local("staged", dtype, machine.tile_rows * width)
         first_panel, first_tile = which_group * group, which_band * band
-        end = k.bind(d.minimum((which_item + 1) * stack, band, tiles - first_tile))
-        with k.loop(which_item * stack, end) as tile:
-            first, height = _rows_of(k, first_tile + tile, rows, tiles)
-            last_rows = (k.bind(first + d.minimum(number, height - 1)) for number in range(machine.tile_rows))
-            starts = [k.pointer(product.left, product.row_start(batch, unflatten(i, product.rows))) for i in last_rows]
+
+        def row_start(row: Dim) -> Dim:
+            return product.row_start(batch, unflatten(row, product.rows))
+
+        with k.loop(which_item * stack, d.minimum((which_item + 1) * stack, band, tiles.count - first_tile)) as number:
+            tile = tiles.tile(first_tile + number, product.left, row_start)
             with k.loop(first_panel, d.minimum(first_panel + group, panels)) as panel:
-                passed = (tile * group + panel - first_panel) * d.ceildiv(depth, 2) * pace
+                passed = (number * group + panel - first_panel) * d.ceildiv(depth, 2) * pace
                 ahead = Lookahead(k.pointer(matrix, (first_panel + group) * depth * width + passed), pace)
-                right = k.pointer(matrix, panel * depth * width)
-                for count in _by_height(k, height, _heights(machine, rows)):
-                    sums = multiply_tile(k, machine, starts[:count], product.depth, right, ahead)
-                    for number, total in enumerate(total for row in sums for total in row):
-                        k.store(staged, number * total.width + d.lane(total.width), total.value)
-                # The epilogue is a loop, so that its code is written once and has every register.
-                lanes = math.gcd(width, VIRTUAL_LANES)
-                for columns in k.vectors(product.columns, lanes, panel * (width // lanes), width // lanes):
-                    with k.loop(0, height) as row:
-                        value = staged[(row - panel) * width + columns.index]
-                        product.store(
-                            batch, unflatten(k.bind(first + row), product.rows), columns.index, value, columns.mask
-                        )
+                tile.multiply(product.depth, k.pointer(matrix, panel * depth * width), staged, width, ahead)
+                for row, columns, value in staged_results(k, staged, tile.height, panel, width, product.columns):
+                    index = unflatten(k.bind(tile.first + row), product.rows)
+                    product.store(batch, index, columns.index, value, columns.mask)
 
 
-def _even_parts(k: KernelBuilder, total: Dim, most: Dim) -> tuple[Dim, Dim]:
-    """The number and the size of the parts, when none may be over `most` or empty."""
-    count = k.bind(d.ceildiv(total, d.maximum(most, 1)), "parts")
-    return count, k.bind(d.maximum(d.ceildiv(total, d.maximum(count, 1)), 1), "part")
-
-
-def _rows_of(k: KernelBuilder, tile: Dim, rows: Dim, tiles: Dim) -> tuple[Dim, Dim]:
-    """Its first row and its height. Heights differ by 1 at most, since a low tile waits on its own sums."""
-    low = k.bind(rows // d.maximum(tiles, 1))
-    taller = k.bind(rows - low * tiles)
-    return k.bind(d.maximum(tile * low + d.minimum(tile, taller), 0)), k.bind(d.maximum(low + d.less(tile, taller), 1))
-
-
-def _heights(machine: Machine, rows: Dim) -> list[int]:
-    """The tiles worth having code for, in rising order. One that is too tall repeats its last row."""
-    full = machine.tile_rows
-    if rows.value:
-        tiles = -(-rows.value // full)
-        return sorted({rows.value // tiles, -(-rows.value // tiles)})
-    is_thin = estimate(rows, typical=1) < (full - 1) * (full - 2)
-    return [full // 3, 2 * full // 3, full - 1, full] if is_thin else [full - 1, full]
-
-
-def _by_height(k: KernelBuilder, height: Dim, choices: list[int]) -> Iterator[int]:
-    """Branches to the least of `choices` that is enough."""
-    *lower, tallest = choices
-    for needs_tallest in k.either(d.less(lower[-1], height)) if lower else [True]:
-        yield from [tallest] if needs_tallest else _by_height(k, height, lower)
+def staged_results(
+    k: KernelBuilder, staged: Buffer, height: Dim, panel: Dim, width: int, columns: Dim
+) -> Iterator[tuple[Dim, Lanes, Expr]]:
+    """The rows, columns and values of a tile. As a loop, an epilogue is written once and has every register."""
+    lanes = math.gcd(width, VIRTUAL_LANES)
+    for vector in k.vectors(columns, lanes, panel * (width // lanes), width // lanes):
+        with k.loop(0, height) as row:
+            yield row, vector, staged[(row - panel) * width + vector.index]

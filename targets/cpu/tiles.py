@@ -52,6 +52,10 @@ class Lookahead:
     pace: Dim
 
 
+def cycles_of_tile(machine: Machine, depth: Dim) -> Dim:
+    return depth * (machine.tile_rows * machine.tile_vectors // 2) + 64
+
+
 def multiply_tile(
     k: KernelBuilder,
     machine: Machine,

@@ -1,0 +1,99 @@
+"""Attention in one kernel. A block of queries gets its scores, their softmax and its result while all are in cache.
+
+Only a block's rows of the score matrix ever exist, so memory grows linearly with the length.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.arithmetic import exp, is_nan, where
+from ...compiler.ir.attention import Attention
+from ...compiler.ir.dims import ZERO, Dim
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.fused import Step
+from ...compiler.ir.indexing import unflatten
+from ...compiler.ir.scalars import Expr, identity_of
+from ...compiler.kernel.builder import KernelBuilder
+from ...compiler.kernel.ir import Buffer
+from ...compiler.lowering.group import Group
+from ...compiler.lowering.loops import VIRTUAL_LANES
+from ...compiler.lowering.maps import materialise
+from ...compiler.lowering.reductions import across
+from ...compiler.lowering.storage import Strided
+from .machines import Machine
+from .panels import pack
+from .products import staged_results
+from .rows import RowTiles, even_parts
+from .tiles import Depth, cycles_of_tile
+
+_TILES_PER_BLOCK = 4
+
+
+def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
+    k, attention, (q, keys, values, *extras) = group.k, anchor.primitive, group.operands_of(anchor)
+    assert isinstance(attention, Attention)
+    (*heads, rows, depth), (length, features) = q.shape, values.shape[-2:]
+    width = machine.panel_width(DType.f32)
+    queries = Strided.behind(q) or materialise(k, q)
+    packed_keys, packed_values = pack(k, keys, width), pack(k, values, width)
+    key_panels, value_panels = d.ceildiv(length, width), d.ceildiv(features, width)
+    pitch, tiles = k.bind(d.round_up(key_panels * width, VIRTUAL_LANES), "pitch"), RowTiles(k, machine, rows)
+    blocks, block = even_parts(k, tiles.count, _TILES_PER_BLOCK)
+    most_rows = _TILES_PER_BLOCK * machine.tile_rows
+
+    grid = [*heads, blocks]
+    with k.parallel(d.product(grid), block * key_panels * cycles_of_tile(machine, depth + features)) as item:
+        *head, which = (k.bind(i) for i in unflatten(item, grid))
+        first_tile, end_tile = k.bind(which * block), k.bind(d.minimum((which + 1) * block, tiles.count))
+        top = tiles.first_row(first_tile)
+        scores = k.private("scores", DType.f32, most_rows * pitch)
+        factors, staged = (
+            k.local("factors", DType.f32, most_rows),
+            k.local("staged", DType.f32, machine.tile_rows * width),
+        )
+
+        matrix = k.pointer(packed_keys.buffer, packed_keys.matrix(tuple(head)) * key_panels * depth * width)
+        with k.loop(first_tile, end_tile) as number:
+            tile = tiles.tile(number, queries.buffer, lambda row: queries.offset((*head, row, ZERO)))
+            with k.loop(0, key_panels) as panel:
+                result = k.pointer(scores, (tile.first - top) * pitch + panel * width)
+                tile.multiply(
+                    Depth((depth,), queries.strides[-1:]), k.pointer(matrix, panel * depth * width), result, pitch
+                )
+            with k.loop(tile.first, tile.first + tile.height) as row:
+                line = k.pointer(scores, (row - top) * pitch)
+                total = _exponentiate(
+                    k, line, length, lambda key: attention.score_at((*head, row, key), line[key], extras)
+                )
+                if attention.zeroes_nans:
+                    with k.branch(is_nan(total)), k.loop(0, length) as key:
+                        k.store(line, key, 0)
+                    total = where(is_nan(total), 1, total)
+                k.store(factors, row - top, where(total > 0, 1 / total, total))
+
+        matrix = k.pointer(packed_values.buffer, packed_values.matrix(tuple(head)) * value_panels * length * width)
+        with k.loop(0, value_panels) as panel, k.loop(first_tile, end_tile) as number:
+            tile = tiles.tile(number, scores, lambda row: (row - top) * pitch)
+            tile.multiply(Depth((length,), (d.dim(1),)), k.pointer(matrix, panel * length * width), staged, width)
+            for row, columns, value in staged_results(k, staged, tile.height, panel, width, features):
+                index = (*head, k.bind(tile.first + row), columns.index)
+                group.store(index, value * factors[tile.first + row - top], columns.mask)
+    return True
+
+
+def _exponentiate(k: KernelBuilder, line: Buffer, length: Dim, score: Callable[[Dim], Expr]) -> Expr:
+    """Leaves a row's weights in `line`, not yet divided by their total, which it returns."""
+    lowest = identity_of("max", DType.f32)
+    peaks = k.variable(lowest, VIRTUAL_LANES, "peak")
+    for lanes in k.vectors(length, VIRTUAL_LANES):
+        value = k.let(lanes.guard(score(lanes.index), lowest))
+        k.store(line, lanes.index, value)
+        k.assign(peaks, where(value > peaks.value, value, peaks.value))  # A NaN shows in the total anyway.
+    peak, totals = k.let(across("max", peaks)), k.variable(identity_of("add", DType.f32), VIRTUAL_LANES, "total")
+    for lanes in k.vectors(d.round_up(length, VIRTUAL_LANES), VIRTUAL_LANES):
+        weight = k.let(exp(line[lanes.index] - peak))
+        k.store(line, lanes.index, weight)
+        k.assign(totals, totals.value + weight)
+    return k.let(across("add", totals))

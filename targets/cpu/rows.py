@@ -1,0 +1,79 @@
+"""Cuts the rows of a product into tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.dims import Dim, DimLike
+from ...compiler.ir.scalars import estimate
+from ...compiler.kernel.builder import KernelBuilder
+from ...compiler.kernel.ir import Buffer
+from .machines import Machine
+from .tiles import Depth, Lookahead, multiply_tile
+
+
+def even_parts(k: KernelBuilder, total: Dim, most: DimLike) -> tuple[Dim, Dim]:
+    """The number and the size of the parts, when none may be over `most` or empty."""
+    count = k.bind(d.ceildiv(total, d.maximum(most, 1)), "parts")
+    return count, k.bind(d.maximum(d.ceildiv(total, d.maximum(count, 1)), 1), "part")
+
+
+class RowTiles:
+    """Heights differ by 1 at most, since a low tile waits on its own sums."""
+
+    def __init__(self, k: KernelBuilder, machine: Machine, rows: Dim) -> None:
+        self._k, self._machine, self._heights = k, machine, _heights(machine.tile_rows, rows)
+        self.count = k.bind(d.ceildiv(rows, machine.tile_rows), "tiles")
+        self._low = k.bind(rows // d.maximum(self.count, 1))
+        self._taller = k.bind(rows - self._low * self.count)
+
+    def first_row(self, tile: Dim) -> Dim:
+        return self._k.bind(d.maximum(tile * self._low + d.minimum(tile, self._taller), 0), "row")
+
+    def tile(self, number: Dim, left: Buffer, row_start: Callable[[Dim], Dim]) -> Tile:
+        """`row_start` gives a row's offset in `left`."""
+        k, first = self._k, self.first_row(number)
+        height = k.bind(d.maximum(self._low + d.less(number, self._taller), 1), "height")
+        rows = (k.bind(first + d.minimum(row, height - 1)) for row in range(self._heights[-1]))
+        return Tile(k, self._machine, first, height, [k.pointer(left, row_start(row)) for row in rows], self._heights)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """There is code for each of `heights`. One that is too tall repeats the last row."""
+
+    k: KernelBuilder
+    machine: Machine
+    first: Dim
+    height: Dim
+    starts: list[Buffer]
+    heights: list[int]
+
+    def multiply(
+        self, depth: Depth, panel: Buffer, result: Buffer, pitch: DimLike, ahead: Lookahead | None = None
+    ) -> None:
+        """Stores the product with a panel. Up to a whole tile's rows of `result` are overwritten."""
+        for count in self._by_height(self.heights):
+            sums = multiply_tile(self.k, self.machine, self.starts[:count], depth, panel, ahead)
+            for row, totals in enumerate(sums):
+                for column, total in enumerate(totals):
+                    self.k.store(result, row * pitch + column * total.width + d.lane(total.width), total.value)
+
+    def _by_height(self, choices: list[int]) -> Iterator[int]:
+        """Branches to the least of `choices` that is enough."""
+        *lower, tallest = choices
+        for needs_tallest in self.k.either(d.less(lower[-1], self.height)) if lower else [True]:
+            yield from [tallest] if needs_tallest else self._by_height(lower)
+
+
+def _heights(full: int, rows: Dim) -> list[int]:
+    """The tiles worth having code for, in rising order."""
+    if rows.value:
+        tiles = -(-rows.value // full)
+        return sorted({rows.value // tiles, -(-rows.value // tiles)})
+    least = max(estimate(rows, typical=1), 1)
+    if least % full == 0 and estimate(rows, typical=5) % full == 0:
+        return [full]
+    return [full // 3, 2 * full // 3, full - 1, full] if least < (full - 1) * (full - 2) else [full - 1, full]

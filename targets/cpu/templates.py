@@ -1,0 +1,35 @@
+"""Which templates may write the kernel of which primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...compiler.ir.attention import Attention
+from ...compiler.ir.fused import Step
+from ...compiler.ir.graph import Primitive
+from ...compiler.ir.primitives import Conv, MatMul, Pool
+from ...compiler.lowering.group import Group
+from .attention import lower_attention
+from .conv import lower_conv
+from .machines import Machine
+from .matmul import lower_matmul
+from .windows import lower_window
+from .winograd import lower_winograd
+
+# The first that does not decline writes the kernel.
+TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] = {
+    MatMul: [lower_matmul],
+    Conv: [lower_window, lower_winograd, lower_conv],
+    Pool: [lower_window],
+    Attention: [lower_attention],
+}
+
+
+def lower_anchor(group: Group, machine: Machine, compact: bool) -> bool:
+    """`compact` rules out what buys speed with larger weights."""
+    anchor = group.fused.anchor
+    assert anchor
+    allowed = [
+        template for template in TEMPLATES[type(anchor.primitive)] if not (compact and template is lower_winograd)
+    ]
+    return any(template(group, anchor, machine) for template in allowed)

@@ -1,0 +1,185 @@
+"""3x3 convolution by Winograd's minimal filtering, which multiplies up to 4 times less.
+
+The image is cut into patches. One item transforms a block of them, multiplies by the transformed filters at each
+position of the patch, and transforms back, all in its own cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.arithmetic import equal, where
+from ...compiler.ir.dims import ZERO, Dim, Index, Shape, dim
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.fused import Step
+from ...compiler.ir.indexing import unflatten
+from ...compiler.ir.primitives import Conv, Window
+from ...compiler.ir.scalars import Expr, const, estimate, lift
+from ...compiler.kernel.builder import KernelBuilder
+from ...compiler.kernel.ir import THREADS, Buffer
+from ...compiler.lowering.group import Group
+from ...compiler.lowering.maps import channels_last
+from ...compiler.lowering.reductions import across, lower_reductions
+from .machines import Machine
+from .panels import as_panels
+from .rows import RowTiles, even_parts
+from .tiles import Depth, Lookahead, cycles_of_tile
+from .toom_cook import F2, F4, TAPS, ToomCook
+
+_MIN_CHANNELS = 16
+# Fetching a weight from memory takes about as long as this many uses of it.
+_USES_PER_FETCH = 10
+_TILES_PER_BLOCK = 2, 5
+# Keeps the planes of the positions out of each other's cache sets.
+_SKEW = 16
+
+
+@dataclass(frozen=True)
+class TransformedFilters:
+    """A matrix of channels by features for each position of a patch."""
+
+    scheme: ToomCook
+    width: int
+
+    def __call__(self, filters: np.ndarray) -> np.ndarray:
+        both_axes = np.kron(self.scheme.filter_matrix, self.scheme.filter_matrix)
+        taps = filters.transpose(2, 3, 1, 0).reshape(TAPS * TAPS, -1).astype(np.float64)
+        with np.errstate(all="ignore"):
+            # Not by BLAS, whose last bits depend on the host.
+            planes = [np.einsum("t,tw->w", row[row != 0], taps[row != 0]).astype(np.float32) for row in both_axes]
+        return as_panels(np.reshape(planes, (-1, *filters.shape[1::-1])), self.width)
+
+
+@dataclass(frozen=True)
+class _Planes:
+    """One patch's place in a block: at each position of the patch, a run of channels."""
+
+    k: KernelBuilder
+    buffer: Buffer
+    pitch: Dim
+    side: int
+
+    def column(self, number: Dim) -> list[Buffer]:
+        return [self.k.pointer(self.buffer, (row * self.side + number) * self.pitch) for row in range(self.side)]
+
+    def row(self, number: Dim) -> list[Buffer]:
+        return [self.k.pointer(self.buffer, (number * self.side + column) * self.pitch) for column in range(self.side)]
+
+
+def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
+    k, conv, (x, w), number = group.k, anchor.primitive, group.operands_of(anchor), group.constant(anchor, 1)
+    assert isinstance(conv, Conv)
+    window, (features, channels) = conv.window, w.shape[:2]
+    is_plain = window.kernel == d.shape_of([TAPS, TAPS]) and {*window.strides, *window.dilations, conv.groups} == {1}
+    if not is_plain or number is None or anchor.type.dtype is not DType.f32:
+        return False
+    if min(int(features), int(channels)) < _MIN_CHANNELS or (scheme := _best_scheme(window.extents)) is None:
+        return False
+
+    source, width, side = channels_last(k, x), machine.panel_width(DType.f32), scheme.inputs
+    filters, lanes = k.packed(number, DType.f32, TransformedFilters(scheme, width)), machine.lanes(DType.f32)
+    patches = [x.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
+    tiles, panels = RowTiles(k, machine, d.product(patches)), d.ceildiv(features, width)
+    fitting = machine.cache_bytes // (side * side * int(channels + features) * machine.tile_rows * 4)
+    most_tiles = _TILES_PER_BLOCK[fitting < _TILES_PER_BLOCK[0]]
+    blocks, block = even_parts(k, tiles.count, most_tiles)
+    # With too few blocks to share out, threads take different features and each transforms the same data.
+    parts, part = even_parts(k, panels, d.ceildiv(panels, d.choose(d.less(blocks, 4 * THREADS), THREADS, 1)))
+    is_spoilt = k.scratch("spoilt", DType.i32, 1)
+    k.store(is_spoilt, 0, 0)
+
+    with k.parallel(parts * blocks, block * part * side * side * cycles_of_tile(machine, channels)) as item:
+        which_part, which_block = (k.bind(i) for i in unflatten(item, [parts, blocks]))
+        first_tile, end_tile = k.bind(which_block * block), k.bind(d.minimum((which_block + 1) * block, tiles.count))
+        first_panel, own_panels = k.bind(which_part * part), k.bind(d.minimum(part, panels - which_part * part))
+        top, bottom = tiles.first_row(first_tile), tiles.first_row(end_tile)
+        data_pitch, sums_pitch = (most_tiles * machine.tile_rows * n + _SKEW for n in (channels, panels * width))
+        data, sums = (k.private("planes", DType.f32, side * side * pitch) for pitch in (data_pitch, sums_pitch))
+        zeros = k.private("zeros", DType.f32, channels)
+        for vector in k.vectors(channels, lanes):
+            k.store(zeros, vector.index, 0, vector.mask)
+
+        def corner_of(patch: Dim) -> Index:
+            image, *place = unflatten(patch, patches)
+            return k.bind(image), *(k.bind(i * scheme.outputs) for i in place)
+
+        with k.loop(top, bottom) as patch:
+            image, *corner = corner_of(patch)
+
+            def pixel(row: int, column: Dim) -> Buffer:
+                at = window.source(tuple(corner), (dim(row), column))
+                address = source.buffer.address(source.offset((image, ZERO, *at)))
+                is_inside = lift(Window.is_inside(at, x.shape), DType.bool)
+                return k.buffer_at(where(is_inside, address, zeros.address()), DType.f32)
+
+            planes = _Planes(k, k.pointer(data, (patch - top) * channels), data_pitch, side)
+            with k.loop(0, side) as column:
+                pixels = [pixel(row, column) for row in range(side)]
+                _transform(k, scheme.of_data, pixels, planes.column(column), channels, lanes)
+            with k.loop(0, side) as row:
+                _transform(k, scheme.of_data, line := planes.row(row), line, channels, lanes)
+
+        pace = k.bind(d.ceildiv(2 * width, d.maximum(end_tile - first_tile, 1)), "pace")
+        with k.loop(0, side * side) as position, k.loop(0, own_panels) as panel:
+            right = k.pointer(filters, (position * panels + first_panel + panel) * channels * width)
+            step = 1 + d.equal(panel + 1, own_panels) * (panels - own_panels)
+            with k.loop(first_tile, end_tile) as which:
+                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row - top) * channels)
+                passed = (which - first_tile) * d.ceildiv(channels, 2) * pace
+                ahead = Lookahead(k.pointer(right, step * channels * width + passed), pace)
+                result = k.pointer(sums, position * sums_pitch + ((tile.first - top) * panels + panel) * width)
+                tile.multiply(Depth((channels,), (dim(1),)), right, result, panels * width, ahead)
+
+        probe = k.variable(const(0, DType.i32), lanes, "probe")  # x - x is 0 unless x is not finite.
+        with k.loop(top, bottom) as patch:
+            image, y, left = corner_of(patch)
+            planes = _Planes(k, k.pointer(sums, (patch - top) * panels * width), sums_pitch, side)
+            with k.loop(0, side) as column:
+                _transform(k, scheme.of_products, line := planes.column(column), line, own_panels * width, lanes)
+            with k.loop(0, d.minimum(scheme.outputs, window.extents[0] - y)) as row:
+                line = planes.row(row)
+                _transform(k, scheme.of_products, line, line, own_panels * width, lanes)
+                with k.loop(0, d.minimum(scheme.outputs, window.extents[1] - left)) as column:
+                    results = k.pointer(line[0], column * sums_pitch - first_panel * width)
+                    per_panel = width // lanes
+                    for vector in k.vectors(features, lanes, first_panel * per_panel, own_panels * per_panel):
+                        value = k.let(results[vector.index])
+                        k.assign(probe, probe.value | (value - value).bitcast(DType.i32))
+                        group.store((image, vector.index, y + row, left + column), value, vector.mask)
+        with k.branch(~equal(across("or", probe), 0)):
+            k.store(is_spoilt, 0, 1)
+
+    # The transforms spread a NaN or an infinity over a whole patch, so then the definition has to decide.
+    with k.branch(~equal(is_spoilt[0], 0)):
+        lower_reductions(group, vectorised=True)
+    return True
+
+
+def _best_scheme(extents: Shape) -> ToomCook | None:
+    """From the shape of one image alone, since the choice changes the rounding."""
+
+    def cost(products: int, outputs: int) -> int:
+        uses = estimate(d.product(d.ceildiv(extent, outputs) for extent in extents))
+        return products * max(uses, _USES_PER_FETCH) + products * _USES_PER_FETCH // 2
+
+    best = min(F2, F4, key=lambda scheme: cost(scheme.inputs**2, scheme.outputs))
+    return best if cost(best.inputs**2, best.outputs) < 0.8 * cost(TAPS * TAPS, 1) else None
+
+
+def _transform(
+    k: KernelBuilder,
+    function: Callable[[list[Expr]], list[Expr]],
+    sources: list[Buffer],
+    results: list[Buffer],
+    channels: Dim,
+    lanes: int,
+) -> None:
+    """Along one line of a patch, for every channel. It may be in place."""
+    for vector in k.vectors(channels, lanes):
+        values = [k.let(vector.guard(source[vector.index], 0)) for source in sources]
+        for result, value in zip(results, function(values), strict=False):
+            k.store(result, vector.index, value, vector.mask)
