@@ -46,6 +46,15 @@ class Model:
             raise self._explain(*failure.args) from None
         return outputs
 
+    def seed(self, seed: int) -> None:
+        """Restart the stream of the random operators, so that the runs that follow can be repeated."""
+        if not isinstance(seed, numbers.Integral):
+            raise Error(f"a seed must be an integer, not {seed!r}")
+        try:
+            self._runner.seed(int(seed))
+        except _native.Failure as failure:
+            raise self._explain(*failure.args) from None
+
     def save(self, path: FilePath) -> None:
         """Write a .kiln. What was at `path` stays whole until the new file is."""
         with replacing(path) as file:
@@ -62,7 +71,9 @@ class Model:
             tuple((port.name, int(port.kind), port.dtype_code, port.dtype) for port in ports)
             for ports in (self._signature.inputs, self._signature.outputs)
         )
-        return _native.Runner(self._file, inputs, outputs, self._threads)
+        runner = _native.Runner(self._file, inputs, outputs, self._threads)
+        runner.seed(int.from_bytes(os.urandom(8)))
+        return runner
 
     def _explain(self, status: int, message: str) -> Error:
         if status == Status.WRONG_CPU:

@@ -25,6 +25,18 @@ DTYPE_NAMES = {
     12: "uint32",
     13: "uint64",
     16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+    27: "float6_e2m3fn",
+    28: "float6_e3m2fn",
 }
 _COUNTS = struct.Struct("<2q")
 _PORT = struct.Struct("<6q")
@@ -33,7 +45,7 @@ _UNKNOWN = -1
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
     name = DTYPE_NAMES[code]
-    if name in np.sctypeDict:
+    if hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes
 

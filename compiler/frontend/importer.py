@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,10 +22,13 @@ from . import ops  # noqa: F401  Importing them registers them.
 from .interface import declare_inputs, output_port
 from .ordering import describe, schedule, subgraphs
 from .reading import ModelFile, Source
-from .registry import check_attribute, find_operator, find_schema, plain_attribute
+from .registry import find_operator
+from .schemas import NEWEST_OPSETS, body_of, check_attributes, check_inputs, find_schema, has_body, plain_attribute
 from .subgraph import Subgraph
 
 MAX_FUNCTION_DEPTH = 32
+# Each with the scope that it was written in.
+Attributes = Mapping[str, tuple[AttributeProto, "Scope"]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def import_model(source: Source, pinned: Mapping[str, int]) -> Imported:
         raise ModelError(f"unsupported operators: {', '.join(lacking)}; export the model without them")
 
     # Old files list their weights among the inputs.
-    weights = {tensor.name for tensor in model.graph.initializer}
+    weights = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     with builder.at(builder.Cursor(graph.nodes)):
         arguments = dict(zip((value.name for value in inputs), declare_inputs(inputs, pinned), strict=True))
@@ -76,10 +80,16 @@ def _domain(name: str) -> str:
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
-    newest = onnx.defs.onnx_opset_version()
-    if opsets.setdefault("", newest) > newest:
-        raise ModelError(f"the model uses opset {opsets['']}, and the newest supported is {newest}; export it for that")
+    opsets.setdefault("", NEWEST_OPSETS[""])
+    for domain, version in opsets.items():
+        if version > (newest := NEWEST_OPSETS.get(domain, version)):
+            name = f"opset {version}{f' of {domain}' * bool(domain)}"
+            raise ModelError(f"the model uses {name}, and the newest supported is {newest}; export it for that")
     return opsets
+
+
+def is_supported(domain: str, name: str, opset: int) -> bool:
+    return find_operator(domain, name, opset) is not None or has_body(find_schema(domain, name, opset))
 
 
 @dataclass(frozen=True)
@@ -90,30 +100,31 @@ class Scope:
     functions: Mapping[tuple[str, str, str], FunctionProto]
     opsets: dict[str, int]
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
-    attributes: Mapping[str, tuple[AttributeProto, Scope]] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=dict)
     depth: int = 0
+    # Inside the body that ONNX gives an operator, errors name that operator's node, which the user knows.
+    is_expansion: bool = False
 
     def unsupported(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> Iterator[str]:
         for node in schedule(nodes, outputs):
             domain = _domain(node.domain)
             if function := self._function(node):
                 yield from self._entering(function).unsupported(function.node, function.output)
-            elif not find_operator(domain, node.op_type, opset := self.opsets.get(domain, 1)):
+            elif not is_supported(domain, node.op_type, opset := self.opsets.get(domain, 1)):
                 yield printable(f"{domain}.{node.op_type}" if domain else f"{node.op_type} (opset {opset})")
             for graph in subgraphs(node):
                 yield from self.unsupported(graph.node, [value.name for value in graph.output])
 
     def graph(self, graph: GraphProto, arguments: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         scope = replace(self, values=self.values.new_child())
-        if graph.sparse_initializer:
-            raise ModelError("sparse initializers are not supported; store them dense")
-        scope.values.update({tensor.name: constant(self.file.array(tensor)) for tensor in graph.initializer})
+        scope.values.update({tensor.name: self.file.constant(tensor) for tensor in graph.initializer})
+        scope.values.update({x.values.name: constant(self.file.dense(x)) for x in graph.sparse_initializer})
         scope.values.update(arguments)
         return scope._run(graph.node, outputs)
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
         for node in schedule(nodes, outputs):
-            with builder.on_behalf_of(describe(node)):
+            with nullcontext() if self.is_expansion else builder.on_behalf_of(describe(node)):
                 results = self._node(node)
                 if any(node.output[len(results) :]):
                     raise refusal(f"only its first {len(results)} outputs are supported")
@@ -122,7 +133,7 @@ class Scope:
             raise refusal(f"nothing defines the output {missing[0]!r}")
         return [value for name in outputs if (value := self.values[name]) is not None]
 
-    def _node(self, node: NodeProto) -> list[Value]:
+    def _node(self, node: NodeProto) -> Sequence[Value | None]:
         if missing := [name for name in node.input if name and name not in self.values]:
             raise refusal(f"nothing defines its input {missing[0]!r}")
         inputs = [self.values[name] if name else None for name in node.input]
@@ -131,23 +142,40 @@ class Scope:
             x.name: self.attributes[x.ref_attr_name] for x in node.attribute if x.ref_attr_name in self.attributes
         }
         if function := self._function(node):
-            defaults = {attribute.name: (attribute, self) for attribute in function.attribute_proto}
-            values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
-            scope = replace(self._entering(function), values=ChainMap(values), attributes=defaults | attributes)
-            return scope._run(function.node, function.output[: len(node.output)])
+            return self._call(function, node, inputs, attributes)
 
         domain = _domain(node.domain)
-        key = domain, node.op_type, self.opsets.get(domain, 1)
-        operator, schema = find_operator(*key), find_schema(*key)
-        assert operator and schema
-        for name, (attribute, _) in attributes.items():
-            check_attribute(schema, name, attribute)
-        decoded = {name: scope._decode(attribute) for name, (attribute, scope) in attributes.items()}
-        return operator.call(schema, inputs, decoded, len(node.output))
+        opset = self.opsets.get(domain, 1)
+        schema = find_schema(domain, node.op_type, opset)
+        protos = {name: attribute for name, (attribute, _) in attributes.items()}
+        if schema:
+            check_attributes(schema, protos)
+            check_inputs(schema, inputs)
+        if operator := find_operator(domain, node.op_type, opset):
+            decoded = {name: scope._decode(attribute) for name, (attribute, scope) in attributes.items()}
+            return operator.call(schema, inputs, decoded, len(node.output))
+        if schema is None or not has_body(schema):
+            raise refusal(f"it needs the operator {node.op_type}, which is not supported")
+        body = body_of(schema, opset, _resolved(node, protos, inputs), inputs)
+        return replace(self, is_expansion=True)._call(body, node, inputs, attributes)
+
+    def _call(
+        self, function: FunctionProto, node: NodeProto, inputs: Sequence[Value | None], attributes: Attributes
+    ) -> list[Value | None]:
+        defaults = {attribute.name: (attribute, self) for attribute in function.attribute_proto}
+        arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        # An operator's body may hold the node's subgraphs, which capture what is around it.
+        values = self.values.new_child(arguments) if self.is_expansion else ChainMap(arguments)
+        scope = replace(self._entering(function), values=values, attributes={**defaults, **attributes})
+        wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
+        results = iter(scope._run(function.node, [name for name in wanted if name]))
+        return [next(results) if name else None for name in wanted]
 
     def _decode(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
             return self.file.array(attribute.t)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self.file.dense(attribute.sparse_tensor)
         if attribute.type == AttributeProto.GRAPH:
             outputs = [value.name for value in attribute.g.output]
             return Subgraph(attribute.g, lambda arguments: self.graph(attribute.g, arguments, outputs))
@@ -161,3 +189,12 @@ class Scope:
             raise ModelError(f"the function {function.name!r} calls itself, or is nested over {self.depth} deep")
         opsets = self.opsets | {_domain(entry.domain): entry.version for entry in function.opset_import}
         return replace(self, opsets=opsets, depth=self.depth + 1)
+
+
+def _resolved(node: NodeProto, attributes: Mapping[str, AttributeProto], inputs: Sequence[Value | None]) -> NodeProto:
+    """The node with what the call of its function supplies put in."""
+    names = ["" if value is None else name for name, value in zip(node.input, inputs, strict=True)]
+    resolved = NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
+    for attribute, name in zip(resolved.attribute, attributes, strict=True):
+        attribute.name = name
+    return resolved

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from ...runtime.errors import ModelError
 from ...runtime.files import FilePath, map_file
 from ...runtime.format import MAGIC
+from ..ir.dims import shape_of
 from ..ir.dtypes import DType
+from ..ir.graph import Value
+from ..ir.packed import Unpack
+from ..ir.tensors import constant, emit
+from ..ir.types import TensorType
 
 Source = FilePath | bytes | bytearray | memoryview | onnx.ModelProto
 
@@ -36,20 +43,49 @@ class ModelFile:
         if not self.proto.graph.output:
             raise ModelError(f"{name} has no graph with outputs; export the model again")
 
+    def constant(self, tensor: TensorProto) -> Value:
+        """Like `array`, but elements that the file packs into bytes stay packed."""
+        dtype, shape = _type_of(tensor)
+        if dtype.bits not in (2, 4) or not (
+            tensor.data_location == TensorProto.EXTERNAL or tensor.HasField("raw_data")
+        ):
+            return constant(self.array(tensor))
+        return emit(Unpack(TensorType(dtype, shape_of(shape))), constant(self._bytes(tensor)))
+
     def array(self, tensor: TensorProto) -> np.ndarray:
-        what = f"tensor {tensor.name!r}"
-        dtype = element_type(tensor.data_type, what)
-        if min(tensor.dims, default=0) < 0:
-            raise ModelError(f"{what} has a negative dim")
-        try:
+        dtype, shape = _type_of(tensor)
+        with _fitting(tensor):
             if tensor.data_location != TensorProto.EXTERNAL:
                 return numpy_helper.to_array(tensor)
+            data = self._bytes(tensor)
+            if dtype.bits < 8:
+                return numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=data.tobytes()))
+            return data.view(dtype.numpy).reshape(shape)
+
+    def dense(self, sparse: SparseTensorProto) -> np.ndarray:
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        try:
+            array = np.full(list(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+            if indices.dtype.kind != "i" or indices.min(initial=0) < 0 or indices.shape[:1] != values.shape:
+                raise IndexError
+            array.flat[np.ravel_multi_index(tuple(indices.T), array.shape) if indices.ndim == 2 else indices] = values
+        except (ValueError, IndexError):
+            raise ModelError(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
+        except MemoryError:
+            raise ModelError(f"the sparse tensor {sparse.values.name!r} is too large to hold dense") from None
+        return array
+
+    def _bytes(self, tensor: TensorProto) -> np.ndarray:
+        dtype, shape = _type_of(tensor)
+        count = (math.prod(shape) * dtype.bits + 7) // 8
+        with _fitting(tensor):
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return np.frombuffer(tensor.raw_data, np.uint8, count)
             entries = {entry.key: entry.value for entry in tensor.external_data}
+            if int(entries.get("length", count)) < count:
+                raise ValueError
             data = self._external(entries.get("location", ""))
-            array = np.frombuffer(data, dtype.numpy, math.prod(tensor.dims), int(entries.get("offset", 0)))
-            return array.reshape(tensor.dims)
-        except (ValueError, OverflowError):
-            raise ModelError(f"the data of {what} does not match its shape {list(tensor.dims)}") from None
+            return np.frombuffer(data, np.uint8, count, int(entries.get("offset", 0)))
 
     def _external(self, location: str) -> np.ndarray:
         if self._path is None:
@@ -64,6 +100,20 @@ class ModelFile:
         if path not in self._mapped:
             self._mapped[path] = map_file(path)
         return self._mapped[path]
+
+
+def _type_of(tensor: TensorProto) -> tuple[DType, list[int]]:
+    if min(tensor.dims, default=0) < 0:
+        raise ModelError(f"tensor {tensor.name!r} has a negative dim")
+    return element_type(tensor.data_type, f"tensor {tensor.name!r}"), list(tensor.dims)
+
+
+@contextmanager
+def _fitting(tensor: TensorProto) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError):
+        raise ModelError(f"the data of tensor {tensor.name!r} does not match its shape {list(tensor.dims)}") from None
 
 
 def _parse(data: memoryview, name: str) -> onnx.ModelProto:

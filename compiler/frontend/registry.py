@@ -3,7 +3,8 @@
 An operator is a function from values to a value, or to a list of them:
 
 - Its positional parameters are the node's inputs, with None for an optional one that is left out.
-- Its keyword parameters are the attributes. Defaults come from ONNX's schema.
+- Its keyword parameters are the attributes. Defaults come from ONNX's schema. Where ONNX has none, as for
+  com.microsoft, the function's own signature gives the defaults and the types.
 - An attribute that a later opset made an input arrives as a constant, in the parameter of that name.
 - A keyword parameter `outputs` gets the number of the node's outputs.
 """
@@ -11,21 +12,22 @@ An operator is a function from values to a value, or to a list of them:
 from __future__ import annotations
 
 import inspect
+import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
+from types import NoneType, UnionType
 from typing import Any, TypeVar
 
 import numpy as np
-import onnx
-from onnx import AttributeProto, TensorProto
 from onnx.defs import OpSchema
 
 from ..ir.builder import refusal
 from ..ir.graph import Value
 from ..ir.tensors import constant
-from ..ir.types import SequenceType
+from ..ir.types import TensorType
+from .schemas import plain_attribute, spelling, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
@@ -40,33 +42,83 @@ class Operator:
     def _parameters(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(self.function).parameters)
 
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        try:
+            return typing.get_type_hints(self.function)
+        except (TypeError, NameError):  # A partial has none, and a custom operator's may name anything.
+            return {}
+
     def call(
-        self, schema: OpSchema, inputs: list[Value | None], attributes: dict[str, Any], outputs: int
+        self, schema: OpSchema | None, inputs: list[Value | None], attributes: dict[str, Any], outputs: int
     ) -> list[Value]:
-        _check_inputs(schema, inputs)
-        arguments = self._arguments(schema, attributes)
-        if "outputs" in self._parameters:
-            arguments["outputs"] = outputs
+        """The node has been checked against its schema, if it has one."""
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
+        if schema:
+            arguments = self._from_schema(schema, attributes)
+        else:
+            inputs, arguments = self._own_inputs(inputs), self._own_attributes(attributes)
+        if "outputs" in self._parameters:
+            arguments["outputs"] = outputs
         results = self.function(*inputs, **arguments)
-        return [results] if isinstance(results, Value) else list(results)
+        results = list(results) if isinstance(results, list | tuple) else [results]
+        if strays := [result for result in results if not isinstance(result, Value | None)]:
+            raise refusal(f"its function must return tensors, not {type(strays[0]).__name__}")
+        return results
 
-    def _arguments(self, schema: OpSchema, attributes: dict[str, Any]) -> dict[str, Any]:
+    def _from_schema(self, schema: OpSchema, attributes: dict[str, Any]) -> dict[str, Any]:
         arguments = {}
         for name, declared in schema.attributes.items():
             default = plain_attribute(declared.default_value) if declared.default_value.type else None
             value, parameter = attributes.get(name, default), self._parameters.get(name)
-            if value is None and declared.required:
-                raise refusal(f"the attribute {name!r} is missing")
             if parameter is None:
-                if value != default:
+                if isinstance(value, np.ndarray) or value != default:
                     raise refusal(f"the attribute {name}={value!r} is not supported")
             elif value is not None:
                 is_input = parameter.kind is not parameter.KEYWORD_ONLY
-                dtype = np.float32 if _type_name(declared).startswith("FLOAT") else np.int64
+                dtype = np.float32 if type_name(declared).startswith("FLOAT") else np.int64
                 arguments[name] = constant(np.array(value, dtype)) if is_input else value
         return arguments
+
+    def _own_inputs(self, inputs: list[Value | None]) -> list[Value | None]:
+        parameters = self._parameters.values()
+        named = [x for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        if len(inputs) > len(named) and not any(x.kind is x.VAR_POSITIONAL for x in parameters):
+            raise refusal(f"it cannot take {len(inputs)} inputs")
+        inputs = inputs + [None for x in named[len(inputs) :] if x.default is x.empty]
+        for parameter, value in zip(named, inputs, strict=False):
+            may_be_none = parameter.default is None or NoneType in typing.get_args(
+                self._annotations.get(parameter.name)
+            )
+            if value is None and not may_be_none:
+                raise refusal(f"its input {parameter.name} is missing")
+        if strays := [x for x in inputs if x is not None and not isinstance(x.type, TensorType)]:
+            raise refusal(f"it cannot take a {spelling(strays[0].type)}")
+        return inputs
+
+    def _own_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        known = {name: x for name, x in self._parameters.items() if x.kind is x.KEYWORD_ONLY and name != "outputs"}
+        takes_any = any(x.kind is x.VAR_KEYWORD for x in self._parameters.values())
+        for name, value in attributes.items():
+            if name not in known and not takes_any:
+                raise refusal(f"the attribute {name!r} is not supported")
+            if not _is_a(value, self._annotations.get(name, Any)):
+                raise refusal(f"the attribute {name!r} cannot be {type(value).__name__}")
+        if missing := [name for name, x in known.items() if x.default is x.empty and name not in attributes]:
+            raise refusal(f"the attribute {missing[0]!r} is missing")
+        return dict(attributes)
+
+
+def _is_a(value: object, annotation: Any) -> bool:
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (UnionType, typing.Union):
+        return any(_is_a(value, part) for part in parts)
+    if origin in (list, Sequence):
+        return isinstance(value, list) and all(_is_a(item, parts[0]) for item in value)
+    if annotation is Any or not isinstance(annotation, type):
+        return True
+    return isinstance(value, annotation) or (annotation in (float, bool) and isinstance(value, int))
 
 
 def operator(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
@@ -80,49 +132,6 @@ def operator(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
     return register
 
 
-@cache
-def find_schema(domain: str, name: str, opset: int) -> OpSchema | None:
-    return onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
-
-
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:
     candidates = [candidate for candidate in _OPERATORS.get((domain, name), []) if candidate.since <= opset]
-    if not candidates or find_schema(domain, name, opset) is None:
-        return None
-    return max(candidates, key=lambda candidate: candidate.since)
-
-
-def plain_attribute(attribute: AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    if attribute.type == AttributeProto.STRINGS:
-        return [text.decode(errors="replace") for text in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _type_name(declared: Any) -> str:
-    return str(declared.type.name)
-
-
-def check_attribute(schema: OpSchema, name: str, attribute: AttributeProto) -> None:
-    declared = schema.attributes.get(name)
-    if declared is None:
-        raise refusal(f"it has no attribute {name!r} in opset {schema.since_version}")
-    if AttributeProto.AttributeType.Name(attribute.type) != _type_name(declared):
-        raise refusal(f"the attribute {name!r} must have the type {_type_name(declared)}")
-
-
-def _check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
-    if len(inputs) < schema.min_input or any(value is not None for value in inputs[schema.max_input :]):
-        raise refusal(f"it cannot take {len(inputs)} inputs")
-    for position, value in enumerate(inputs[: schema.max_input]):
-        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
-        if value is None:
-            if formal.option != OpSchema.FormalParameterOption.Optional:
-                raise refusal(f"its input {formal.name} is missing")
-        elif _spelling(value) not in formal.types and formal.is_homogeneous:
-            raise refusal(f"its input {formal.name} cannot be a {_spelling(value)}")
-
-
-def _spelling(value: Value) -> str:
-    tensor = f"tensor({TensorProto.DataType.Name(value.dtype.value).lower()})"
-    return f"seq({tensor})" if isinstance(value.type, SequenceType) else tensor
+    return max(reversed(candidates), key=lambda candidate: candidate.since, default=None)

@@ -64,6 +64,11 @@ def fresh_symbol(hint: str, low: int = 0, high: int = MAX_EXTENT, source: str = 
     return symbol(f"{stem}_{next(_CURSOR.get().serial)}", low, high, source)
 
 
+def fresh_word(hint: str) -> Dim:
+    """A symbol for any 64 bits."""
+    return fresh_symbol(hint, -(2**63), 2**63 - 1)
+
+
 def message(text: str, *numbers: DimLike) -> Message:
     """An error about the current ONNX node. Each {} in `text` stands for the next number."""
     assert text.count("{}") == len(numbers) <= NUMBERS_PER_MESSAGE

@@ -47,6 +47,16 @@ class Bind(Binder):
 
 
 @dataclass(frozen=True)
+class Draw(Binder):
+    """Binds its symbol to the next key of the call's random stream. `seed` takes the place of the call's."""
+
+    seed: int | None
+
+    def infer(self) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True)
 class Check(Primitive):
     """Fails the run unless `condition` holds."""
 

@@ -13,6 +13,7 @@ from ..ir.fused import Fused
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import strides_of
 from ..ir.primitives import Concat, Constant
+from ..ir.random import stream_key
 from ..ir.scalars import Expr, as_dim, lift, make
 from ..ir.types import SequenceType, TensorType
 from ..kernel import ir
@@ -155,6 +156,10 @@ class Host:
                 self.k.require(condition, message)
             case control.Bind(symbols):
                 self._bind(symbols, node.inputs[0])
+            case control.Draw([key], seed):
+                counter = CALL[CallField.RANDOM_COUNTER]
+                self.let(key, stream_key(CALL[CallField.RANDOM_SEED] if seed is None else lift(seed), counter))
+                self.k.store(CALL, CallField.RANDOM_COUNTER, counter + 1)
             case Fused() as fused:
                 self._fused(fused, node)
             case control.Routine(kernel):

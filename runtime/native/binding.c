@@ -29,6 +29,7 @@ typedef struct {
     kiln_model *model;
     frame *idle;
     int threads;
+    uint64_t seed, runs; /* The random stream belongs to the model, whichever frame a run takes. */
 } Runner;
 
 static PyObject *fail(kiln_status status, const kiln_error *error) {
@@ -110,6 +111,8 @@ static PyObject *execute(Runner *self, frame *call) {
     kiln_value *outputs = call->values + self->model->inputs;
     kiln_error error;
     kiln_status status;
+    call->context->call.random_seed = (kiln_word)self->seed;
+    call->context->call.random_counter = (kiln_word)(self->runs++ << 32);
     Py_BEGIN_ALLOW_THREADS
     status = kiln_run(call->context, call->values, outputs, &error);
     Py_END_ALLOW_THREADS
@@ -150,6 +153,13 @@ static PyObject *runner_run(PyObject *object, PyObject *feeds) {
     self->idle = call;
     Py_DECREF(held);
     return results;
+}
+
+static PyObject *runner_seed(PyObject *object, PyObject *number) {
+    Runner *self = (Runner *)object;
+    self->seed = PyLong_AsUnsignedLongLongMask(number);
+    self->runs = 0;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -212,7 +222,7 @@ static PyObject *cpu_runs(PyObject *module, PyObject *arguments) {
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-    static PyMethodDef methods[] = {{"run", runner_run, METH_O, NULL}, {0}};
+    static PyMethodDef methods[] = {{"run", runner_run, METH_O, NULL}, {"seed", runner_seed, METH_O, NULL}, {0}};
     static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_dealloc}, {Py_tp_methods, methods}, {0}};
     static PyType_Spec spec = {"tensorkiln.runtime._native.Runner", sizeof(Runner), 0, Py_TPFLAGS_DEFAULT, slots};
     static PyMethodDef functions[] = {
