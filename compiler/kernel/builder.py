@@ -12,6 +12,7 @@ from ..ir import dims as d
 from ..ir.arithmetic import Number
 from ..ir.dims import Dim, DimLike, Index, dim
 from ..ir.dtypes import DType
+from ..ir.indexing import unflatten
 from ..ir.scalars import Expr, Message, Substitution, as_dim, fault, lift, when
 from . import ir
 from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable
@@ -122,6 +123,18 @@ class KernelBuilder:
         self._bound[symbol] = bounded
         return symbol
 
+    def locate(self, item: Dim, grid: Sequence[DimLike]) -> Index:
+        """The index of an item in a row-major grid, as symbols whose bounds let later guards fold."""
+
+        def bound(i: Dim, extent: Dim) -> Dim:
+            if extent == 1 or i.value is not None:
+                return d.ZERO if extent == 1 else i
+            position = d.counter(self._fresh("at"), extent)
+            self.emit(ir.Let(position.symbol, lift(i)))
+            return position
+
+        return tuple(map(bound, unflatten(item, d.shape_of(grid)), d.shape_of(grid)))
+
     def request(self, service: Service, *arguments: Expr | Number) -> Expr:
         result = Variable(self._fresh(service.name.lower()), DType.i64)
         self.emit(ir.Request(result, service, tuple(map(lift, arguments))))
@@ -193,14 +206,17 @@ class KernelBuilder:
         self._worker = None
 
     def vectors(self, extent: DimLike, width: int, first: DimLike = 0, count: DimLike | None = None) -> Iterator[Lanes]:
-        """Covers [0, extent), or just `count` vectors of it from the `first`.
+        """Covers [0, extent), or just `count` vectors of it from the `first`, which exists.
 
         The loop's body is written twice: for the whole vectors, and for a last one with a mask.
         """
         width = 1 if extent == 1 else width  # Indices leave such an axis out, so nothing would vary with the lane.
         whole, lane = dim(extent) // width, d.lane(width)
         end = whole + 1 if count is None else dim(first) + count
-        if whole != 0:
+        if count == 1 and whole != 0:
+            with self.branch(d.less(first, whole) if dim(extent) % width != 0 else dim(1)):
+                yield Lanes(first * width + lane, dim(1))
+        elif whole != 0:
             with self.loop(first, d.minimum(whole, end)) as vector:
                 yield Lanes(vector * width + lane, dim(1))
         if (rest := dim(extent) - whole * width) != 0:

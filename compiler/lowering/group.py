@@ -8,7 +8,7 @@ from ..ir.dims import Dim, DimLike, Index, Shape
 from ..ir.fused import Fused, Step
 from ..ir.indexing import point
 from ..ir.primitives import Elements
-from ..ir.scalars import Expr, Substitution
+from ..ir.scalars import Expr, Substitution, find
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Variable
@@ -49,6 +49,15 @@ class Group:
         """The number by which to ask for this operand of the step packed, if it is a constant."""
         number = step.operands[position]
         return number if number < len(self._operands) and self._operands[number].is_constant else None
+
+    def prefetch(self, index: Index) -> None:
+        """Asks for the memory that `store` will stream through at `index`: the result's, and a residual's."""
+        element = point(self.fused.domain)
+        here = Substitution(dict(zip(element, index, strict=True)))
+        streams = [(load.attr, load.dims[0]) for load in find("load", self.value)]
+        for buffer, offset in [(self.destination.buffer, self.offset), *streams]:
+            if all(i == 0 or i.symbol in offset.leaves for i in element) and not find("load", offset):
+                self.k.prefetch(buffer, here.dim(offset))
 
     def store(self, index: Index, reduced: Expr, mask: DimLike = 1) -> None:
         """The store hook: runs the epilogue on the anchor's result at `index`."""

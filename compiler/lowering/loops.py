@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from ..ir import dims as d
 from ..ir.dims import Dim, Index, Shape, dim
-from ..ir.indexing import unflatten
 from ..ir.scalars import Expr, Substitution, estimate
 from ..kernel.builder import KernelBuilder
 
@@ -68,7 +67,7 @@ def each_vector(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[t
     band = k.bind(d.maximum(stretch // d.maximum(vectors, 1), 1), "band")
     grid = [axis.extent for axis in outer] + [d.ceildiv(rows.extent, band), d.ceildiv(vectors, stretch)]
     with k.parallel(d.product(grid), cost * band * d.minimum(vectors, stretch)) as item:
-        *position, first_row, first_vector = (k.bind(i) for i in unflatten(item, grid))
+        *position, first_row, first_vector = k.locate(item, grid)
         counters = {axis.counter: i for axis, i in zip(outer, position, strict=True)}
         with k.loop(first_row * band, d.minimum((first_row + 1) * band, rows.extent)) as row:
             for lanes in k.vectors(columns.extent, width, first_vector * stretch, stretch):
@@ -76,8 +75,8 @@ def each_vector(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[t
 
 
 def _locate(k: KernelBuilder, item: Dim, axes: Sequence[Axis]) -> dict[Dim, Dim]:
-    position = unflatten(item, [axis.extent for axis in axes])
-    return {axis.counter: k.bind(i) for axis, i in zip(axes, position, strict=True)}
+    position = k.locate(item, [axis.extent for axis in axes])
+    return {axis.counter: i for axis, i in zip(axes, position, strict=True)}
 
 
 def serially(k: KernelBuilder, axes: Sequence[Axis], vectorised: bool) -> Iterator[tuple[dict[Dim, Dim], Dim]]:

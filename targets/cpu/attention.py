@@ -13,7 +13,6 @@ from ...compiler.ir.attention import Attention
 from ...compiler.ir.dims import ZERO, Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.indexing import unflatten
 from ...compiler.ir.scalars import Expr, identity_of
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
@@ -45,7 +44,7 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
 
     grid = [*heads, blocks]
     with k.parallel(d.product(grid), block * key_panels * cycles_of_tile(machine, depth + features)) as item:
-        *head, which = (k.bind(i) for i in unflatten(item, grid))
+        *head, which = k.locate(item, grid)
         first_tile, end_tile = k.bind(which * block), k.bind(d.minimum((which + 1) * block, tiles.count))
         top = tiles.first_row(first_tile)
         scores = k.private("scores", DType.f32, most_rows * pitch)

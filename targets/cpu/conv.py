@@ -52,9 +52,6 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
         corner = (i * stride for i, stride in zip(row[1:], window.strides, strict=True))
         return source.offset((row[0], batch[0] * channels, *corner))
 
-    def store(batch: Index, row: Index, column: Dim, value: Expr, mask: Dim) -> None:
-        group.store((row[0], batch[0] * features + column, *row[1:]), value, mask)
-
     tap_strides = (stride * gap for stride, gap in zip(source.strides[2:], window.dilations, strict=True))
     product = Product(
         batch=(dim(conv.groups),),
@@ -65,9 +62,9 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
         row_start=row_start,
         panels=right.buffer,
         matrix=right.matrix,
-        store=store,
+        index=lambda batch, row, column: (row[0], batch[0] * features + column, *row[1:]),
     )
-    multiply(k, machine, product)
+    multiply(group, machine, product)
     return True
 
 

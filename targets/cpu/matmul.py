@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...compiler.ir.dims import Dim, Index, dim
+from ...compiler.ir.dims import dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.scalars import Expr
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
@@ -34,9 +33,6 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     # Leading axes along which the right operand does not change, from the last back, count as rows.
     split = max((axis + 1 for axis, extent in enumerate(right.distinct) if extent != 1), default=0)
 
-    def store(batch: Index, row: Index, column: Dim, value: Expr, mask: Dim) -> None:
-        group.store((*batch, *row, column), value, mask)
-
     product = Product(
         batch=a.shape[:split],
         rows=a.shape[split:-1],
@@ -46,7 +42,7 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
         row_start=lambda batch, row: left.offset((*batch, *row, dim(0))),
         panels=right.buffer,
         matrix=right.matrix,
-        store=store,
+        index=lambda batch, row, column: (*batch, *row, column),
     )
-    multiply(k, machine, product)
+    multiply(group, machine, product)
     return True

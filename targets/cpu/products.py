@@ -16,12 +16,14 @@ from ...compiler.ir.indexing import unflatten
 from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import Buffer
+from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from .machines import Machine
 from .rows import RowTiles, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile
 
 _CYCLES_PER_ITEM = 2048
+_WORTH_PREFETCHING = 32
 # The rows of a band are read again for each group, so they should fit the last level of cache.
 _BAND_BYTES = 4 << 20
 
@@ -31,7 +33,7 @@ class Product:
     """For each index into `batch`: [*rows, depth] by [depth, columns].
 
     `row_start` gives the offset in `left` from the batch's and the row's index, and `matrix` the number
-    of the batch's matrix in `panels`. `store` takes the same indices, the columns, their sums and a mask.
+    of the batch's matrix in `panels`. `index` places a result in the group's domain, from the same and its column.
     """
 
     batch: Shape
@@ -42,11 +44,11 @@ class Product:
     row_start: Callable[[Index, Index], Dim]
     panels: Buffer
     matrix: Callable[[Index], Dim]
-    store: Callable[[Index, Index, Dim, Expr, Dim], None]
+    index: Callable[[Index, Index, Dim], Index]
 
 
-def multiply(k: KernelBuilder, machine: Machine, product: Product) -> None:
-    dtype, depth = product.left.dtype, product.depth.size
+def multiply(fused: Group, machine: Machine, product: Product) -> None:
+    k, dtype, depth = fused.k, product.left.dtype, product.depth.size
     width, tiles = machine.panel_width(dtype), RowTiles(k, machine, d.product(product.rows))
     panels, tile_cycles = d.ceildiv(product.columns, width), cycles_of_tile(machine, depth)
 
@@ -59,7 +61,7 @@ def multiply(k: KernelBuilder, machine: Machine, product: Product) -> None:
 
     grid = [*product.batch, bands, groups, items]
     with k.parallel(d.product(grid), stack * group * tile_cycles) as item:
-        *indices, which_band, which_group, which_item = (k.bind(i) for i in unflatten(item, grid))
+        *indices, which_band, which_group, which_item = k.locate(item, grid)
         batch = tuple(indices)
         matrix = k.pointer(product.panels, product.matrix(batch) * panels * depth * width)
         staged = k.local("staged", dtype, machine.tile_rows * width)
@@ -73,10 +75,14 @@ def multiply(k: KernelBuilder, machine: Machine, product: Product) -> None:
             with k.loop(first_panel, d.minimum(first_panel + group, panels)) as panel:
                 passed = (number * group + panel - first_panel) * d.ceildiv(depth, 2) * pace
                 ahead = Lookahead(k.pointer(matrix, (first_panel + group) * depth * width + passed), pace)
+                if depth.high >= _WORTH_PREFETCHING:
+                    with k.loop(0, tile.height) as row:
+                        index = product.index(batch, unflatten(k.bind(tile.first + row), product.rows), panel * width)
+                        fused.prefetch(index)
                 tile.multiply(product.depth, k.pointer(matrix, panel * depth * width), staged, width, ahead)
                 for row, columns, value in staged_results(k, staged, tile.height, panel, width, product.columns):
                     index = unflatten(k.bind(tile.first + row), product.rows)
-                    product.store(batch, index, columns.index, value, columns.mask)
+                    fused.store(product.index(batch, index, columns.index), value, columns.mask)
 
 
 def staged_results(

@@ -11,7 +11,7 @@ from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Index, dim
 from ...compiler.ir.fused import Step
-from ...compiler.ir.indexing import flatten, unflatten
+from ...compiler.ir.indexing import flatten
 from ...compiler.ir.primitives import Conv, Elements, Pool, Window
 from ...compiler.ir.scalars import Expr, identity_of, when
 from ...compiler.kernel.builder import KernelBuilder, Lanes
@@ -61,13 +61,15 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
     run, lanes = _run_length(length), machine.lanes(dtype)
     grid = [x.shape[0], *outer, d.ceildiv(length, run)]
     with k.parallel(d.product(grid), d.ceildiv(channels, lanes) * run * (d.product(window.kernel) + 2)) as item:
-        image, *position, which = (k.bind(i) for i in unflatten(item, grid))
-        for vector in k.vectors(channels, lanes):
-            totals = _combine(k, slide, image, vector, (*position, which * run), run)
-            for number, total in enumerate(totals):
-                column = which * run + number
-                with k.branch(d.less(column, length)):
-                    group.store((image, vector.index, *position, column), total.value, vector.mask)
+        image, *position, which = k.locate(item, grid)
+        first = (*position, which * run)
+        # With a fixed length, the guards fold but for the first and last columns.
+        for is_inside in k.either(dim(0) if length.value and length % run == 0 else _is_inside(slide, first, run)):
+            for vector in k.vectors(channels, lanes):
+                for number, total in enumerate(_combine(k, slide, image, vector, first, run, is_inside)):
+                    column = first[-1] + number
+                    with k.branch(dim(1) if is_inside else d.less(column, length)):
+                        group.store((image, vector.index, *position, column), total.value, vector.mask)
     return True
 
 
@@ -86,7 +88,16 @@ def _run_length(length: Dim) -> int:
     return min(range(_MAX_RUN, 0, -1), key=lambda run: -(-int(length) // run) * (run + 2))
 
 
-def _combine(k: KernelBuilder, slide: _Slide, image: Dim, vector: Lanes, first: Index, run: int) -> list[Variable]:
+def _is_inside(slide: _Slide, first: Index, run: int) -> Dim:
+    """Whether the whole run exists, and no tap of it leaves the last axis."""
+    window, last = slide.window, (*first[:-1], first[-1] + run - 1)
+    left, right = window.source(first, (dim(0),) * len(first)), window.source(last, tuple(n - 1 for n in window.kernel))
+    return d.at_most(0, left[-1]) * d.less(right[-1], slide.x.shape[-1]) * d.less(last[-1], window.extents[-1])
+
+
+def _combine(
+    k: KernelBuilder, slide: _Slide, image: Dim, vector: Lanes, first: Index, run: int, is_inside: bool
+) -> list[Variable]:
     """The results at `run` positions from `first` along the last axis. Taps are combined in row-major order."""
     window, x = slide.window, slide.x
     identity = identity_of(slide.combiner, x.type.dtype.compute)
@@ -107,7 +118,7 @@ def _combine(k: KernelBuilder, slide: _Slide, image: Dim, vector: Lanes, first: 
             for distance in sorted(uses):
                 column = window.source(first, (*outer, block))[-1] + distance
                 element = vector.guard(x[image, vector.index, *line, column], identity)
-                value = k.let(when(d.within(column, x.shape[-1]), element, identity))
+                value = k.let(element if is_inside else when(d.within(column, x.shape[-1]), element, identity))
                 for tap, total in uses[distance]:
                     weight = weights[tap]
                     combined = value.apply(slide.combiner, value, total.value)

@@ -93,7 +93,7 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
     k.store(is_spoilt, 0, 0)
 
     with k.parallel(parts * blocks, block * part * side * side * cycles_of_tile(machine, channels)) as item:
-        which_part, which_block = (k.bind(i) for i in unflatten(item, [parts, blocks]))
+        which_part, which_block = k.locate(item, [parts, blocks])
         first_tile, end_tile = k.bind(which_block * block), k.bind(d.minimum((which_block + 1) * block, tiles.count))
         first_panel, own_panels = k.bind(which_part * part), k.bind(d.minimum(part, panels - which_part * part))
         top, bottom = tiles.first_row(first_tile), tiles.first_row(end_tile)
