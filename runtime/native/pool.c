@@ -1,10 +1,5 @@
 /* One pool of workers for the whole process. A loop is cut into one range for each thread, so
  * that a thread tends to reread what it wrote; a thread that runs out steals from the others. */
-#define _POSIX_C_SOURCE 200809L
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-
 #include "internal.h"
 
 enum {
@@ -20,8 +15,7 @@ typedef struct worker {
     int64_t end;
     _Alignas(128) _Atomic worker_state state;
     atomic_bool asleep;
-    pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    kiln_monitor monitor;
 } worker;
 
 static struct {
@@ -38,11 +32,11 @@ static struct {
 static bool spin(unsigned *spins) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) || defined(__arm__)
     __asm__ volatile("isb");
 #endif
     if (++*spins % SPINS_PER_YIELD) return false;
-    sched_yield();
+    kiln_yield();
     return true;
 }
 
@@ -67,11 +61,11 @@ static void await_post(worker *me) {
     int64_t deadline = kiln_nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned spins = 0; me->state != POSTED;) {
         if (!spin(&spins) || kiln_nanoseconds() < deadline) continue;
-        pthread_mutex_lock(&me->mutex);
+        kiln_lock(&me->monitor);
         me->asleep = true;
-        if (me->state != POSTED) pthread_cond_wait(&me->wake, &me->mutex);
+        if (me->state != POSTED) kiln_wait(&me->monitor);
         me->asleep = false;
-        pthread_mutex_unlock(&me->mutex);
+        kiln_unlock(&me->monitor);
         return; /* Even if the post was withdrawn: more are coming, so spin again. */
     }
 }
@@ -95,22 +89,12 @@ static void forget_helpers(void) {
     pool.taken = false;
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_helpers); }
-
 static bool start_helper(void) {
     worker *new = &pool.workers[pool.helpers + 1];
     new->state = IDLE;
     new->asleep = false;
-    pthread_mutex_init(&new->mutex, NULL);
-    pthread_cond_init(&new->wake, NULL);
-
-    sigset_t all, former; /* Signals belong to the application's threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &former);
-    pthread_t thread;
-    bool started = !pthread_create(&thread, NULL, serve, new);
-    pthread_sigmask(SIG_SETMASK, &former, NULL);
-    if (started) pthread_detach(thread);
+    kiln_monitor_init(&new->monitor);
+    bool started = kiln_start_thread(serve, new);
     pool.helpers += started;
     return started;
 }
@@ -118,9 +102,9 @@ static bool start_helper(void) {
 static void post(worker *helper) {
     helper->state = POSTED;
     if (!helper->asleep) return;
-    pthread_mutex_lock(&helper->mutex);
-    pthread_cond_signal(&helper->wake);
-    pthread_mutex_unlock(&helper->mutex);
+    kiln_lock(&helper->monitor);
+    kiln_signal(&helper->monitor);
+    kiln_unlock(&helper->monitor);
 }
 
 /* A helper that has not started by now is not waited for. */
@@ -131,8 +115,8 @@ static void join(worker *helper) {
 }
 
 static bool take_pool(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    static atomic_bool is_watching;
+    if (!is_watching && !atomic_exchange(&is_watching, true)) kiln_after_fork(forget_helpers);
     return !atomic_exchange(&pool.taken, true);
 }
 
