@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,37 +10,59 @@ from ..compiler.frontend.importer import import_model
 from ..compiler.frontend.reading import Source
 from ..compiler.ir.printer import print_graph
 from ..compiler.kernel.printer import print_kernel
-from ..compiler.lowering.host import Program, lower
+from ..compiler.lowering.host import Host, Program, lower
 from ..compiler.passes.pipeline import optimise
 from ..runtime import format
+from ..runtime.errors import Error
 from ..runtime.model import Model, thread_count
 from ..runtime.signature import Signature
-from ..targets.cpu.machines import find_machine
+from ..targets.cpu.machines import find_machines
 from ..targets.cpu.target import CpuTarget
 
 
 def compile(
-    source: Source, *, target: str = "host", dims: Mapping[str, int] | None = None, threads: int | None = None
+    source: Source,
+    *,
+    target: str | Sequence[str] = "host",
+    dims: Mapping[str, int] | None = None,
+    threads: int | None = None,
+    favor: str = "speed",
 ) -> Model:
     """Compile an ONNX model, given as a path, as bytes or as a `ModelProto`.
 
-    `target` names the CPU: host, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64. `dims` pins named dims of the
-    inputs to sizes; the others stay open, and one compilation serves all their sizes. `threads` is how many
-    a run may use, by default one for each CPU.
+    `target` is one of those that `tensorkiln targets` lists, or several, of which each CPU takes its best. `dims`
+    pins named dims of the inputs to sizes; the others stay open, and one compilation serves all their sizes.
+    `threads` is how many a run may use, by default one for each CPU. `favor="size"` gives up the speed that
+    larger weights would buy.
     """
     thread_count(threads)  # Refuse a bad one before the work.
-    return Compilation(source, CpuTarget(find_machine(target)), dims).model(threads)
+    first, *others = find_targets(target, favor)
+    return Compilation(source, first, dims).model(threads, others)
+
+
+def find_targets(names: object, favor: object = "speed") -> list[CpuTarget]:
+    if favor not in ("speed", "size"):
+        raise Error(f"favor must be 'speed' or 'size', not {favor!r}")
+    return [CpuTarget(machine, compact=favor == "size") for machine in find_machines(names)]
 
 
 def host_target() -> CpuTarget:
-    return CpuTarget(find_machine("host"))
+    return find_targets("host")[0]
 
 
 def assemble(
-    program: Program, target: CpuTarget, signature: Signature, metadata: dict[str, Any], threads: int | None
+    program: Program,
+    target: CpuTarget,
+    signature: Signature,
+    metadata: dict[str, Any],
+    threads: int | None,
+    others: Mapping[CpuTarget, Program] | None = None,
 ) -> Model:
-    image, weights, facts = target.image(program.entry), program.weights, metadata | {"target": target.machine.name}
-    return Model(format.assemble(signature, facts, image, weights.size, weights.write), threads)
+    """The `others` have added to the weights of `program`."""
+    programs, weights = {target: program, **(others or {})}, program.weights
+    images = [target.image(program.entry) for target, program in programs.items()]
+    facts = metadata | {"target": ", ".join(target.machine.name for target in programs)}
+    return Model(format.assemble(signature, facts, images, weights.size, weights.write), threads)
 
 
 class Compilation:
@@ -52,14 +74,20 @@ class Compilation:
         self.target = target
         self._imported = import_model(source, {} if dims is None else dims)
         self.graph, self.signature = self._imported.graph, self._imported.signature
-        optimise(self.graph, fusion)
+        optimise(self.graph, fusion, target.templates)
 
     @cached_property
     def program(self) -> Program:
         return lower(self.graph, self.target)
 
-    def model(self, threads: int | None = None) -> Model:
-        return assemble(self.program, self.target, self.signature, self._imported.metadata, threads)
+    def model(self, threads: int | None = None, others: Sequence[CpuTarget] = ()) -> Model:
+        """With an image for each of the `others` too. They share the weights that they pack alike."""
+        programs = {}
+        for target in others:
+            host = Host(self.graph, target)
+            host.weights = self.program.weights
+            programs[target] = host.write()
+        return assemble(self.program, self.target, self.signature, self._imported.metadata, threads, programs)
 
     def listing(self, stage: str) -> str:
         """The graph, the kernels, the LLVM IR or the assembly, as text."""

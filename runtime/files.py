@@ -6,7 +6,7 @@ import mmap
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,12 +17,20 @@ from .errors import FileError
 FilePath = str | os.PathLike[str]
 
 
+def on_huge_pages(pages: mmap.mmap) -> mmap.mmap:
+    """Where the system has them: weights are streamed in every run, and would not fit the TLB in small pages."""
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
 def map_file(path: FilePath) -> np.ndarray:
     """The file's bytes, read-only, shared with every process that maps it."""
     try:
         with open(path, "rb") as file:
-            empty = os.fstat(file.fileno()).st_size == 0
-            return np.frombuffer(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            if os.fstat(file.fileno()).st_size == 0:
+                return np.frombuffer(b"", np.uint8)
+            return np.frombuffer(on_huge_pages(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), np.uint8)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {os.fspath(path)!r}: {getattr(error, 'strerror', error)}") from None
 

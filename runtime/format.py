@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import mmap
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from .abi import PAGE_BYTES, Cpu, Service
+from .abi import PAGE_BYTES, Service
+from .files import on_huge_pages
 from .signature import Signature
 
 MAGIC = b"\x89KILN\r\n\x1a"
@@ -26,11 +27,24 @@ _SECTION_ALIGNMENT = 64
 _HUGE_PAGE_BYTES = 2 << 20
 
 
+class Cpu(IntEnum):
+    """Instruction sets, as native/cpu.c numbers them."""
+
+    X86_64_V2 = 2
+    X86_64_V3 = 3
+    X86_64_V4 = 4
+    AARCH64 = 16
+    AARCH64_DOTPROD = 17
+    AARCH64_I8MM = 18
+    ARMV7 = 33
+
+
 @dataclass(frozen=True)
 class Image:
-    """Position-independent code with its constants, ready to run from any page."""
+    """Position-independent code with its constants, ready to run from any page. `core` is the one it is tuned for."""
 
     cpu: Cpu
+    core: int
     code: bytes
     entry: int
 
@@ -38,7 +52,7 @@ class Image:
 def assemble(
     signature: Signature,
     metadata: dict[str, Any],
-    image: Image,
+    images: Sequence[Image],
     weight_bytes: int,
     write_weights: Callable[[np.ndarray], None],
 ) -> np.ndarray:
@@ -46,7 +60,7 @@ def assemble(
     parts = [
         (b"SIGN", 0, signature.encode(), 0),
         (b"META", 0, json.dumps(metadata, sort_keys=True).encode(), 0),
-        (b"CODE", image.cpu, image.code, image.entry),
+        *((b"CODE", image.core << 16 | image.cpu, image.code, image.entry) for image in images),
     ]
     count = len(parts) + 1
     table, body = b"", bytearray(_HEADER.size + count * _SECTION.size)
@@ -67,12 +81,8 @@ def assemble(
 
 
 def _fresh_pages(size: int) -> np.ndarray:
-    """Zeroed memory, on huge pages where the system has them: weights are streamed in every run."""
     padded = size + -size % _HUGE_PAGE_BYTES if size > _HUGE_PAGE_BYTES else size
-    pages = mmap.mmap(-1, padded, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8, size)
+    return np.frombuffer(on_huge_pages(mmap.mmap(-1, padded, access=mmap.ACCESS_COPY)), np.uint8, size)
 
 
 def sealed(file: np.ndarray) -> Iterator[bytes | memoryview]:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...compiler.ir.dtypes import DType
 from ...runtime import _native
-from ...runtime.abi import Cpu
 from ...runtime.errors import Error
+from ...runtime.format import Cpu
 from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 
-_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-_FULL = Features(fma=True, half_conversions=True)
+_KB = 1024
 
 
 @dataclass(frozen=True)
 class Machine:
-    """A matmul keeps `tile_rows` by `tile_vectors` sums in registers. `cache_bytes` is one core's second level."""
+    """A matmul keeps `tile_rows` by `tile_vectors` sums in registers. `cache_bytes` is one core's second level.
+
+    `core` is the part number of the Arm core that the code is tuned for, by which the runtime recognises it.
+    """
 
     name: str
+    examples: str
     cpu: Cpu
     processor: Processor
     features: Features
@@ -27,6 +30,7 @@ class Machine:
     tile_rows: int
     tile_vectors: int
     cache_bytes: int
+    core: int = 0
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
@@ -34,25 +38,65 @@ class Machine:
     def panel_width(self, dtype: DType) -> int:
         return self.tile_vectors * self.lanes(dtype)
 
+    @property
+    def runs_here(self) -> bool:
+        return _native.cpu_runs(self.cpu)
 
-# The best first.
+
+def _x86(name: str, examples: str, cpu: Cpu, vector_bytes: int, tile_rows: int, cache_bytes: int) -> Machine:
+    # Without the second, each division of an index has a copy for 32-bit operands.
+    processor = Processor("x86_64-unknown-linux-gnu", name, "-prefer-256-bit,-idivq-to-divl")
+    features = Features(fma=cpu >= Cpu.X86_64_V3, half_conversions=cpu >= Cpu.X86_64_V3)
+    return Machine(name, examples, cpu, processor, features, vector_bytes, tile_rows, 2, cache_bytes)
+
+
+def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0) -> Machine:
+    """The name only tunes. It would also allow instructions that the runtime does not look for, SVE among them."""
+    extensions = {Cpu.AARCH64_DOTPROD: ",+dotprod,+fullfp16", Cpu.AARCH64_I8MM: ",+dotprod,+fullfp16,+i8mm"}
+    processor = Processor("aarch64-unknown-linux-gnu", "generic", "+neon,+reserve-x18" + extensions.get(cpu, ""))
+    features = Features(fma=True, half_conversions=True, byte_dot="sdot" if cpu in extensions else "")
+    tuned = replace(processor, tuning=name) if core else processor
+    return Machine(name, examples, cpu, tuned, features, 16, 8, 3, cache_bytes, core)
+
+
+def _armv7(name: str, examples: str) -> Machine:
+    processor = Processor("armv7a-unknown-linux-gnueabihf", "generic", "+neon,+vfp4")
+    features = Features(fma=True, half_conversions=True)
+    return Machine(name, examples, Cpu.ARMV7, processor, features, 16, 4, 2, 128 * _KB)
+
+
+# The best first: a CPU takes the first that it can run, unless another is tuned for its very core.
 MACHINES = {
     machine.name: machine
     for machine in (
-        Machine("x86-64-v4", Cpu.X86_64_V4, Processor(_X86, "x86-64-v4", "-prefer-256-bit"), _FULL, 64, 12, 2, 1 << 20),
-        Machine("x86-64-v3", Cpu.X86_64_V3, Processor(_X86, "x86-64-v3"), _FULL, 32, 6, 2, 1 << 19),
-        Machine("x86-64-v2", Cpu.X86_64_V2, Processor(_X86, "x86-64-v2"), Features(False, False), 16, 5, 2, 1 << 18),
-        Machine("aarch64", Cpu.AARCH64, Processor(_ARM, "generic", "+neon,+reserve-x18"), _FULL, 16, 8, 3, 1 << 19),
+        _x86("x86-64-v4", "AVX-512: Xeon since Skylake, AMD since Zen 4", Cpu.X86_64_V4, 64, 12, 1024 * _KB),
+        _x86("x86-64-v3", "AVX2 and FMA: Intel since Haswell, AMD Zen", Cpu.X86_64_V3, 32, 6, 512 * _KB),
+        _x86("x86-64-v2", "SSE4.2: Intel since Nehalem, Atom, Celeron", Cpu.X86_64_V2, 16, 5, 256 * _KB),
+        _aarch64("neoverse-v1", "Graviton 3 and later", Cpu.AARCH64_I8MM, 1024 * _KB, 0xD40),
+        _aarch64("neoverse-n1", "Graviton 2, Ampere Altra", Cpu.AARCH64_DOTPROD, 1024 * _KB, 0xD0C),
+        _aarch64("cortex-a76", "Raspberry Pi 5, RK3588", Cpu.AARCH64_DOTPROD, 512 * _KB, 0xD0B),
+        _aarch64("aarch64", "Any 64-bit Arm", Cpu.AARCH64, 512 * _KB),
+        _aarch64("cortex-a72", "Raspberry Pi 4", Cpu.AARCH64, 256 * _KB, 0xD08),
+        _aarch64("cortex-a53", "Raspberry Pi 3 and Zero 2", Cpu.AARCH64, 128 * _KB, 0xD03),
+        _armv7("armv7", "32-bit Arm with NEON and VFPv4: Raspberry Pi 2 and later"),
     )
 }
 
 
 def find_machine(name: object) -> Machine:
     if name == "host":
-        host = next((machine for machine in MACHINES.values() if _native.cpu_runs(machine.cpu)), None)
+        host = next((machine for machine in MACHINES.values() if machine.runs_here), None)
         if host is None:
             raise Error(f"this CPU is older than every target; compile for another with one of {', '.join(MACHINES)}")
         return host
     if not isinstance(name, str) or name not in MACHINES:
         raise Error(f"unknown target {name!r}; choose one of host, {', '.join(MACHINES)}")
     return MACHINES[name]
+
+
+def find_machines(names: object) -> list[Machine]:
+    """Of a name or a list of them; the best first, whatever their order."""
+    chosen = [find_machine(name) for name in (names if isinstance(names, list | tuple) else [names])]
+    if not chosen:
+        raise Error(f"the list of targets is empty; choose from host, {', '.join(MACHINES)}")
+    return [machine for machine in MACHINES.values() if machine in chosen]

@@ -5,31 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.kernel.ir import Kernel
 from ...compiler.lowering.group import Group
 from ...runtime.format import Image
 from ..llvm.functions import ENTRY, emit_module
 from ..llvm.linker import link
 from ..llvm.machine_code import compile_assembly, compile_object
-from .conv import lower_conv
 from .machines import Machine
-from .matmul import lower_matmul
-from .windows import lower_window
-
-# The first that does not decline writes the kernel.
-_TEMPLATES = {MatMul: [lower_matmul], Conv: [lower_window, lower_conv], Pool: [lower_window]}
+from .templates import TEMPLATES, lower_anchor
 
 
 @dataclass(frozen=True)
 class CpuTarget:
     machine: Machine
+    compact: bool = False
+    templates: ClassVar = TEMPLATES.keys()
     is_vectorised: ClassVar[bool] = True
 
     def lower_anchor(self, group: Group) -> bool:
-        anchor = group.fused.anchor
-        assert anchor
-        return any(template(group, anchor, self.machine) for template in _TEMPLATES[type(anchor.primitive)])
+        return lower_anchor(group, self.machine, self.compact)
 
     def llvm(self, entry: Kernel) -> str:
         return emit_module(entry, self.machine.features)
@@ -38,4 +32,5 @@ class CpuTarget:
         return compile_assembly(self.llvm(entry), self.machine.processor)
 
     def image(self, entry: Kernel) -> Image:
-        return Image(self.machine.cpu, *link(compile_object(self.llvm(entry), self.machine.processor), ENTRY))
+        code, start = link(compile_object(self.llvm(entry), self.machine.processor), ENTRY)
+        return Image(self.machine.cpu, self.machine.core, code, start)

@@ -7,6 +7,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from .arm_helpers import HELPERS
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -15,6 +17,11 @@ class Processor:
     triple: str
     name: str
     features: str = ""
+    tuning: str = ""
+
+    @property
+    def is_32_bit(self) -> bool:
+        return self.triple.startswith("armv7")
 
 
 @cache
@@ -29,6 +36,10 @@ def _optimised(source: str, processor: Processor) -> tuple[llvm.TargetMachine, l
         cpu=processor.name, features=processor.features, opt=2, reloc="pic", codemodel="small"
     )
     header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    if processor.tuning:
+        header += f'attributes #0 = {{ "tune-cpu"="{processor.tuning}" }}\n'
+    if processor.is_32_bit:
+        source += HELPERS
     module = llvm.parse_assembly(header + source, llvm.create_context())
     module.verify()
     # Loops come tiled, unrolled, vectorised and hoisted, so there is little left to do.

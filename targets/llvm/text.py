@@ -63,6 +63,7 @@ class Features:
 
     fma: bool
     half_conversions: bool
+    byte_dot: str = ""
 
 
 class Module:
@@ -85,7 +86,8 @@ class Module:
         return self._strings[text]
 
     def __str__(self) -> str:
-        attributes = 'nounwind noinline "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm"'
+        # Windows does not keep the bytes below the stack pointer, so there is no red zone.
+        attributes = 'nounwind noinline noredzone "no-builtins" "no-jump-tables"="true" "probe-stack"="inline-asm"'
         return "\n".join([*self._declarations, *self.functions, f"attributes #0 = {{ {attributes} }}", ""])
 
 

@@ -1,0 +1,14 @@
+from __future__ import annotations
+
+import click
+
+from ....targets.cpu.machines import MACHINES
+
+
+@click.command("targets")
+def command() -> None:
+    """List what `compile --target` takes."""
+    runnable = [name for name, machine in MACHINES.items() if machine.runs_here]
+    for name, machine in MACHINES.items():
+        remark = "host" if [name] == runnable[:1] else "runs here" if name in runnable else ""
+        click.echo(f"{name:<13}{remark:<11}{machine.examples}")

@@ -1,0 +1,177 @@
+"""The functions that LLVM calls on 32-bit Arm for want of instructions, since no library will supply them.
+
+They take their operands in the core registers (`arm_aapcscc`), but for the ones that stand in for libm's.
+"""
+
+from __future__ import annotations
+
+_TWO_TO_32, _TWO_TO_52 = "0x41F0000000000000", "0x4330000000000000"
+
+# A double holds the quotient of two 32-bit numbers closely enough that truncating it is exact.
+_SHORT_DIVISION = """
+define internal arm_aapcscc {{i32, i32}} @__aeabi_{u}idivmod(i32 %a, i32 %b) #0 {{
+  %x = {sign}itofp i32 %a to double
+  %y = {sign}itofp i32 %b to double
+  %ratio = fdiv double %x, %y
+  %quotient = fpto{sign}i double %ratio to i32
+  %whole = mul i32 %quotient, %b
+  %rest = sub i32 %a, %whole
+  %half = insertvalue {{i32, i32}} poison, i32 %quotient, 0
+  %both = insertvalue {{i32, i32}} %half, i32 %rest, 1
+  ret {{i32, i32}} %both
+}}
+define internal arm_aapcscc i32 @__aeabi_{u}idiv(i32 %a, i32 %b) #0 {{
+  %both = call arm_aapcscc {{i32, i32}} @__aeabi_{u}idivmod(i32 %a, i32 %b)
+  %quotient = extractvalue {{i32, i32}} %both, 0
+  ret i32 %quotient
+}}
+"""
+
+# Indices nearly always fit 32 bits. The rest is divided a bit at a time.
+_LONG_DIVISION = """
+define internal arm_aapcscc {i64, i64} @__aeabi_uldivmod(i64 %a, i64 %b) #0 {
+start:
+  %either = or i64 %a, %b
+  %fits = icmp ult i64 %either, 4294967296
+  br i1 %fits, label %short, label %step
+short:
+  %x = trunc i64 %a to i32
+  %y = trunc i64 %b to i32
+  %narrow = udiv i32 %x, %y
+  %widened = zext i32 %narrow to i64
+  br label %done
+step:
+  %left = phi i32 [64, %start], [%fewer, %step]
+  %bits = phi i64 [%a, %start], [%marked, %step]
+  %held = phi i64 [0, %start], [%kept, %step]
+  %doubled = call i64 @llvm.fshl.i64(i64 %held, i64 %bits, i64 1)
+  %goes = icmp uge i64 %doubled, %b
+  %less = sub i64 %doubled, %b
+  %kept = select i1 %goes, i64 %less, i64 %doubled
+  %shifted = shl i64 %bits, 1
+  %bit = zext i1 %goes to i64
+  %marked = or i64 %shifted, %bit
+  %fewer = sub i32 %left, 1
+  %ended = icmp eq i32 %fewer, 0
+  br i1 %ended, label %done, label %step
+done:
+  %quotient = phi i64 [%widened, %short], [%marked, %step]
+  %whole = mul i64 %quotient, %b
+  %rest = sub i64 %a, %whole
+  %half = insertvalue {i64, i64} poison, i64 %quotient, 0
+  %both = insertvalue {i64, i64} %half, i64 %rest, 1
+  ret {i64, i64} %both
+}
+define internal arm_aapcscc {i64, i64} @__aeabi_ldivmod(i64 %a, i64 %b) #0 {
+  %x = call i64 @llvm.abs.i64(i64 %a, i1 false)
+  %y = call i64 @llvm.abs.i64(i64 %b, i1 false)
+  %size = udiv i64 %x, %y
+  %signs = xor i64 %a, %b
+  %is_negative = icmp slt i64 %signs, 0
+  %negated = sub i64 0, %size
+  %quotient = select i1 %is_negative, i64 %negated, i64 %size
+  %whole = mul i64 %quotient, %b
+  %rest = sub i64 %a, %whole
+  %half = insertvalue {i64, i64} poison, i64 %quotient, 0
+  %both = insertvalue {i64, i64} %half, i64 %rest, 1
+  ret {i64, i64} %both
+}
+"""
+
+# Each half converts exactly, so the sum rounds once. For a float, the bits that a double would round away
+# are first gathered into one that it keeps.
+_FROM_LONG = """
+define internal arm_aapcscc double @__aeabi_{u}l2d(i64 %a) #0 {{
+  %shifted = lshr i64 %a, 32
+  %high = trunc i64 %shifted to i32
+  %low = trunc i64 %a to i32
+  %x = {sign}itofp i32 %high to double
+  %y = uitofp i32 %low to double
+  %scaled = fmul double %x, {two_to_32}
+  %sum = fadd double %scaled, %y
+  ret double %sum
+}}
+define internal arm_aapcscc float @__aeabi_{u}l2f(i64 %a) #0 {{
+  %centred = add i64 %a, {centre}
+  %is_exact = icmp ult i64 %centred, 9007199254740992
+  %dropped = and i64 %a, 2047
+  %carry = add i64 %dropped, 2047
+  %sticky = or i64 %a, %carry
+  %odd = and i64 %sticky, -2048
+  %safe = select i1 %is_exact, i64 %a, i64 %odd
+  %wide = call arm_aapcscc double @__aeabi_{u}l2d(i64 %safe)
+  %result = fptrunc double %wide to float
+  ret float %result
+}}
+"""
+
+_TO_LONG = f"""
+define internal arm_aapcscc i64 @__aeabi_d2ulz(double %x) #0 {{
+  %scaled = fdiv double %x, {_TWO_TO_32}
+  %high = fptoui double %scaled to i32
+  %taken = uitofp i32 %high to double
+  %whole = fmul double %taken, {_TWO_TO_32}
+  %rest = fsub double %x, %whole
+  %low = fptoui double %rest to i32
+  %a = zext i32 %high to i64
+  %b = zext i32 %low to i64
+  %shifted = shl i64 %a, 32
+  %sum = or i64 %shifted, %b
+  ret i64 %sum
+}}
+define internal arm_aapcscc i64 @__aeabi_d2lz(double %x) #0 {{
+  %size = call double @llvm.fabs.f64(double %x)
+  %a = call arm_aapcscc i64 @__aeabi_d2ulz(double %size)
+  %is_negative = fcmp olt double %x, 0.0
+  %negated = sub i64 0, %a
+  %result = select i1 %is_negative, i64 %negated, i64 %a
+  ret i64 %result
+}}
+"""
+
+_FLOAT_TO_LONG = """
+define internal arm_aapcscc i64 @__aeabi_f2{u}lz(float %x) #0 {{
+  %wide = fpext float %x to double
+  %result = call arm_aapcscc i64 @__aeabi_d2{u}lz(double %wide)
+  ret i64 %result
+}}
+"""
+
+# Adding 2**52 pushes the fraction out. Floor and ceiling then step back if that went the wrong way.
+_ROUNDING = """
+define internal double @{name}(double %x) #0 {{
+  %size = call double @llvm.fabs.f64(double %x)
+  %pushed = fadd double %size, {two_to_52}
+  %rounded = fsub double %pushed, {two_to_52}
+  %near = call double @llvm.copysign.f64(double %rounded, double %x)
+  %is_past = fcmp {past} double %near, %x
+  %back = fadd double %near, {step}
+  %chosen = select i1 %is_past, double %back, double %near
+  %signed = call double @llvm.copysign.f64(double %chosen, double %x)
+  %has_fraction = fcmp olt double %size, {two_to_52}
+  %result = select i1 %has_fraction, double %signed, double %x
+  ret double %result
+}}
+define internal float @{name}f(float %x) #0 {{
+  %wide = fpext float %x to double
+  %rounded = call double @{name}(double %wide)
+  %result = fptrunc double %rounded to float
+  ret float %result
+}}
+"""
+
+HELPERS = "".join(
+    [
+        _LONG_DIVISION,
+        _TO_LONG,
+        *(
+            template.format(u=u, sign=sign, centre=centre, two_to_32=_TWO_TO_32)
+            for template in (_SHORT_DIVISION, _FROM_LONG, _FLOAT_TO_LONG)
+            for u, sign, centre in (("u", "u", 0), ("", "s", 2**52))
+        ),
+        *(
+            _ROUNDING.format(name=name, past=past, step=step, two_to_52=_TWO_TO_52)
+            for name, past, step in (("floor", "ogt", -1.0), ("ceil", "olt", 1.0), ("roundeven", "false", 0.0))
+        ),
+    ]
+)
