@@ -11,7 +11,7 @@ folders = [file.parent for top in ("api", "compiler", "runtime", "targets") for 
 setup(
     package_dir={"tensorkiln": "."},
     packages=["tensorkiln", *sorted(".".join(("tensorkiln", *folder.parts)) for folder in folders)],
-    package_data={"tensorkiln": ["py.typed"], "tensorkiln.runtime": ["*.pyi", "native/*.[ch]"]},
+    package_data={"tensorkiln": ["py.typed"], "tensorkiln.runtime": ["*.pyi", "native/*.[ch]", "native/tool/*"]},
     include_package_data=False,
     ext_modules=[
         Extension(
