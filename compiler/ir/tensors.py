@@ -218,6 +218,11 @@ def narrow(x: Value, axis: int, start: DimLike, extent: DimLike) -> Value:
     return strided(x, replaced(shape_of([0] * x.rank), axis, start), [1] * x.rank, replaced(x.shape, axis, extent))
 
 
+def flip(x: Value, axes: Sequence[int]) -> Value:
+    starts = [extent - 1 if axis in axes else 0 for axis, extent in enumerate(x.shape)]
+    return strided(x, starts, [-1 if axis in axes else 1 for axis in range(x.rank)], x.shape)
+
+
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     """`axes` are positions in the result."""
     extents = iter(x.shape)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from ...ir import dims as d
-from ...ir.builder import message, refusal
-from ...ir.dims import Dim
+from ...ir.builder import check, message, refusal
+from ...ir.dims import Dim, DimLike, Shape
 from ...ir.graph import Value
 from ...ir.scalars import Expr, as_dim, fault, when
-from ...ir.tensors import dims_of
+from ...ir.tensors import dims_of, refine
 
 
 def axis_in(axis: int, rank: int) -> int:
@@ -32,9 +32,26 @@ def integers(x: Value, what: str) -> list[int]:
     return [int(value) for value in values]
 
 
+def extents_of(shape: Value) -> Shape:
+    extents = dims_of(shape)
+    for extent in extents:
+        check(d.at_most(0, extent), "an extent cannot be negative, but one is {}", extent)
+    return tuple(d.maximum(extent, 0) for extent in extents)
+
+
 def require_rank(x: Value, least: int, most: int | None = None, what: str = "its input") -> None:
     if x.rank < least or (most is not None and x.rank > most):
-        raise refusal(f"{what} must have a rank of {least}{'' if least == most else ' or more'}, not {x.rank}")
+        allowed = least if least == most else f"{least} or more" if most is None else f"{least} to {most}"
+        raise refusal(f"{what} must have a rank of {allowed}, not {x.rank}")
+
+
+def require_shape(x: Value, shape: Sequence[DimLike], what: str) -> Value:
+    """Returns `x`, with its extents spelt as `shape`."""
+    require_rank(x, len(shape), len(shape), what)
+    for axis, wanted in enumerate(shape):
+        text = f"{what} must have an extent of {{}} on axis {axis}, not {{}}"
+        check(d.equal(x.shape[axis], wanted), text, wanted, x.shape[axis])
+    return refine(x, shape)
 
 
 def require_one_of(name: str, value: object, choices: Collection[object]) -> None:

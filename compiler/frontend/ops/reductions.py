@@ -10,10 +10,14 @@ from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import equal, exp, is_nan, log, sqrt, where
 from ...ir.builder import check
+from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
+from ...ir.primitives import Elements
+from ...ir.scalars import Expr
 from ..registry import operator
-from .operands import axes_in, axis_in
+from .axes import Axes, either, regroup
+from .operands import axis_in
 
 Reducer = Callable[[Value, list[int]], Value]
 
@@ -21,12 +25,25 @@ Reducer = Callable[[Value, list[int]], Value]
 def _register(name: str, reducer: Reducer, needs_floats: bool = False) -> None:
     @operator(name)
     def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
-        chosen = [] if axes is None else axes_in(axes, x.rank)
+        chosen = Axes(() if axes is None else axes, x.rank)
         if not chosen and not noop_with_empty_axes:
-            chosen = list(range(x.rank))
+            chosen = Axes(range(x.rank), x.rank)
         wide = DType.f64 if needs_floats and x.dtype not in FLOATS else x.dtype.compute
-        result = t.cast(reducer(t.cast(x, wide), chosen), x.dtype)
-        return result if keepdims else t.squeeze(result, chosen)
+        result = t.cast(_along(chosen, reducer, t.cast(x, wide)), x.dtype)
+        return result if keepdims else chosen.squeeze(result)
+
+
+def _along(axes: Axes, reducer: Reducer, x: Value) -> Value:
+    if (constants := axes.constants) is not None:
+        return reducer(x, constants)
+    # Every axis appears twice, kept and reduced, and one of the two has an extent of 1.
+    kept = [either(flag, 1, extent) for flag, extent in zip(axes.flags, x.shape, strict=True)]
+    reduced = [either(flag, extent, 1) for flag, extent in zip(axes.flags, x.shape, strict=True)]
+
+    def element(index: Index, data: Elements) -> Expr:
+        return data[tuple(index[axis] + index[x.rank + axis] for axis in range(x.rank))]
+
+    return regroup(reducer(t.generate(x.dtype, kept + reduced, element, x), list(range(x.rank, 2 * x.rank))), kept)
 
 
 def log_sum_exp(x: Value, axes: list[int]) -> Value:

@@ -10,12 +10,13 @@ from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import ceil
 from ...ir.builder import check, refusal
-from ...ir.dims import Dim, Shape
+from ...ir.dims import Dim
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
 from ...ir.scalars import Substitution, as_dim, lift
 from ..registry import operator
-from .operands import axes_in, axis_in, from_end
+from .axes import Axes
+from .operands import axis_in, extents_of, from_end, require_one_of
 
 
 @operator("Constant")
@@ -40,21 +41,16 @@ def constant(
     return t.constant(*given[0])
 
 
-def extents_of(shape: Value) -> Shape:
-    extents = t.dims_of(shape)
-    for extent in extents:
-        check(d.at_most(0, extent), "an extent cannot be negative, but one is {}", extent)
-    return tuple(d.maximum(extent, 0) for extent in extents)
-
-
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: np.ndarray | None = None) -> Value:
     return t.broadcast_to(t.reshape(t.constant(np.float32(0) if value is None else value), ()), extents_of(shape))
 
 
 @operator("Range")
-def range_(start: Value, limit: Value, delta: Value) -> Value:
-    first, end, step = (t.scalars_of(t.reshape(x, ()))[0] for x in (start, limit, delta))
+def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = DType.f32) -> Value:
+    require_one_of("stash_type", stash_type, [int(dtype) for dtype in sorted(FLOATS)])
+    wide = DType.f64 if start.dtype in FLOATS and stash_type == DType.f64 else start.dtype.compute
+    first, end, step = (t.scalars_of(t.reshape(x, ()))[0].cast(wide) for x in (start, limit, delta))
     if start.dtype in FLOATS:
         check(as_dim(abs(step) > 0), "its delta cannot be 0")
         count = as_dim(ceil((end.cast(DType.f64) - first.cast(DType.f64)) / step.cast(DType.f64)).cast(DType.i64))
@@ -109,7 +105,11 @@ def flatten(x: Value, *, axis: int) -> Value:
 @operator("Squeeze")
 def squeeze(x: Value, axes: Value | None = None) -> Value:
     if axes is not None and axes.tensor.size != 0:
-        return t.squeeze(x, axes_in(axes, x.rank))
+        chosen = Axes(axes, x.rank)
+        for axis, (flag, extent) in enumerate(zip(chosen.flags, x.shape, strict=True)):
+            text = f"axis {axis} cannot be squeezed: its extent is {{}}, not 1"
+            check(d.any_of(1 - flag, d.equal(extent, 1)), text, extent)
+        return chosen.squeeze(x)
     for axis, extent in enumerate(x.shape):
         if extent.value is None:
             text = f"without axes, its rank depends on axis {axis} not being 1; pin that dim with dims="
@@ -119,7 +119,8 @@ def squeeze(x: Value, axes: Value | None = None) -> Value:
 
 @operator("Unsqueeze")
 def unsqueeze(x: Value, axes: Value) -> Value:
-    return t.unsqueeze(x, axes_in(axes, x.rank + len(t.dims_of(axes))))
+    listed = t.dims_of(axes)
+    return Axes(listed, x.rank + len(listed)).unsqueeze(x)
 
 
 @operator("Transpose")
@@ -170,16 +171,17 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
 @operator("Slice")
 def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
     firsts, lasts = t.dims_of(starts), t.dims_of(ends)
-    chosen = axes_in(range(len(firsts)) if axes is None else axes, x.rank)
+    chosen = Axes(range(len(firsts)) if axes is None else axes, x.rank)
     strides = d.shape_of([1] * len(firsts)) if steps is None else t.dims_of(steps)
     if len({len(firsts), len(lasts), len(chosen), len(strides)}) > 1:
         raise refusal("its starts, ends, axes and steps must be equally long")
-    ranges = [(d.dim(0), d.dim(1), extent) for extent in x.shape]
-    for axis, first, last, step in zip(chosen, firsts, lasts, strides, strict=True):
+    ranges = []
+    firsts, lasts = chosen.spread(firsts, [0] * x.rank), chosen.spread(lasts, x.shape)
+    for extent, first, last, step in zip(x.shape, firsts, lasts, chosen.spread(strides, [1] * x.rank), strict=True):
         check(1 - d.equal(step, 0), "a step cannot be 0")
-        extent, backward = x.shape[axis], d.less(step, 0)
+        backward = d.less(step, 0)
         step = d.clamp(step, -d.MAX_EXTENT, d.MAX_EXTENT)
         start = d.clamp(from_end(first, extent), 0, extent - backward)
         end = d.clamp(from_end(last, extent), -backward, extent - backward)
-        ranges[axis] = start, step, steps_between(start, end, step)
+        ranges.append((start, step, steps_between(start, end, step)))
     return t.strided(x, *zip(*ranges, strict=True)) if ranges else x

@@ -17,33 +17,40 @@ from ...ir.primitives import Conv, Elements, Pool, Window
 from ...ir.scalars import Expr, lift, when
 from ..registry import operator
 from .normalization import per_channel
-from .operands import require_one_of, require_rank
+from .operands import require_one_of, require_rank, require_shape
 
 Integers = Sequence[int] | None
 
 
-def slide(
-    x: Value,
-    kernel: Sequence[DimLike],
-    auto_pad: str,
-    pads: Integers,
-    strides: Integers,
-    dilations: Integers,
-    ceil_mode: int = 0,
-) -> tuple[Window, Shape]:
-    """The window over `x`, and the padding after each spatial axis."""
-    require_rank(x, 3)
+def geometry(
+    shape: Shape, kernel: Shape, auto_pad: str, pads: Integers, strides: Integers, dilations: Integers
+) -> tuple[tuple[int, ...], tuple[int, ...], Sequence[int]]:
+    """The strides, the dilations and the explicit pads of a window over `shape`, checked and with their defaults."""
+    if (rank := len(shape) - 2) < 1:
+        raise refusal(f"its input must have a rank of 3 or more, not {len(shape)}")
     require_one_of("auto_pad", auto_pad, ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
-    rank, taps = x.rank - 2, d.shape_of(kernel)
     steps, gaps = tuple(strides or [1] * rank), tuple(dilations or [1] * rank)
     pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * 2 * rank
-    if {len(taps), len(steps), len(gaps), len(pads) / 2} != {rank}:
+    if {len(kernel), len(steps), len(gaps), len(pads) / 2} != {rank}:
         raise refusal(f"its kernel, strides, dilations and pads must be for {rank} spatial axes")
-    if min(steps + gaps) < 1 or min(pads) < 0 or min(tap.high for tap in taps) < 1:
-        raise refusal("its kernel, strides and dilations must be positive, and its pads not negative")
+    if min(steps + gaps) < 1 or min(pads) < 0:
+        raise refusal("its strides and dilations must be positive, and its pads not negative")
+    for taps in kernel:
+        check(d.less(0, taps), "its kernel cannot have an extent of {}", taps)
+    return steps, gaps, pads
+
+
+def slide(
+    x: Value | Shape, kernel: Sequence[DimLike],
+    auto_pad: str, pads: Integers, strides: Integers, dilations: Integers, ceil_mode: int = 0,
+) -> tuple[Window, Shape]:  # fmt: skip
+    """The window over `x`, and the padding after each spatial axis."""
+    shape, taps = x.shape if isinstance(x, Value) else x, d.shape_of(kernel)
+    steps, gaps, pads = geometry(shape, taps, auto_pad, pads, strides, dilations)
+    rank = len(taps)
 
     def along(axis: int) -> tuple[Dim, Dim, Dim]:
-        size, step, span = x.shape[axis + 2], steps[axis], (taps[axis] - 1) * gaps[axis] + 1
+        size, step, span = shape[axis + 2], steps[axis], (taps[axis] - 1) * gaps[axis] + 1
         if auto_pad.startswith("SAME"):
             extent = d.ceildiv(size, step)
             padding = d.maximum((extent - 1) * step + span - size, 0)
@@ -60,18 +67,23 @@ def slide(
     return Window(taps, steps, gaps, before, extents), after
 
 
+def check_filters(x: Value, w: Value, group: int, kernel_shape: Integers) -> Value:
+    """Returns the weights, with the extents that `kernel_shape` states."""
+    require_rank(x, 3)
+    require_rank(w, x.rank, x.rank, "its weights")
+    if group < 1 or w.dtype is not x.dtype:
+        raise refusal("its group must be positive, and its weights must have the type of its input")
+    return require_shape(w, (*w.shape[:2], *kernel_shape), "for its kernel_shape, its weights") if kernel_shape else w
+
+
 @operator("Conv")
 def conv(
     x: Value, w: Value, bias: Value | None = None,
     *, auto_pad: str, group: int, kernel_shape: Integers = None,
     pads: Integers = None, strides: Integers = None, dilations: Integers = None,
 ) -> Value:  # fmt: skip
-    require_rank(w, x.rank, x.rank, "its weights")
+    w = check_filters(x, w, group, kernel_shape)
     window, _ = slide(x, w.shape[2:], auto_pad, pads, strides, dilations)
-    if group < 1 or w.dtype is not x.dtype or len(kernel_shape or window.kernel) != len(window.kernel):
-        raise refusal("its group must be positive, and its weights must match its input and its kernel_shape")
-    for stated, actual in zip(kernel_shape or (), window.kernel, strict=False):
-        t.agree(d.dim(stated), actual, "kernel_shape and the extent of the weights")
     channels = w.shape[1] * group
     t.agree(x.shape[1], channels, "the channels of the input and of the weights")
     check(d.equal(w.shape[0] % group, 0), f"its {{}} features do not divide into {group} groups", w.shape[0])
