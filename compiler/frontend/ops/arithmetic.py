@@ -9,7 +9,6 @@ import numpy as np
 
 from ...ir import arithmetic as a
 from ...ir.arithmetic import where
-from ...ir.builder import refusal
 from ...ir.dtypes import FLOATS, DType
 from ...ir.folding import splat
 from ...ir.graph import Value
@@ -92,11 +91,3 @@ def power(x: Value, y: Value) -> Value:
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
     x = x if min is None else a.maximum(x, cast(reshape(min, ()), x.dtype))
     return x if max is None else a.minimum(x, cast(reshape(max, ()), x.dtype))
-
-
-@operator("Dropout", since=7)
-def dropout(x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0) -> list[Value]:
-    del seed  # Nothing is drawn in inference.
-    if training is not None and splat(training) != 0 and (ratio is None or splat(ratio) != 0):
-        raise refusal("training mode is not supported; export the model for inference")
-    return [x, full(x.shape, True, DType.bool)]

@@ -21,8 +21,8 @@ class Axes:
 
     def __init__(self, axes: Value | Iterable[DimLike], rank: int) -> None:
         given = t.dims_of(axes) if isinstance(axes, Value) else d.shape_of(axes)
-        for axis in given:
-            check(d.within(axis + rank, 2 * rank), f"axis {{}} is out of range for rank {rank}", axis)
+        for named in given:
+            check(d.within(named + rank, 2 * rank), f"axis {{}} is out of range for rank {rank}", named)
         if len(given) > rank:
             raise refusal(f"it has {len(given)} axes, which is too many for rank {rank}")
         self.positions = [d.clamp(from_end(axis, d.dim(rank)), 0, rank - 1) for axis in given]

@@ -21,12 +21,12 @@ def matmul(a: Value, b: Value) -> Value:
 
 @operator("Gemm", since=7)
 def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
-    require_rank(a, 2, 2)
-    require_rank(b, 2, 2)
-    product = _scaled(t.matmul(t.swap_last_axes(a) if transA else a, t.swap_last_axes(b) if transB else b), alpha)
+    require_rank(b, 2, 2, "B")
+    left = t.swap_last_axes(a) if transA and a.rank > 1 else a
+    product = _scaled(matmul(left, t.swap_last_axes(b) if transB else b), alpha)
     if c is None or beta == 0:
         return product
-    require_rank(c, 0, 2, "C")
+    require_rank(c, 0, product.rank, "C")
     for given, extent in zip(reversed(c.shape), reversed(product.shape), strict=False):
         check(d.any_of(d.equal(given, 1), d.equal(given, extent)), "C has an extent of {}, not 1 or {}", given, extent)
     return product + t.broadcast_to(_scaled(c, beta), product.shape)

@@ -54,6 +54,11 @@ def require_shape(x: Value, shape: Sequence[DimLike], what: str) -> Value:
     return refine(x, shape)
 
 
+def require_same_type(*operands: Value | None) -> None:
+    if len(names := dict.fromkeys(x.dtype.numpy.name for x in operands if x is not None)) > 1:
+        raise refusal(f"its operands must have one type, not {' and '.join(names)}")
+
+
 def require_one_of(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise refusal(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, Index, Shape
-from ...ir.dtypes import DType
+from ...ir.dtypes import FLOATS, INTEGERS, SIGNED, DType
 from ...ir.graph import Value
 from ...ir.indexing import flatten, replaced
 from ...ir.primitives import Elements
@@ -15,7 +17,8 @@ from ...ir.scalars import Expr, as_dim, fault, lift, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator
-from .operands import axis_in, if_in_range, position_of, require_one_of, require_rank, require_shape
+from .operands import axis_in, if_in_range, position_of, require_one_of, require_rank, require_same_type, require_shape
+from .remainders import modulo
 
 _ON_TRUTHS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 # Threads share out the columns of the updates, which can never collide.
@@ -27,9 +30,12 @@ def _scatter(data: Value, offsets: Value, updates: Value, grid: Shape, reduction
 
     `offsets` says where in the data each of them goes or, `by_rows`, where each row of them starts.
     """
-    require_one_of("reduction", reduction, ("none", *_ON_TRUTHS))
-    if updates.dtype is not data.dtype:
-        raise refusal("its updates must have the type of its data")
+    require_one_of("reduction", reduction, ("none", "mean", *_ON_TRUTHS))
+    require_same_type(data, updates)
+    if reduction == "mean":
+        return _mean(lambda old, new: _scatter(old, offsets, new, grid, "add", by_rows), data, updates)
+    if reduction != "none" and data.dtype not in (*FLOATS, *INTEGERS, DType.bool):
+        raise refusal(f"reduction={reduction!r} needs numbers")
     groups, rows, columns = grid
     combiner = _ON_TRUTHS.get(reduction, reduction) if data.dtype is DType.bool else reduction
 
@@ -56,6 +62,24 @@ def _scatter(data: Value, offsets: Value, updates: Value, grid: Shape, reduction
                         update(k.bind(places[row * columns + column]), row * columns + column)
 
     return routine(scatter, [data, offsets, updates], [data.tensor])[0]
+
+
+def _mean(add: Callable[[Value, Value], Value], data: Value, updates: Value) -> Value:
+    """Exact for integers, whose sums are taken in two halves so that they cannot overflow."""
+
+    def sums(part: Callable[[Value], Value]) -> Value:
+        return add(part(data), part(updates))
+
+    counts = sums(lambda x: t.full(x.shape, 1, DType.i64))
+    if data.dtype in FLOATS:
+        return t.cast(sums(lambda x: t.cast(x, DType.f64)) / t.cast(counts, DType.f64), data.dtype)
+    if data.dtype not in INTEGERS:
+        raise refusal("reduction='mean' needs numbers")
+    wide = DType.i64 if data.dtype in SIGNED else DType.u64
+    high = sums(lambda x: t.cast(t.cast(x, wide) >> 32, DType.i64))
+    low = sums(lambda x: t.cast(x, DType.i64) & 0xFFFFFFFF)
+    carry = modulo(high, counts)
+    return t.cast((((high - carry) / counts) << 32) + ((carry << 32) + low) / counts, data.dtype)
 
 
 def scatter_flat(data: Value, offsets: Value, updates: Value) -> Value:

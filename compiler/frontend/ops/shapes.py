@@ -27,9 +27,14 @@ def constant(
     value_floats: list[float] | None = None,
     value_int: int | None = None,
     value_ints: list[int] | None = None,
+    value_string: str | None = None,
+    value_strings: list[str] | None = None,
+    sparse_value: np.ndarray | None = None,
 ) -> Value:
     forms = (
         (value, None),
+        (sparse_value, None),
+        *((np.array(text, object), None) for text in (value_string, value_strings) if text is not None),
         (value_float, DType.f32),
         (value_floats, DType.f32),
         (value_int, DType.i64),

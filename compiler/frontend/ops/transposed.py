@@ -54,7 +54,9 @@ def columns_to_image(
     window, _ = slide((*x.shape[:2], *image), block, "NOTSET", pads, strides, dilations)
     taps, channels = d.product(block), x.shape[1] // d.product(block)
     t.agree(x.shape[2], d.product(window.extents), "the columns of its input and the number of blocks in the image")
-    check(d.equal(channels * taps, x.shape[1]), "its {} rows are no multiple of a block's {} elements", x.shape[1], taps)
+    check(
+        d.equal(channels * taps, x.shape[1]), "its {} rows are no multiple of a block's {} elements", x.shape[1], taps
+    )
 
     def term(index: Index, position: Index, tap: Index, columns: Elements) -> Expr:
         return columns[index[0], index[1] * taps + flatten(tap, block), flatten(position, window.extents)]
@@ -116,7 +118,9 @@ def _by_phases(x: Value, filters: Value, bias: Value | None, window: Window, ima
     """One convolution with a set of features for each phase of the stride, and a view that interleaves them."""
     (groups, channels, features), rank, strides = filters.shape[:3], len(image), window.strides
     taps = tuple(extent // stride for extent, stride in zip(window.kernel, strides, strict=True))
-    filters = regroup(filters, (groups, channels, features, *itertools.chain(*zip(taps, strides, strict=True))))
+    filters = regroup(
+        filters, (groups, channels, features, *itertools.chain(*zip(taps, d.shape_of(strides), strict=True)))
+    )
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
     filters = t.transpose(t.flip(filters, tap_axes), [0, *phase_axes, 2, 1, *tap_axes])
     stacked = (groups, *d.shape_of(strides), features)
