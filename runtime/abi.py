@@ -31,13 +31,6 @@ class Kind(IntEnum):
     MAP = 3
 
 
-class Cpu(IntEnum):
-    X86_64_V2 = 2
-    X86_64_V3 = 3
-    X86_64_V4 = 4
-    AARCH64 = 16
-
-
 class ValueField(IntEnum):
     """The words of a `kiln_value`. A sequence has its count in RANK and its items in DATA."""
 
@@ -62,6 +55,7 @@ class CallField(IntEnum):
     MEMORY_LIMIT = 5
     RANDOM_SEED = 6
     RANDOM_COUNTER = 7
+    DEVICE = 8
 
 
 class Service(IntEnum):
@@ -76,3 +70,4 @@ class Service(IntEnum):
     OUTPUT = 6
     SPLICE = 7
     CLOCK = 8
+    DEVICE = 9

@@ -19,6 +19,7 @@ DTYPE_NAMES = {
     5: "int16",
     6: "int32",
     7: "int64",
+    8: "string",
     9: "bool",
     10: "float16",
     11: "float64",
@@ -38,13 +39,14 @@ DTYPE_NAMES = {
     27: "float6_e2m3fn",
     28: "float6_e3m2fn",
 }
+STRING = 8
 _COUNTS = struct.Struct("<2q")
-_PORT = struct.Struct("<6q")
+_PORT = struct.Struct("<8q")
 _UNKNOWN = -1
 
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
-    name = DTYPE_NAMES[code]
+    name = "object_" if code == STRING else DTYPE_NAMES[code]
     if hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes
@@ -55,12 +57,17 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. A sequence's dtype and dims are those of its items."""
+    """An input or an output. A sequence's dtype and dims are those of its items, and a map's dtype that of its values.
+
+    `key_code` is the type of the keys of a map, or of the maps in a sequence.
+    """
 
     name: str
     kind: Kind
     dtype_code: int
     dims: tuple[int | str, ...] | None
+    key_code: int = 0
+    is_optional: bool = False
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -68,8 +75,10 @@ class Port:
 
     def describe(self) -> str:
         dims = "" if self.dims is None else f"[{', '.join(printable(str(dim)) for dim in self.dims)}]"
-        tensor = DTYPE_NAMES[self.dtype_code] + dims
-        return tensor if self.kind is Kind.TENSOR else f"a sequence of {tensor}"
+        text = DTYPE_NAMES[self.dtype_code] + dims
+        if self.key_code:
+            text = f"{'a map' if self.kind is Kind.MAP else 'maps'} from {DTYPE_NAMES[self.key_code]} to {text}"
+        return "a sequence of " * (self.kind is Kind.SEQUENCE) + text + " or None" * self.is_optional
 
 
 def printable(text: str) -> str:
@@ -104,7 +113,7 @@ class Signature:
             extents = words([_UNKNOWN if isinstance(dim, str) else dim for dim in dims])
             labels = words([text(dim) if isinstance(dim, str) else 0 for dim in dims])
             rank = _UNKNOWN if port.dims is None else len(dims)
-            fields = port.kind, port.dtype_code, rank, text(port.name), extents, labels
+            fields = port.kind, port.dtype_code, rank, text(port.name), extents, labels, port.key_code, port.is_optional
             _PORT.pack_into(section, _COUNTS.size + _PORT.size * position, *fields)
         return bytes(section)
 
@@ -117,11 +126,11 @@ class Signature:
             return section[start + WORD_BYTES :][: words(start, 1)[0]].decode()
 
         def port(position: int) -> Port:
-            kind, dtype, rank, name, extents, labels = _PORT.unpack_from(section, _COUNTS.size + _PORT.size * position)
-            if rank == _UNKNOWN:
-                return Port(text(name), Kind(kind), dtype, None)
-            pairs = zip(words(extents, rank), words(labels, rank), strict=True)
-            return Port(text(name), Kind(kind), dtype, tuple(text(label) if label else n for n, label in pairs))
+            fields = _PORT.unpack_from(section, _COUNTS.size + _PORT.size * position)
+            kind, dtype, rank, name, extents, labels, key, is_optional = fields
+            pairs = zip(words(extents, max(rank, 0)), words(labels, max(rank, 0)), strict=True)
+            dims = tuple(text(label) if label else n for n, label in pairs)
+            return Port(text(name), Kind(kind), dtype, None if rank == _UNKNOWN else dims, key, bool(is_optional))
 
         inputs, outputs = _COUNTS.unpack_from(section)
         ports = tuple(map(port, range(inputs + outputs)))

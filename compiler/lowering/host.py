@@ -44,16 +44,17 @@ class Program:
         return list(dict.fromkeys(self.launches))
 
 
-def lower(graph: Region, target: Target) -> Program:
-    return Host(graph, target).write()
+def lower(graph: Region, target: Target, weights: Weights | None = None) -> Program:
+    """Programs for several targets may add to the same `weights`."""
+    return Host(graph, target, weights).write()
 
 
 class Host:
     """Writes the program. `flow` and `sequences` write their primitives through it."""
 
-    def __init__(self, graph: Region, target: Target) -> None:
+    def __init__(self, graph: Region, target: Target, weights: Weights | None = None) -> None:
         self.k = k = KernelBuilder("entry")
-        self.target, self.weights = target, Weights()
+        self.target, self.weights = target, weights or Weights()
         self.places: dict[Value, Place] = {}
         self._kernels, self._results = Kernels(target), graph.results
         self._dying: list[Value] = []

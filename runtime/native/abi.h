@@ -28,6 +28,7 @@ typedef struct kiln_call {
     kiln_word memory_limit; /* In bytes; 0 for none. */
     kiln_word random_seed;
     kiln_word random_counter;
+    kiln_word device; /* The context's state on a GPU, which only the runtime reads. */
 } kiln_call;
 
 /* The whole model. `inputs` and `outputs` are arrays of kiln_value; the result is in `status`. */
@@ -55,11 +56,11 @@ typedef struct kiln_table {
     KILN_ABI kiln_word (*splice)(kiln_call *, kiln_word sequence, kiln_word owner, kiln_word position,
                                  kiln_word erase, kiln_word item);
     KILN_ABI kiln_word (*clock)(kiln_call *); /* In nanoseconds. */
+    /* One of the operations that gpu.h lists. */
+    KILN_ABI kiln_word (*device)(kiln_call *, kiln_word operation, kiln_word a, kiln_word b, kiln_word c);
 } kiln_table;
 
 /* The table only grows, so its length is its version. */
 enum { KILN_TABLE_VERSION = sizeof(kiln_table) / sizeof(void (*)(void)) };
-
-typedef enum kiln_cpu { KILN_X86_64_V2 = 2, KILN_X86_64_V3 = 3, KILN_X86_64_V4 = 4, KILN_AARCH64 = 16 } kiln_cpu;
 
 #endif

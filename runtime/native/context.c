@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "internal.h"
+#include "gpu.h"
 
 static KILN_ABI kiln_word read_clock(kiln_call *call) {
     (void)call;
@@ -11,7 +11,7 @@ static KILN_ABI kiln_word read_clock(kiln_call *call) {
 
 static const kiln_table TABLE = {
     kiln_parallel, kiln_fail, kiln_arena, kiln_allocate, kiln_retain, kiln_release, kiln_output, kiln_splice,
-    read_clock,
+    read_clock, kiln_device,
 };
 
 KILN_ABI kiln_word kiln_fail(kiln_call *call, kiln_word status, kiln_word message, kiln_word a, kiln_word b,
@@ -21,6 +21,7 @@ KILN_ABI kiln_word kiln_fail(kiln_call *call, kiln_word status, kiln_word messag
     enum { LONGEST_NUMBER = 21 };
     const long long numbers[4] = {a, b, c, d};
     kiln_error *error = kiln_context_of(call)->error;
+    if (!error) return 0;
     size_t length = 0, used = 0;
     for (const char *at = KILN_POINTER(message); *at && length + LONGEST_NUMBER < sizeof error->message; at++) {
         if (*at == 1 && used < 4) length += snprintf(error->message + length, LONGEST_NUMBER, "%lld", numbers[used++]);
@@ -44,11 +45,14 @@ kiln_context *kiln_context_new(const kiln_model *model, int threads) {
 void kiln_context_free(kiln_context *context) {
     if (!context) return;
     kiln_free_blocks(context);
+    kiln_free_spares(context);
+    kiln_gpu_free(&context->call);
     kiln_unmap(context->arena);
     free(context);
 }
 
 kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value *outputs, kiln_error *error) {
+    if (kiln_check_inputs(context->model, inputs, error)) return KILN_BAD_INPUT;
     kiln_free_blocks(context);
     context->error = error;
     atomic_store_explicit(&context->call.status, KILN_OK, memory_order_relaxed);

@@ -73,6 +73,8 @@ typedef struct kiln_port {
     int rank;                     /* -1 if it is not known. */
     const int64_t *dims;          /* -1 where any size may come. */
     const char *const *dim_names; /* Null where the size is fixed. */
+    int key_dtype;                /* Of a map, or of the maps in a sequence; otherwise 0. */
+    int is_optional;
 } kiln_port;
 
 typedef struct kiln_model kiln_model;

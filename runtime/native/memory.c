@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "internal.h"
+#include "gpu.h"
 
 /* Lies just before its payload, whose address is the block's handle. */
 struct kiln_block {
@@ -11,6 +11,7 @@ struct kiln_block {
     int64_t bytes, references;
     kiln_word held; /* Another block, which this one keeps alive. */
     bool is_sequence;
+    void (*finalise)(kiln_call *, kiln_word block);
 };
 
 typedef struct sequence {
@@ -19,6 +20,8 @@ typedef struct sequence {
 } sequence;
 
 static kiln_block *block_of(kiln_word handle) { return (kiln_block *)KILN_POINTER(handle) - 1; }
+
+static size_t footprint(kiln_word bytes) { return (size_t)bytes + sizeof(kiln_block) + KILN_ALIGNMENT; }
 
 static bool may_take(const kiln_context *context, kiln_word bytes) {
     kiln_word limit = context->call.memory_limit, used = context->heap_bytes + (kiln_word)context->arena.size;
@@ -41,7 +44,7 @@ KILN_ABI kiln_word kiln_arena(kiln_call *call, kiln_word bytes) {
 
 KILN_ABI kiln_word kiln_allocate(kiln_call *call, kiln_word bytes) {
     kiln_context *context = kiln_context_of(call);
-    void *allocation = may_take(context, bytes) ? malloc((size_t)bytes + sizeof(kiln_block) + KILN_ALIGNMENT) : NULL;
+    void *allocation = may_take(context, bytes) ? kiln_take(context, footprint(bytes)) : NULL;
     if (!allocation) return out_of_memory(call, bytes);
     kiln_word handle = (KILN_WORD(allocation) + (kiln_word)sizeof(kiln_block) + KILN_ALIGNMENT - 1) & -KILN_ALIGNMENT;
     kiln_block *block = block_of(handle);
@@ -52,16 +55,26 @@ KILN_ABI kiln_word kiln_allocate(kiln_call *call, kiln_word bytes) {
     return handle;
 }
 
+void kiln_finalise_with(kiln_word handle, void (*finalise)(kiln_call *, kiln_word)) {
+    block_of(handle)->finalise = finalise;
+}
+
 void *kiln_detach(kiln_context *context, kiln_word handle) {
     kiln_block *block = block_of(handle);
+    if (block->finalise) block->finalise(&context->call, handle);
     *(block->previous ? &block->previous->next : &context->blocks) = block->next;
     if (block->next) block->next->previous = block->previous;
     context->heap_bytes -= block->bytes;
     return block->allocation;
 }
 
+static void retire(kiln_context *context, kiln_word handle) {
+    size_t bytes = footprint(block_of(handle)->bytes);
+    kiln_give_back(context, kiln_detach(context, handle), bytes);
+}
+
 void kiln_free_blocks(kiln_context *context) {
-    while (context->blocks) free(kiln_detach(context, KILN_WORD(context->blocks + 1)));
+    while (context->blocks) retire(context, KILN_WORD(context->blocks + 1));
 }
 
 KILN_ABI kiln_word kiln_retain(kiln_call *call, kiln_word handle) {
@@ -76,7 +89,7 @@ KILN_ABI kiln_word kiln_release(kiln_call *call, kiln_word handle) {
     if (block_of(handle)->is_sequence)
         for (int64_t i = 0; i < list->value.count; i++) kiln_release(call, list->items[i].owner);
     kiln_release(call, block_of(handle)->held);
-    free(kiln_detach(kiln_context_of(call), handle));
+    retire(kiln_context_of(call), handle);
     return 0;
 }
 

@@ -3,9 +3,9 @@
 
 #include "internal.h"
 
-/* Its last three fields are offsets into the section. */
+/* `name`, `dims` and `labels` are offsets into the section. */
 typedef struct stored_port {
-    int64_t kind, dtype, rank, name, dims, labels;
+    int64_t kind, dtype, rank, name, dims, labels, key_dtype, is_optional;
 } stored_port;
 
 typedef struct span {
@@ -36,6 +36,8 @@ static bool read_port(span whole, const stored_port *stored, const char **names,
         .rank = (int)stored->rank,
         .dims = words_at(whole, stored->dims, axes_of(stored)),
         .dim_names = names,
+        .key_dtype = (int)stored->key_dtype,
+        .is_optional = (int)stored->is_optional,
     };
     const int64_t *labels = words_at(whole, stored->labels, axes_of(stored));
     if (!port->name || !port->dims || !labels) return false;

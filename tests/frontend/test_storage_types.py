@@ -1,5 +1,7 @@
 """Types of 8 bits or fewer, and half precision, against ml_dtypes."""
 
+import platform
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,8 +10,6 @@ import tensorkiln
 from onnx import TensorProto, helper, numpy_helper
 from support import Graph, run
 from tensorkiln.compiler.ir.dtypes import FLOAT8S, MINIFLOATS, SUB_BYTE_INTEGERS, DType
-from tensorkiln.runtime import _native
-from tensorkiln.runtime.abi import Cpu
 
 NARROW_FLOATS = sorted(MINIFLOATS - {DType.f8e8m0} | {DType.f16, DType.bf16})
 
@@ -60,7 +60,7 @@ def test_narrowing_rounds_to_nearest_even(dtype):
             assert_same(cast(x, dtype), numpy_helper.saturate_cast(x, dtype.numpy))
 
 
-@pytest.mark.skipif(not _native.cpu_runs(Cpu.X86_64_V2), reason="no hardware: x86-64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="no hardware: x86-64")
 def test_half_precision_without_the_instructions():
     values = every_value(DType.f16)
     with np.errstate(all="ignore"):

@@ -24,7 +24,9 @@ from .operands import require_one_of
 def convert(x: Value, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Value:
     """ONNX's Cast. The options concern only the 8-bit floats."""
     if dtype in SUB_BYTE_INTEGERS and x.dtype in FLOATS:
-        return cast(clip(cast(x, x.dtype.compute), *value_range(dtype)), dtype)
+        # ONNX leaves open what becomes of a float that is out of range, and its reference gives 0.
+        wide, (low, high) = cast(x, x.dtype.compute), value_range(dtype)
+        return cast(where((wide > low - 1) & (wide < high + 1), wide, 0), dtype)
     if dtype not in MINIFLOATS or (x.dtype is dtype and dtype is not DType.f8e5m2):
         return cast(x, dtype)
     if dtype is DType.f8e8m0:
