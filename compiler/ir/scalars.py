@@ -13,6 +13,7 @@ Besides the operations of `arithmetic.OPS`, an expression is one of:
     variable   what the variable `attr` holds
     address    the address of the element `dims[0]` of the buffer `attr`
     text       the address of the string `attr`
+    pair_dot   the sum of the products of the signed halves of its two arguments
     across     the lanes of its argument, combined pairwise with the operation `attr`
 """
 

@@ -11,7 +11,7 @@ from ..ir.primitives import Elements
 from ..ir.scalars import Expr, Substitution, find
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
-from ..kernel.ir import Variable
+from ..kernel.ir import Buffer, Packing, Variable
 from .storage import Strided
 
 
@@ -29,7 +29,10 @@ class Group:
 
     def __init__(self, k: KernelBuilder, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> None:
         self.k, self.fused, self._operands = k, fused, operands
-        sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides).elements for x in operands]
+        self._buffers = [k.parameter("in", x.type.dtype) for x in operands]
+        sources = [
+            Strided(buffer, x.type, x.strides).elements for buffer, x in zip(self._buffers, operands, strict=True)
+        ]
         result_type = fused.steps[-1].type
         self.destination = Strided(k.parameter("out", result_type.dtype), result_type, result_strides)
         self.results = {
@@ -49,6 +52,13 @@ class Group:
         """The number by which to ask for this operand of the step packed, if it is a constant."""
         number = step.operands[position]
         return number if number < len(self._operands) and self._operands[number].is_constant else None
+
+    def constant_behind(self, buffer: Buffer) -> int | None:
+        """Likewise for an operand's buffer."""
+        return next((n for n, x in enumerate(self._operands) if x.is_constant and self._buffers[n] is buffer), None)
+
+    def packed(self, number: int, packing: Packing) -> Buffer:
+        return self.k.packed(number, self._operands[number].type.dtype, packing)
 
     def prefetch(self, index: Index) -> None:
         """Asks for the memory that `store` will stream through at `index`: the result's, and a residual's."""

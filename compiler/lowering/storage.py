@@ -7,8 +7,17 @@ from dataclasses import dataclass
 from ..ir.dims import ZERO, Dim, Index, Shape
 from ..ir.indexing import dot, point
 from ..ir.primitives import Elements
+from ..ir.scalars import find
 from ..ir.types import TensorType
 from ..kernel.ir import Buffer
+
+
+def linear_parts(offset: Dim, index: Index) -> tuple[Dim, Shape] | None:
+    """The start and the strides of an offset that is linear in `index`."""
+    slopes = [ZERO if i == 0 else offset.slope(i.symbol) for i in index]
+    counters = {i.symbol for i in index if i != 0}
+    strides = tuple(slope for slope in slopes if slope is not None and counters.isdisjoint(slope.leaves))
+    return (offset - dot(index, strides), strides) if len(strides) == len(index) else None
 
 
 @dataclass(frozen=True)
@@ -23,14 +32,8 @@ class Strided:
         """Where the elements lie, if they are just a strided view of a buffer."""
         index = point(elements.shape)
         load = elements[index]
-        if load.op != "load":
-            return None
-        slopes = [ZERO if i == 0 else load.dims[0].slope(i.symbol) for i in index]
-        counters = {i.symbol for i in index if i != 0}
-        strides = tuple(slope for slope in slopes if slope is not None and counters.isdisjoint(slope.leaves))
-        if len(strides) < len(index):
-            return None
-        return Strided(load.attr, elements.type, strides, load.dims[0] - dot(index, strides))
+        parts = linear_parts(load.dims[0], index) if load.op == "load" and not find("load", load.dims[0]) else None
+        return parts and Strided(load.attr, elements.type, parts[1], parts[0])
 
     def offset(self, index: Index) -> Dim:
         return self.start + dot(index, self.strides)

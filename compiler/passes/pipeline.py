@@ -13,6 +13,8 @@ from .dead_code import remove_dead_code
 from .folding import fold_constants
 from .fusion import fuse
 from .layout import choose_layouts
+from .narrowing import narrow_weights
+from .quantization import multiply_codes
 from .shapes import refine_shapes
 from .simplification import simplify
 from .subexpressions import share_subexpressions
@@ -36,8 +38,11 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     remove_dead_code(graph)
     refine_shapes(graph)
     clean_up(graph)
-    if fusion and Attention in templates and recognise_attention(graph):
-        clean_up(graph)
+    if fusion:
+        # What a pass tried and gave up on must not count as a use in the next.
+        for recognise in [multiply_codes, *[recognise_attention] * (Attention in templates)]:
+            (clean_up if recognise(graph) else remove_dead_code)(graph)
+        narrow_weights(graph)
     insert_copies(graph)
     fuse(graph, fusion)
     remove_dead_code(graph)

@@ -22,7 +22,7 @@ from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.reductions import across
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
-from .panels import pack
+from .panels import panels_of
 from .products import staged_results
 from .rows import RowTiles, even_parts
 from .tiles import Depth, cycles_of_tile
@@ -36,8 +36,8 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
     (*heads, rows, depth), (length, features) = q.shape, values.shape[-2:]
     width = machine.panel_width(DType.f32)
     queries = Strided.behind(q) or materialise(k, q)
-    packed_keys, packed_values = pack(k, keys, width), pack(k, values, width)
-    key_panels, value_panels = d.ceildiv(length, width), d.ceildiv(features, width)
+    packed_keys, packed_values = panels_of(group, keys, width), panels_of(group, values, width)
+    key_panels, value_panels = packed_keys.count, packed_values.count
     pitch, tiles = k.bind(d.round_up(key_panels * width, VIRTUAL_LANES), "pitch"), RowTiles(k, machine, rows)
     blocks, block = even_parts(k, tiles.count, _TILES_PER_BLOCK)
     most_rows = _TILES_PER_BLOCK * machine.tile_rows
@@ -53,13 +53,12 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
             k.local("staged", DType.f32, machine.tile_rows * width),
         )
 
-        matrix = k.pointer(packed_keys.buffer, packed_keys.matrix(tuple(head)) * key_panels * depth * width)
         with k.loop(first_tile, end_tile) as number:
             tile = tiles.tile(number, queries.buffer, lambda row: queries.offset((*head, row, ZERO)))
             with k.loop(0, key_panels) as panel:
                 result = k.pointer(scores, (tile.first - top) * pitch + panel * width)
                 tile.multiply(
-                    Depth((depth,), queries.strides[-1:]), k.pointer(matrix, panel * depth * width), result, pitch
+                    Depth((depth,), queries.strides[-1:]), packed_keys.panel(k, tuple(head), panel), result, pitch
                 )
             with k.loop(tile.first, tile.first + tile.height) as row:
                 line = k.pointer(scores, (row - top) * pitch)
@@ -72,10 +71,9 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
                     total = where(is_nan(total), 1, total)
                 k.store(factors, row - top, where(total > 0, 1 / total, total))
 
-        matrix = k.pointer(packed_values.buffer, packed_values.matrix(tuple(head)) * value_panels * length * width)
         with k.loop(0, value_panels) as panel, k.loop(first_tile, end_tile) as number:
             tile = tiles.tile(number, scores, lambda row: (row - top) * pitch)
-            tile.multiply(Depth((length,), (d.dim(1),)), k.pointer(matrix, panel * length * width), staged, width)
+            tile.multiply(Depth((length,), (d.dim(1),)), packed_values.panel(k, tuple(head), panel), staged, width)
             for row, columns, value in staged_results(k, staged, tile.height, panel, width, features):
                 index = (*head, k.bind(tile.first + row), columns.index)
                 group.store(index, value * factors[tile.first + row - top], columns.mask)

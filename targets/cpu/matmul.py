@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from ...compiler.ir.dims import dim
+from ...compiler.ir.dims import ZERO
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
-from .panels import MatrixPanels, Panels, pack
+from .pairs import fit_pairs, paired, store_paired
+from .panels import panels_of
 from .products import Product, multiply
-from .tiles import Depth
+from .tiles import Depth, tiled_for
 
 TILED_TYPES = (DType.f32, DType.f64, DType.i32)
 # With fewer columns than this, vectors along the depth do better than a panel that is mostly padding.
@@ -22,26 +23,22 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     k, (a, b), dtype = group.k, group.operands_of(anchor), anchor.type.dtype.compute
     if dtype not in TILED_TYPES or b.shape[-1].high < _MIN_COLUMNS or 0 in (*a.shape, *b.shape):
         return False
-    left = Strided.behind(a) or materialise(k, a)
-    width = machine.panel_width(dtype)
-    if (number := group.constant(anchor, 1)) is not None:
-        right = Panels(
-            k.packed(number, b.type.dtype, MatrixPanels(width)), b.shape[:-2], (dim(1),) * (len(b.shape) - 2)
-        )
+    machine = tiled_for(machine, b.shape[-1], dtype)
+    if is_paired := fit_pairs(a, b):
+        left, b = store_paired(k, a, len(a.shape) - 1), paired(b, len(b.shape) - 2)
     else:
-        right = pack(k, b, width)
+        left = Strided.behind(a) or materialise(k, a)
+    right = panels_of(group, b, machine.panel_width(dtype))
     # Leading axes along which the right operand does not change, from the last back, count as rows.
     split = max((axis + 1 for axis, extent in enumerate(right.distinct) if extent != 1), default=0)
-
     product = Product(
         batch=a.shape[:split],
         rows=a.shape[split:-1],
-        depth=Depth.of(a.shape[-1:], left.strides[-1:]),
+        depth=Depth.of(left.type.shape[-1:], left.strides[-1:], is_paired),
         columns=b.shape[-1],
         left=left.buffer,
-        row_start=lambda batch, row: left.offset((*batch, *row, dim(0))),
-        panels=right.buffer,
-        matrix=right.matrix,
+        row_start=lambda batch, row: left.offset((*batch, *row, ZERO)),
+        right=right,
         index=lambda batch, row, column: (*batch, *row, column),
     )
     multiply(group, machine, product)

@@ -11,29 +11,32 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, Index, Shape
+from ...compiler.ir.dims import Dim, Index, Shape, dim
 from ...compiler.ir.indexing import unflatten
 from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.builder import KernelBuilder, Lanes
-from ...compiler.kernel.ir import Buffer
+from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from .machines import Machine
+from .panels import Panel, Panels
 from .rows import RowTiles, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile
 
 _CYCLES_PER_ITEM = 2048
-_WORTH_PREFETCHING = 32
 # The rows of a band are read again for each group, so they should fit the last level of cache.
 _BAND_BYTES = 4 << 20
+# How many tiles must share a group of computed panels for the computing not to matter.
+_TILES_PER_WIDENING = 48
+_DEPTH_WORTH_PREFETCHING = 32
 
 
 @dataclass(frozen=True)
 class Product:
     """For each index into `batch`: [*rows, depth] by [depth, columns].
 
-    `row_start` gives the offset in `left` from the batch's and the row's index, and `matrix` the number
-    of the batch's matrix in `panels`. `index` places a result in the group's domain, from the same and its column.
+    `row_start` gives the offset in `left` from the batch's and the row's index. `index` places a result in
+    the fused group's domain, from the same and its column.
     """
 
     batch: Shape
@@ -42,47 +45,73 @@ class Product:
     columns: Dim
     left: Buffer
     row_start: Callable[[Index, Index], Dim]
-    panels: Buffer
-    matrix: Callable[[Index], Dim]
+    right: Panels
     index: Callable[[Index, Index, Dim], Index]
 
 
 def multiply(fused: Group, machine: Machine, product: Product) -> None:
-    k, dtype, depth = fused.k, product.left.dtype, product.depth.size
+    k, dtype, depth, right = fused.k, product.left.dtype, product.depth.size, product.right
     width, tiles = machine.panel_width(dtype), RowTiles(k, machine, d.product(product.rows))
-    panels, tile_cycles = d.ceildiv(product.columns, width), cycles_of_tile(machine, depth)
+    tile_cycles, bytes_per_step = cycles_of_tile(machine, depth), dtype.bytes * d.maximum(depth, 1)
 
     # With few tiles to pass it, a group is a few panels only: it is streamed rather than kept.
-    room = d.minimum(machine.cache_bytes // 4 // d.maximum(depth * width * dtype.bytes, 1), tiles.count)
-    groups, group = even_parts(k, panels, room)
-    bands, band = even_parts(k, tiles.count, _BAND_BYTES // d.maximum(depth * machine.tile_rows * dtype.bytes, 1))
-    items, stack = even_parts(k, band, _CYCLES_PER_ITEM // (group * tile_cycles))
-    pace = k.bind(d.ceildiv(2 * width, band), "pace")
+    room = d.minimum(machine.cache_bytes // 4 // (bytes_per_step * width), tiles.count)
+    most_tiles = _BAND_BYTES // (bytes_per_step * machine.tile_rows)
+    if right.is_computed:  # An item is then a whole band, so there must be enough of those to share out.
+        most_tiles = d.minimum(most_tiles, _TILES_PER_WIDENING)
+        room = d.minimum(room, right.count * d.ceildiv(tiles.count, _TILES_PER_WIDENING) // (4 * THREADS))
+    groups, group = even_parts(k, right.count, room)
+    bands, band = even_parts(k, tiles.count, most_tiles)
+    items, stack = (
+        (dim(1), band) if right.is_computed else even_parts(k, band, _CYCLES_PER_ITEM // (group * tile_cycles))
+    )
+    pace = k.bind(d.ceildiv(right.bytes // d.maximum(depth, 1), band), "pace")
 
     grid = [*product.batch, bands, groups, items]
     with k.parallel(d.product(grid), stack * group * tile_cycles) as item:
         *indices, which_band, which_group, which_item = k.locate(item, grid)
-        batch = tuple(indices)
-        matrix = k.pointer(product.panels, product.matrix(batch) * panels * depth * width)
+        batch, first_panel, first_tile = tuple(indices), k.bind(which_group * group), k.bind(which_band * band)
+        panels = k.bind(d.minimum(group, right.count - first_panel))
+        following = right.panel(k, batch, first_panel + group).start.address()
         staged = k.local("staged", dtype, machine.tile_rows * width)
-        first_panel, first_tile = which_group * group, which_band * band
+        if right.is_computed:
+            # A single tile computes its panels in registers instead.
+            is_shared, widened = d.less(1, tiles.count), k.private("widened", dtype, group * depth * width)
+            with k.branch(is_shared), k.loop(0, panels) as number:
+                _widen(k, right.panel(k, batch, first_panel + number), widened, number * depth, depth, machine)
 
-        def row_start(row: Dim) -> Dim:
-            return product.row_start(batch, unflatten(row, product.rows))
+        with k.loop(which_item * stack, d.minimum((which_item + 1) * stack, band, tiles.count - first_tile)) as which:
+            tile = tiles.tile(
+                first_tile + which, product.left, lambda row: product.row_start(batch, unflatten(row, product.rows))
+            )
 
-        with k.loop(which_item * stack, d.minimum((which_item + 1) * stack, band, tiles.count - first_tile)) as number:
-            tile = tiles.tile(first_tile + number, product.left, row_start)
-            with k.loop(first_panel, d.minimum(first_panel + group, panels)) as panel:
-                passed = (number * group + panel - first_panel) * d.ceildiv(depth, 2) * pace
-                ahead = Lookahead(k.pointer(matrix, (first_panel + group) * depth * width + passed), pace)
-                if depth.high >= _WORTH_PREFETCHING:
+            def place(row: Dim, column: Dim) -> Index:
+                return product.index(batch, unflatten(k.bind(tile.first + row), product.rows), column)
+
+            with k.loop(0, panels) as number:
+                panel = k.bind(first_panel + number)
+                if depth.high >= _DEPTH_WORTH_PREFETCHING:
                     with k.loop(0, tile.height) as row:
-                        index = product.index(batch, unflatten(k.bind(tile.first + row), product.rows), panel * width)
-                        fused.prefetch(index)
-                tile.multiply(product.depth, k.pointer(matrix, panel * depth * width), staged, width, ahead)
+                        fused.prefetch(place(row, panel * width))
+                ahead = Lookahead(following + (which * group + number) * depth * pace, pace)
+                for is_widened in k.either(is_shared) if right.is_computed else [False]:
+                    if is_widened:
+                        source = Panel.stored(k.pointer(widened, number * depth * width), width)
+                    else:
+                        source = right.panel(k, batch, panel)
+                    chosen = tile.among_several() if is_widened else tile.alone() if right.is_computed else tile
+                    chosen.multiply(product.depth, source, staged, width, ahead)
                 for row, columns, value in staged_results(k, staged, tile.height, panel, width, product.columns):
-                    index = unflatten(k.bind(tile.first + row), product.rows)
-                    fused.store(product.index(batch, index, columns.index), value, columns.mask)
+                    fused.store(place(row, columns.index), value, columns.mask)
+
+
+def _widen(k: KernelBuilder, panel: Panel, result: Buffer, first_step: Dim, depth: Dim, machine: Machine) -> None:
+    lanes, width = machine.lanes(result.dtype), machine.panel_width(result.dtype)
+    with k.loop(0, depth) as step:
+        for start in range(0, width, lanes):
+            k.store(
+                result, (first_step + step) * width + start + d.lane(lanes), panel.read(step, start + d.lane(lanes))
+            )
 
 
 def staged_results(

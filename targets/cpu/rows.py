@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, DimLike
@@ -11,6 +11,7 @@ from ...compiler.ir.scalars import estimate
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
 from .machines import Machine
+from .panels import Panel
 from .tiles import Depth, Lookahead, multiply_tile
 
 
@@ -51,8 +52,18 @@ class Tile:
     starts: list[Buffer]
     heights: list[int]
 
+    def alone(self) -> Tile:
+        """With code for the case that it is the only one."""
+        if self.height.value is not None:
+            return self
+        full = self.heights[-1]
+        return replace(self, heights=sorted({1, -(-full // 2), full}) if len(self.heights) > 2 else [full])
+
+    def among_several(self) -> Tile:
+        return replace(self, heights=[height for height in self.heights if 2 * height >= self.heights[-1]])
+
     def multiply(
-        self, depth: Depth, panel: Buffer, result: Buffer, pitch: DimLike, ahead: Lookahead | None = None
+        self, depth: Depth, panel: Panel, result: Buffer, pitch: DimLike, ahead: Lookahead | None = None
     ) -> None:
         """Stores the product with a panel. Up to a whole tile's rows of `result` are overwritten."""
         for count in self._by_height(self.heights):

@@ -5,31 +5,37 @@ Each sum is one chain of fused multiply-adds in the order of the depth, whatever
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Shape, dim
+from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import dot, flatten
-from ...compiler.ir.scalars import const
+from ...compiler.ir.scalars import Expr, const
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer, Variable
 from .machines import Machine
+from .pairs import add_products
+from .panels import Panel
 
 _UNROLL = 4
-_MAX_UNROLLED_RUN = 9
+_MAX_UNROLLED_STEPS = 12
+_MAX_ROWS = 8  # Each takes a register for its address.
 
 
 @dataclass(frozen=True)
 class Depth:
-    """Where the terms of a sum lie in the left operand, from the start of a row."""
+    """Where the terms of a sum lie in the left operand, from the start of a row. Each element may be a pair."""
 
     extents: Shape
     strides: Shape
+    is_paired: bool = False
 
     @staticmethod
-    def of(extents: Shape, strides: Shape) -> Depth:
+    def of(extents: Shape, strides: Shape, is_paired: bool = False) -> Depth:
         """With axes joined where they are adjacent in memory."""
         axes = [(dim(1), dim(1))]
         for extent, stride in zip(extents, strides, strict=True):
@@ -37,7 +43,7 @@ class Depth:
                 axes[-1] = axes[-1][0] * extent, stride
             elif extent != 1:
                 axes.append((extent, stride))
-        return Depth(*map(tuple, zip(*axes, strict=True)))
+        return Depth(tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes), is_paired)
 
     @property
     def size(self) -> Dim:
@@ -46,10 +52,23 @@ class Depth:
 
 @dataclass(frozen=True)
 class Lookahead:
-    """Memory to prefetch meanwhile: from `start`, `pace` elements for every two steps of the depth."""
+    """Memory to prefetch meanwhile: from `address`, `pace` bytes for each step of the depth."""
 
-    start: Buffer
+    address: Expr
     pace: Dim
+
+
+def tiled_for(machine: Machine, columns: Dim, dtype: DType) -> Machine:
+    """With the same number of sums in another shape, where that spares much padding."""
+    if columns.value is None:
+        return machine
+    sums, most_rows = machine.tile_rows * machine.tile_vectors, max(machine.tile_rows, _MAX_ROWS)
+    others = [replace(machine, tile_rows=min(sums // n, most_rows), tile_vectors=n) for n in (1, 2, 3)]
+
+    def cost(choice: Machine) -> float:
+        return int(d.round_up(columns, choice.panel_width(dtype))) * (1 if choice is machine else 1.15)
+
+    return min([machine, *others], key=cost)
 
 
 def cycles_of_tile(machine: Machine, depth: Dim) -> Dim:
@@ -57,41 +76,46 @@ def cycles_of_tile(machine: Machine, depth: Dim) -> Dim:
 
 
 def multiply_tile(
-    k: KernelBuilder,
-    machine: Machine,
-    rows: Sequence[Buffer],
-    depth: Depth,
-    panel: Buffer,
-    ahead: Lookahead | None = None,
+    k: KernelBuilder, machine: Machine, rows: Sequence[Buffer], depth: Depth, panel: Panel, ahead: Lookahead | None
 ) -> list[list[Variable]]:
     """The products of the rows with a panel, as vectors for each row."""
     dtype = rows[0].dtype
     lanes, width = machine.lanes(dtype), machine.panel_width(dtype)
     sums = [[k.variable(const(0, dtype), lanes, "sum") for _ in range(machine.tile_vectors)] for _ in rows]
-    cursor = ahead and k.variable(ahead.start.address(), hint="ahead")
-    for number, (offset, step) in enumerate(_steps(k, depth)):
-        if ahead and cursor and number % 2 == 0:
-            k.prefetch(k.buffer_at(cursor.value, ahead.start.dtype), 0)
-            k.assign(cursor, cursor.value + ahead.pace * ahead.start.dtype.bytes)
-        right = [k.let(panel[step * width + start + d.lane(lanes)].cast(dtype)) for start in range(0, width, lanes)]
-        for row, totals in zip(rows, sums, strict=True):
-            left = k.variable(row[offset], lanes).value
-            for column, total in zip(right, totals, strict=True):
-                k.assign(total, fma(left, column, total.value))
+    cursor = k.variable(ahead.address, hint="ahead") if ahead else None
+    interval = 1 if 2 * len(rows) <= machine.tile_rows else 2
+    for steps in _unrolled(k, depth):
+        for number, (offset, step) in enumerate(steps):
+            if ahead and cursor and number % interval == 0:
+                k.prefetch(k.buffer_at(cursor.value, DType.u8), 0)
+                k.assign(cursor, cursor.value + ahead.pace * min(interval, len(steps) - number))
+            right = [k.let(panel.read(step, start + d.lane(lanes))) for start in range(0, width, lanes)]
+            for row, totals in zip(rows, sums, strict=True):
+                left = k.variable(row[offset], lanes).value
+                for column, total in zip(right, totals, strict=True):
+                    more = (
+                        add_products(total.value, left, column) if depth.is_paired else fma(left, column, total.value)
+                    )
+                    k.assign(total, more)
     return sums
 
 
-def _steps(k: KernelBuilder, depth: Depth) -> Iterator[tuple[Dim, Dim]]:
-    """Unrolled loops over the depth. Yields each term's offset in a row, and its number."""
-    *outer, run = depth.extents
-    unroll = run.value if run.value and run.value <= _MAX_UNROLLED_RUN else _UNROLL
+def _unrolled(k: KernelBuilder, depth: Depth) -> Iterator[list[tuple[Dim, Dim]]]:
+    """Loops over the depth. Yields the steps of each body: a term's offset in a row, and its number."""
+    extents = depth.extents
+
+    def at(*index: Dim | int) -> tuple[Dim, Dim]:
+        return dot(index, depth.strides), flatten(index, extents)
+
+    split = next(n for n in range(len(extents) + 1) if 0 < (d.product(extents[n:]).value or 0) <= _MAX_UNROLLED_STEPS)
+    if split < len(extents):
+        with k.nest(extents[:split]) as position:
+            yield [at(*position, *inner) for inner in itertools.product(*(range(int(n)) for n in extents[split:]))]
+        return
+    *outer, run = extents
     with k.nest(outer) as position:
-
-        def at(step: Dim) -> tuple[Dim, Dim]:
-            return dot((*position, step), depth.strides), flatten((*position, step), depth.extents)
-
-        with k.loop(0, run // unroll * unroll, unroll) as first:
-            yield from (at(first + number) for number in range(unroll))
-        if run % unroll != 0:
-            with k.loop(run // unroll * unroll, run) as step:
-                yield at(step)
+        with k.loop(0, run // _UNROLL) as block:
+            yield [at(*position, block * _UNROLL + number) for number in range(_UNROLL)]
+        if run % _UNROLL != 0:
+            with k.loop(run // _UNROLL * _UNROLL, run) as step:
+                yield [at(*position, step)]

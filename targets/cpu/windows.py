@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Index, dim
+from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import flatten
 from ...compiler.ir.primitives import Conv, Elements, Pool, Window
-from ...compiler.ir.scalars import Expr, identity_of, when
+from ...compiler.ir.scalars import identity_of, when
+from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import Variable
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
-from .panels import without_subnormals
+from .panels import Panels, panels_of
 
 _MAX_RUN = 8
 _MAX_UNROLLED_TAPS = 11
@@ -28,19 +27,13 @@ _MIN_CHANNELS = 4
 
 
 @dataclass(frozen=True)
-class ChannelsLast:
-    def __call__(self, filters: np.ndarray) -> np.ndarray:
-        return without_subnormals(np.moveaxis(filters, 0, -1).copy())
-
-
-@dataclass(frozen=True)
 class _Slide:
-    """`weight` gives a convolution's weights from the channels and the tap; a pool has none."""
+    """A pool has no `filters`."""
 
     x: Elements
     window: Window
     combiner: str
-    weight: Callable[[Dim, Index], Expr] | None
+    filters: Panels | None
 
 
 def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
@@ -55,10 +48,11 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
         if isinstance(primitive, Pool):
             return False
         stored = materialise(k, x, innermost=1)
-    slide = _Slide(stored.elements, window, primitive.combiner, _weights(group, anchor) if filters else None)
+    lanes = machine.lanes(DType.f32 if dtype.bytes < 4 else dtype)
+    slide = _Slide(stored.elements, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None)
 
     *outer, length = window.extents
-    run, lanes = _run_length(length), machine.lanes(dtype)
+    run = _run_length(length)
     grid = [x.shape[0], *outer, d.ceildiv(length, run)]
     with k.parallel(d.product(grid), d.ceildiv(channels, lanes) * run * (d.product(window.kernel) + 2)) as item:
         image, *position, which = k.locate(item, grid)
@@ -73,12 +67,10 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
     return True
 
 
-def _weights(group: Group, anchor: Step) -> Callable[[Dim, Index], Expr]:
-    w = group.operands_of(anchor)[1]
-    if (number := group.constant(anchor, 1)) is None:
-        return lambda channel, tap: w[channel, 0, *tap]
-    packed = group.k.packed(number, w.type.dtype, ChannelsLast())
-    return lambda channel, tap: packed[flatten(tap, w.shape[2:]) * w.shape[0] + channel].cast(w.type.dtype.compute)
+def _filters(group: Group, w: Elements, lanes: int) -> Panels:
+    """One panel for each vector of channels."""
+    by_tap = Elements(TensorType(w.type.dtype, (*w.shape[2:], w.shape[0])), lambda at: w[at[-1], 0, *at[:-1]])
+    return panels_of(group, by_tap, lanes, len(w.shape) - 2)
 
 
 def _run_length(length: Dim) -> int:
@@ -101,7 +93,9 @@ def _combine(
     """The results at `run` positions from `first` along the last axis. Taps are combined in row-major order."""
     window, x = slide.window, slide.x
     identity = identity_of(slide.combiner, x.type.dtype.compute)
-    totals = [k.variable(identity, vector.index.width, "total") for _ in range(run)]
+    width = vector.index.width
+    totals = [k.variable(identity, width, "total") for _ in range(run)]
+    panel = slide.filters and slide.filters.panel(k, (), vector.index // width)
     taps = int(window.kernel[-1])
     unrolled = taps if taps <= _MAX_UNROLLED_TAPS else 1
     with k.nest([*window.kernel[:-1], taps // unrolled]) as (*outer, block):
@@ -112,7 +106,7 @@ def _combine(
                 for number, total in enumerate(totals):
                     uses.setdefault(number * window.strides[-1] + tap * window.dilations[-1], []).append((tap, total))
             weights = [
-                slide.weight and k.let(vector.guard(slide.weight(vector.index, (*outer, block + tap)), 0))
+                panel and k.let(panel.read(flatten((*outer, block + tap), window.kernel), d.lane(width)))
                 for tap in range(unrolled)
             ]
             for distance in sorted(uses):

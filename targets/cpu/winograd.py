@@ -25,7 +25,8 @@ from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import channels_last
 from ...compiler.lowering.reductions import across, lower_reductions
 from .machines import Machine
-from .panels import as_panels
+from .packing import as_panels, without_subnormals
+from .panels import Panel
 from .rows import RowTiles, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile
 from .toom_cook import F2, F4, TAPS, ToomCook
@@ -51,7 +52,7 @@ class TransformedFilters:
         with np.errstate(all="ignore"):
             # Not by BLAS, whose last bits depend on the host.
             planes = [np.einsum("t,tw->w", row[row != 0], taps[row != 0]).astype(np.float32) for row in both_axes]
-        return as_panels(np.reshape(planes, (-1, *filters.shape[1::-1])), self.width)
+        return without_subnormals(as_panels(np.reshape(planes, (-1, *filters.shape[1::-1])), self.width, 1))
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
         return False
 
     source, width, side = channels_last(k, x), machine.panel_width(DType.f32), scheme.inputs
-    filters, lanes = k.packed(number, DType.f32, TransformedFilters(scheme, width)), machine.lanes(DType.f32)
+    filters, lanes = group.packed(number, TransformedFilters(scheme, width)), machine.lanes(DType.f32)
     patches = [x.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
     tiles, panels = RowTiles(k, machine, d.product(patches)), d.ceildiv(features, width)
     fitting = machine.cache_bytes // (side * side * int(channels + features) * machine.tile_rows * 4)
@@ -123,16 +124,15 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
             with k.loop(0, side) as row:
                 _transform(k, scheme.of_data, line := planes.row(row), line, channels, lanes)
 
-        pace = k.bind(d.ceildiv(2 * width, d.maximum(end_tile - first_tile, 1)), "pace")
+        pace = k.bind(d.ceildiv(width * DType.f32.bytes, d.maximum(end_tile - first_tile, 1)), "pace")
         with k.loop(0, side * side) as position, k.loop(0, own_panels) as panel:
             right = k.pointer(filters, (position * panels + first_panel + panel) * channels * width)
             step = 1 + d.equal(panel + 1, own_panels) * (panels - own_panels)
             with k.loop(first_tile, end_tile) as which:
                 tile = tiles.tile(which, data, lambda row: position * data_pitch + (row - top) * channels)
-                passed = (which - first_tile) * d.ceildiv(channels, 2) * pace
-                ahead = Lookahead(k.pointer(right, step * channels * width + passed), pace)
+                ahead = Lookahead(right.address(step * channels * width) + (which - first_tile) * channels * pace, pace)
                 result = k.pointer(sums, position * sums_pitch + ((tile.first - top) * panels + panel) * width)
-                tile.multiply(Depth((channels,), (dim(1),)), right, result, panels * width, ahead)
+                tile.multiply(Depth((channels,), (dim(1),)), Panel.stored(right, width), result, panels * width, ahead)
 
         probe = k.variable(const(0, DType.i32), lanes, "probe")  # x - x is 0 unless x is not finite.
         with k.loop(top, bottom) as patch:

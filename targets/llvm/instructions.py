@@ -71,6 +71,8 @@ def _integer(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
             return _intrinsic(body, ("s" if signed else "u") + op, x, *more)
         case "fma":
             return binary(body, "add", binary(body, "mul", x, more[0]), more[1])
+        case "pair_dot":
+            return _pair_dot(body, x, *more)
         case "floor" | "ceil" | "round":
             return x
         case "shl" | "shr":
@@ -78,6 +80,14 @@ def _integer(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
         case "div" | "rem":
             return _divide(body, op, x, *more)
     raise AssertionError(f"{op} is not defined on {x.dtype}")
+
+
+def _pair_dot(body: Body, a: Operand, b: Operand) -> Operand:
+    """In the form that LLVM matches to pmaddwd."""
+    width = 2 * a.width
+    halves = (body.value(f"bitcast {x} to {type_name(DType.i16, width)}", DType.i16, width) for x in (a, b))
+    products = binary(body, "mul nsw", *(convert(body, x, DType.i32) for x in halves))
+    return binary(body, "add", *(shuffle(body, products, products, range(start, width, 2)) for start in (0, 1)))
 
 
 def _shift(body: Body, op: str, x: Operand, count: Operand) -> Operand:

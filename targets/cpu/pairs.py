@@ -1,0 +1,60 @@
+"""Integer products on pairs: two 16-bit terms travel in one 32-bit element, and one instruction multiplies and adds both.
+
+Codes of 8 bits less their zero points fit in 16, so the sums are exact; nothing saturates.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.dims import Index
+from ...compiler.ir.dtypes import INTEGERS, DType, value_range
+from ...compiler.ir.indexing import point, replaced, strides_of
+from ...compiler.ir.primitives import Elements
+from ...compiler.ir.scalars import Expr, make, when
+from ...compiler.kernel.builder import KernelBuilder
+from ...compiler.lowering.maps import materialise
+from ...compiler.lowering.storage import Strided
+
+_LARGEST = 2**15 - 1
+
+
+def fit_pairs(*operands: Elements) -> bool:
+    return all(x.type.dtype is DType.i32 and _magnitude(x[point(x.shape)]) <= _LARGEST for x in operands)
+
+
+def _magnitude(x: Expr) -> float:
+    if x.op == "const":
+        return abs(int(x.attr))
+    if x.op in ("add", "sub", "when") and x.dtype is DType.i32:
+        return (max if x.op == "when" else sum)(map(_magnitude, x.args[-2:]))
+    narrowest = x.args[0].dtype if x.op == "cast" and x.args[0].dtype in INTEGERS else x.dtype
+    return max(map(abs, value_range(narrowest)))
+
+
+def add_products(total: Expr, a: Expr, b: Expr) -> Expr:
+    return total + make("pair_dot", DType.i32, (a, b))
+
+
+def _evened(x: Elements, axis: int) -> Elements:
+    type = replace(x.type, shape=replaced(x.shape, axis, d.round_up(x.shape[axis], 2)))
+    return Elements(type, lambda index: when(d.less(index[axis], x.shape[axis]), x[index], 0))
+
+
+def paired(x: Elements, axis: int) -> Elements:
+    even = _evened(x, axis)
+
+    def element(index: Index) -> Expr:
+        low, high = (even[replaced(index, axis, 2 * index[axis] + half)] for half in (0, 1))
+        return (low & 0xFFFF) | (high << 16)
+
+    return Elements(replace(x.type, shape=replaced(x.shape, axis, even.shape[axis] // 2)), element)
+
+
+def store_paired(k: KernelBuilder, x: Elements, axis: int) -> Strided:
+    """`paired(x, axis)` in scratch, with that axis innermost."""
+    even = _evened(x, axis)
+    halves = materialise(k, Elements(replace(even.type, dtype=DType.i16), even.__getitem__), axis)
+    type = paired(x, axis).type
+    return Strided(k.buffer_at(halves.buffer.address(), DType.i32), type, strides_of(type.shape, axis))
