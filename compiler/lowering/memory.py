@@ -1,53 +1,48 @@
 """The memory plan, made as the host program is written.
 
-What has a size that is known on entry takes a slot of the arena, which later values reuse. Slots are as
-large as their largest tenant, so their offsets are computed on entry. The rest takes counted heap blocks.
+What has a size that is known on entry lies in the arena, at an offset that is computed on entry. The rest takes
+counted heap blocks.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...runtime.abi import ALIGNMENT, Service
 from ..ir import dims as d
 from ..ir.arithmetic import equal
 from ..ir.dims import Dim, Shape
 from ..ir.dtypes import DType
-from ..ir.scalars import Expr, Message, estimate, lift
+from ..ir.scalars import Expr, Message, lift
 from ..ir.terms import Leaf
 from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
+from .arena import Arena, Tenant
 
 # Far beyond any memory, and far enough below 2**63 that sizes in bytes can be summed.
 _MAX_ELEMENTS = 2**48
 _TOO_LARGE = Message("a tensor would have over 2**48 elements; check the inputs that decide shapes")
 
 
-@dataclass(eq=False)
-class _Slot:
-    start: ir.Variable
-    sizes: list[Dim] = field(default_factory=list)
-    typical_size: int = 0
-
-
 @dataclass(frozen=True)
 class Place:
-    """Where a value is. `owner` is the block on which it holds a reference, or else it may have a `slot`."""
+    """Where a value is. `owner` is the block on which it holds a reference, or else it may have an arena `slot`."""
 
     address: Expr
     owner: Expr | None = None
-    slot: _Slot | None = None
+    slot: Tenant | None = None
 
 
 class Memory:
     def __init__(self, k: KernelBuilder, known_on_entry: Iterable[Leaf]) -> None:
         """The arena is laid out at the builder's present position."""
         self._k, self._known, self._entry = k, frozenset(known_on_entry), k.bookmark()
-        self._slots: list[_Slot] = []
-        self._free: list[_Slot] = []
+        self.arena, self._start = Arena(), ir.Variable("arena_start", DType.i64)
+        self._offsets: dict[Tenant, ir.Variable] = {}
         self._shapes: dict[Shape, None] = {}
 
     def acquire(self, type: TensorType, escapes: bool = False) -> Place:
@@ -57,19 +52,9 @@ class Memory:
             block = self.obtain(Service.ALLOCATE, type.bytes)
             return Place(block, owner=block)
         self._shapes[type.shape] = None
-        slot = self._best_slot(typical := estimate(type.bytes))
-        slot.sizes.append(type.bytes)
-        slot.typical_size = max(slot.typical_size, typical)
-        return Place(slot.start.value, slot=slot)
-
-    def _best_slot(self, size: int) -> _Slot:
-        """The one that grows least, then the tightest, then the one freed last, which is still in cache."""
-        if not self._free:
-            self._slots.append(_Slot(ir.Variable(f"slot_{len(self._slots)}", DType.i64)))
-            return self._slots[-1]
-        slot = min(reversed(self._free), key=lambda slot: (max(size - slot.typical_size, 0), slot.typical_size))
-        self._free.remove(slot)
-        return slot
+        tenant = self.arena.admit(d.round_up(d.maximum(type.bytes, 0), ALIGNMENT))
+        self._offsets[tenant] = offset = ir.Variable(f"offset_{len(self._offsets)}", DType.i64)
+        return Place(self._start.value + offset.value, slot=tenant)
 
     def retain(self, place: Place) -> Expr:
         """A further reference. What has no owner is an input, a weight or an output, and lasts the whole run."""
@@ -80,7 +65,7 @@ class Memory:
         if place.owner is not None:
             self._k.request(Service.RELEASE, place.owner)
         elif place.slot:
-            self._free.append(place.slot)
+            self.arena.evict(place.slot)
 
     def obtain(self, service: Service, *arguments: Expr | Dim | int) -> Expr:
         """Calls a service that allocates, and leaves the program if it could not."""
@@ -96,14 +81,12 @@ class Memory:
             self._k.require(count <= _MAX_ELEMENTS, _TOO_LARGE)
 
     def lay_out_arena(self) -> None:
-        if not self._slots:
+        if not self._offsets:
             return
         with self._entry():
             for shape in self._shapes:
                 self.require_sane(shape)
-            offsets = [d.dim(0)]
-            for slot in self._slots:
-                offsets.append(self._k.bind(offsets[-1] + d.round_up(d.maximum(0, *slot.sizes), ALIGNMENT), "offset"))
-            arena = self.obtain(Service.ARENA, offsets[-1])
-            for slot, offset in zip(self._slots, offsets, strict=False):
-                self._k.emit(ir.Declare(slot.start, arena + offset))
+            offsets, size = self.arena.lay_out(functools.cache(lambda x: self._k.bind(x, "height")))
+            self._k.emit(ir.Declare(self._start, self.obtain(Service.ARENA, size)))
+            for tenant, variable in self._offsets.items():
+                self._k.emit(ir.Declare(variable, lift(offsets[tenant])))

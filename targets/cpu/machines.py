@@ -12,6 +12,7 @@ from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 
 _KB = 1024
+_ARM_FEATURES = Features(fma=True, half_conversions=True)
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,13 @@ def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0
     """The name only tunes. It would also allow instructions that the runtime does not look for, SVE among them."""
     extensions = {Cpu.AARCH64_DOTPROD: ",+dotprod,+fullfp16", Cpu.AARCH64_I8MM: ",+dotprod,+fullfp16,+i8mm"}
     processor = Processor("aarch64-unknown-linux-gnu", "generic", "+neon,+reserve-x18" + extensions.get(cpu, ""))
-    features = Features(fma=True, half_conversions=True, byte_dot="sdot" if cpu in extensions else "")
     tuned = replace(processor, tuning=name) if core else processor
-    return Machine(name, examples, cpu, tuned, features, 16, 8, 3, cache_bytes, core)
+    return Machine(name, examples, cpu, tuned, _ARM_FEATURES, 16, 8, 3, cache_bytes, core)
 
 
 def _armv7(name: str, examples: str) -> Machine:
     processor = Processor("armv7a-unknown-linux-gnueabihf", "generic", "+neon,+vfp4")
-    features = Features(fma=True, half_conversions=True)
-    return Machine(name, examples, Cpu.ARMV7, processor, features, 16, 4, 2, 128 * _KB)
+    return Machine(name, examples, Cpu.ARMV7, processor, _ARM_FEATURES, 16, 4, 2, 128 * _KB)
 
 
 # The best first: a CPU takes the first that it can run, unless another is tuned for its very core.

@@ -63,7 +63,6 @@ class Features:
 
     fma: bool
     half_conversions: bool
-    byte_dot: str = ""
 
 
 class Module:
