@@ -261,6 +261,8 @@ class Kernel:
 
     @cached_property
     def may_fail(self) -> bool:
+        if any(isinstance(s, Launch) and s.kernel.may_fail for s in self.body):
+            return True
         return bool(
             find("fault", *(part for s in statements(self.body) for part in s.parts() if isinstance(part, Term)))
         )

@@ -6,11 +6,14 @@ node is inlined into the groups that read it, or else starts a group of its own.
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from ..ir.builder import append, on_behalf_of
+from ..ir.dtypes import FLOATS
 from ..ir.fused import Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
@@ -40,7 +43,8 @@ def fuse(graph: Region, enabled: bool = True) -> None:
         groups |= _partition(region, enabled)
     positions = {node: position for position, node in enumerate(graph.walk())}
     # Made before anything is replaced, since a view can be both a group's result and a member of others.
-    plans = {root: _plan(group, positions) for root, group in groups.items()}
+    varying = _varying_scalars(groups.values())
+    plans = {root: _plan(group, positions, varying[group]) for root, group in groups.items()}
     replacements: dict[Value, Value] = {}
 
     def build(node: Node) -> Value | None:
@@ -130,10 +134,24 @@ def _is_reread(node: Node, group: _Group) -> bool:
     return any(user in group.reread or rereads(user) for user in node.output.uses if user in group.members)
 
 
-def _plan(group: _Group, positions: dict[Node, int]) -> tuple[Fused, list[Value], list[str]]:
+def _varying_scalars(groups: Iterable[_Group]) -> dict[_Group, set[Value]]:
+    """The float constants that alone tell otherwise equal groups apart, as the scales of quantized layers do."""
+    alike: dict[Hashable, dict[_Group, list[Value]]] = defaultdict(dict)
+    for group in groups:
+        nodes = _in_order_of_use(group.core.nodes[-1], group.members)
+        scalars = [x for node in nodes for x in node.inputs if x.dtype in FLOATS and _scalar_step(x)]
+        alike[len(scalars), *((node.primitive, node.output.type) for node in nodes)][group] = scalars
+    varying = {}
+    for family in alike.values():
+        differs = [len(set(column)) > 1 for column in zip(*family.values(), strict=True)]
+        varying |= {group: set(itertools.compress(scalars, differs)) for group, scalars in family.items()}
+    return varying
+
+
+def _plan(group: _Group, positions: dict[Node, int], varying: set[Value]) -> tuple[Fused, list[Value], list[str]]:
     nodes = _in_order_of_use(group.core.nodes[-1], group.members)
     outside = list(dict.fromkeys(value for node in nodes for value in node.inputs if value.node not in group.members))
-    scalars = {value: step for value in outside if (step := _scalar_step(value))}
+    scalars = {value: step for value in outside if value not in varying and (step := _scalar_step(value))}
     operands = [value for value in outside if value not in scalars]
     numbers = {value: number for number, value in enumerate([*operands, *scalars, *(node.output for node in nodes)])}
     steps = list(scalars.values())

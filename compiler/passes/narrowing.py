@@ -1,4 +1,8 @@
-"""Stores a large float32 weight in half the bytes where that loses no bit, as is usual for published checkpoints."""
+"""Stores constants in narrower types where that loses no bit.
+
+Published float32 weights were mostly trained in half precision, and then take half the memory traffic. A zero point
+in a byte shows a template that its difference from a code is small.
+"""
 
 from __future__ import annotations
 
@@ -7,38 +11,46 @@ import numpy as np
 from ..ir.builder import append
 from ..ir.dtypes import DType
 from ..ir.graph import Node, Region, Value
-from ..ir.primitives import Cast, Constant, Generate, MatMul
+from ..ir.primitives import Broadcast, Cast, Constant, Elementwise, Generate, MatMul
 from .rewriter import rewrite
 
-# Anything smaller stays in cache, where widening costs more than it saves.
-_MIN_ELEMENTS = 1 << 16
+# A smaller weight stays in cache, where widening costs more than it saves.
+_MIN_WEIGHTS = 1 << 16
 _SAMPLE = 256
 
 
-def narrow_weights(graph: Region) -> None:
+def narrow_constants(graph: Region) -> None:
     rewrite(graph, _narrowed)
 
 
 def _narrowed(node: Node) -> Value | None:
-    if not isinstance(node.primitive, Constant) or node.output.dtype is not DType.f32:
+    if not isinstance(node.primitive, Constant):
         return None
     array, value = node.primitive.array, node.output
-    if array.size < _MIN_ELEMENTS or not all(_widens_freely(user, value) for user in value.uses):
-        return None
-    for dtype in (DType.bf16, DType.f16):
-        if (
-            _exactly(array.flat[:: array.size // _SAMPLE], dtype) is not None
-            and (narrow := _exactly(array, dtype)) is not None
-        ):
-            return append(Cast(DType.f32), append(Constant(narrow)).output).output
+    for dtype in _candidates(value, array.size):
+        is_likely = _exactly(array.flat[:: array.size // _SAMPLE + 1], dtype) is not None
+        if is_likely and (narrow := _exactly(array, dtype)) is not None:
+            return append(Cast(value.dtype), append(Constant(narrow)).output).output
     return None
 
 
-def _widens_freely(user: Node, value: Value) -> bool:
-    return isinstance(user.primitive, Generate) or (isinstance(user.primitive, MatMul) and user.inputs[0] is not value)
+def _candidates(value: Value, size: int) -> tuple[DType, ...]:
+    def is_weight_of(user: Node) -> bool:
+        is_matrix = isinstance(user.primitive, MatMul) and user.inputs[0] is not value
+        return is_matrix or isinstance(user.primitive, Generate)
+
+    def is_zero_point_of(user: Node) -> bool:
+        is_spread = isinstance(user.primitive, Broadcast)
+        return is_spread and all(reader.primitive == Elementwise("sub") for reader in user.output.uses)
+
+    if value.dtype is DType.f32 and size >= _MIN_WEIGHTS and all(map(is_weight_of, value.uses)):
+        return DType.bf16, DType.f16
+    if value.dtype is DType.i32 and size > 1 and all(map(is_zero_point_of, value.uses)):
+        return DType.u8, DType.i8
+    return ()
 
 
 def _exactly(array: np.ndarray, dtype: DType) -> np.ndarray | None:
     with np.errstate(all="ignore"):
         narrow = array.astype(dtype.numpy)
-    return narrow if np.array_equal(narrow.astype(np.float32).view(np.uint32), array.view(np.uint32)) else None
+    return narrow if np.array_equal(narrow.astype(array.dtype).view(np.uint32), array.view(np.uint32)) else None

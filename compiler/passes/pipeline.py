@@ -13,7 +13,7 @@ from .dead_code import remove_dead_code
 from .folding import fold_constants
 from .fusion import fuse
 from .layout import choose_layouts
-from .narrowing import narrow_weights
+from .narrowing import narrow_constants
 from .quantization import multiply_codes
 from .shapes import refine_shapes
 from .simplification import simplify
@@ -42,7 +42,7 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
         # What a pass tried and gave up on must not count as a use in the next.
         for recognise in [multiply_codes, *[recognise_attention] * (Attention in templates)]:
             (clean_up if recognise(graph) else remove_dead_code)(graph)
-        narrow_weights(graph)
+        narrow_constants(graph)
     insert_copies(graph)
     fuse(graph, fusion)
     remove_dead_code(graph)

@@ -64,6 +64,7 @@ def _solve(condition: Dim) -> tuple[Dim, Dim] | None:
     for atom in sorted(difference.atoms(), key=lambda atom: (len(atom.leaves), str(atom)), reverse=True):
         if isinstance(atom, Symbol) or (isinstance(atom, Operation) and atom.kind == "broadcast"):
             for value in (atom.dim - difference, atom.dim + difference):
-                if (value.atom or value.value is not None) and value.low >= 0 and atom not in walk(value):
+                is_simpler = value.atom or value.value is not None or isinstance(atom, Operation)
+                if is_simpler and value.low >= 0 and atom not in walk(value):
                     return atom.dim, value
     return None

@@ -11,8 +11,10 @@ from ..ir.control import Check
 from ..ir.dtypes import FLOATS
 from ..ir.folding import splat
 from ..ir.graph import Node, Region, Value
-from ..ir.primitives import Broadcast, Cast, Elementwise, Reduce, Reshape, Slice, Transpose
+from ..ir.primitives import Broadcast, Cast, Constant, Elementwise, Reduce, Reshape, Slice, Transpose
 from .rewriter import rewrite
+
+_MAX_UNIFORM_ELEMENTS = 1 << 16
 
 
 def simplify(graph: Region) -> bool:
@@ -23,6 +25,8 @@ def _simpler(node: Node) -> Value | list[Value] | None:
     match node.primitive, *node.inputs:
         case [Check(condition)] if condition == 1:
             return []
+        case Broadcast(shape), Value() as x if (constant := x.made_by(Constant)) and _is_uniform(constant.array):
+            return t.broadcast_to(t.constant(constant.array.flat[0]), shape)
         case Reshape() | Broadcast() | Reduce(), Value() as x if x.shape == node.output.shape:
             return x
         case Slice(starts, steps, shape), Value() as x if shape == x.shape and {*starts} <= {0} and {*steps} <= {1}:
@@ -42,6 +46,13 @@ def _simpler(node: Node) -> Value | list[Value] | None:
         case Elementwise(op), Value() as a, Value() as b:
             return _with_constant(op, a, b) or (_with_constant(op, b, a) if op in ("add", "mul") else None)
     return None
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    """Bit for bit, and with more than one element."""
+    if not 1 < array.size <= _MAX_UNIFORM_ELEMENTS or array.dtype.hasobject:
+        return False
+    return array.tobytes() == array.flat[0].tobytes() * array.size
 
 
 def _with_constant(op: str, x: Value, other: Value) -> list[Value] | None:

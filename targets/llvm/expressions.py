@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...compiler.ir.dims import Dim, dim
-from ...compiler.ir.dtypes import DType
+from ...compiler.ir.dtypes import INTEGERS, DType, value_range
 from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.ir import CALL, Variable
 from ...runtime.abi import NUMBERS_PER_MESSAGE, CallField, Service, Status
@@ -15,6 +15,14 @@ from .expansions import expand
 from .indices import Indices
 from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate
 from .text import Body, Operand, literal, type_name
+
+
+def _is_clipped_to(x: Expr, dtype: DType) -> bool:
+    """Whether it has just been clipped to the range of a narrow integer type, as quantized values are."""
+    if dtype not in INTEGERS or dtype.bytes > 2 or x.op != "min" or x.args[0].op != "max":
+        return False
+    low, high = value_range(dtype)
+    return all(end.op == "const" and low <= end.attr <= high for end in (x.args[1], x.args[0].args[1]))
 
 
 class Expressions:
@@ -59,7 +67,7 @@ class Expressions:
             return self.evaluate(expansion)
         match x.op:
             case "cast":
-                return convert(body, args[0], x.dtype)
+                return convert(body, args[0], x.dtype, _is_clipped_to(x.args[0], x.dtype))
             case "bitcast":
                 return body.value(f"bitcast {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
             case "across":

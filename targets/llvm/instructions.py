@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...compiler.ir.dtypes import FLOATS, SIGNED, DType
+from ...compiler.ir.dtypes import FLOATS, SIGNED, DType, value_range
 from ...compiler.ir.scalars import saturating_step
 from .text import Body, Operand, literal, suffix, type_name, vector_of
 
@@ -110,8 +110,18 @@ def _divide(body: Body, op: str, x: Operand, divisor: Operand) -> Operand:
     return operate(body, "select", by_zero, zero, result)
 
 
-def convert(body: Body, x: Operand, to: DType) -> Operand:
-    """Between any compute types, and between f32 and f16 on a CPU that can."""
+def _saturate(body: Body, x: Operand, to: DType, is_in_range: bool) -> Operand:
+    """LLVM's own saturating conversion takes a vector apart on x86."""
+    name = body.name(f"fpto{'s' if to in SIGNED else 'u'}i {x} to {type_name(to, x.width)}")
+    result, (low, high) = body.value(f"freeze {Operand(name, to, x.width)}", to, x.width), value_range(to)
+    if not is_in_range:
+        result = operate(body, "select", operate(body, "le", x, literal(low, x.dtype)), literal(low, to), result)
+        result = operate(body, "select", operate(body, "le", literal(high + 1, x.dtype), x), literal(high, to), result)
+    return operate(body, "select", operate(body, "eq", x, x), result, literal(0, to))
+
+
+def convert(body: Body, x: Operand, to: DType, is_in_range: bool = False) -> Operand:
+    """Between any compute types, and between f32 and f16 on a CPU that can. A float may be known to fit, or be NaN."""
     source, target = x.dtype, type_name(to, x.width)
 
     def instruction(name: str, operand: object = x) -> Operand:
@@ -131,9 +141,7 @@ def convert(body: Body, x: Operand, to: DType) -> Operand:
     if to in FLOATS:
         return instruction("sitofp" if source in SIGNED else "uitofp")
     if source in FLOATS:
-        step = saturating_step(to)
-        name = f"fpto{'s' if step in SIGNED else 'u'}i.sat.{suffix(step, x.width)}.{suffix(source, x.width)}"
-        return convert(body, Operand(body.intrinsic(name, type_name(step, x.width), x), step, x.width), to)
+        return convert(body, _saturate(body, x, saturating_step(to), is_in_range), to)
     if x.type == target:
         return Operand(x.name, to, x.width)
     return instruction("trunc" if to.bytes < source.bytes else "sext" if source in SIGNED else "zext")
