@@ -2,7 +2,8 @@ from typing import Any
 
 import numpy as np
 
-_Port = tuple[str, int, int, np.dtype[Any]]
+# Its name, its dtype, and that of its keys.
+_Port = tuple[str, np.dtype[Any], np.dtype[Any] | None]
 
 class Failure(Exception):
     """Its arguments are a `kiln_status` and a message."""

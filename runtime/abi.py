@@ -10,6 +10,7 @@ ALIGNMENT = 64
 PAGE_BYTES = 4096
 NUMBER_MARK = "\x01"
 NUMBERS_PER_MESSAGE = 4
+NUMBER_TEXT_BYTES = 32
 
 
 class Status(IntEnum):
@@ -71,3 +72,7 @@ class Service(IntEnum):
     SPLICE = 7
     CLOCK = 8
     DEVICE = 9
+    IMPORT_STRINGS = 10
+    EXPORT_STRINGS = 11
+    FORMAT_NUMBER = 12
+    PARSE_NUMBER = 13

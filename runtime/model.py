@@ -16,7 +16,7 @@ from .abi import Status
 from .errors import Error, FileError, InputError
 from .feeds import conform
 from .files import FilePath, map_file, replacing
-from .signature import Signature
+from .signature import Signature, numpy_dtype
 
 _MAX_THREADS = 256
 
@@ -36,12 +36,14 @@ class Model:
         return dict(self._facts["properties"])
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Every output by name, in the graph's order: an array for a tensor, a list for a sequence."""
+        """Every output by name, in the graph's order: an array for a tensor, a list for a sequence, a dict for a
+        map, and None for an optional that holds nothing. Feeds take the same forms."""
         try:
             outputs = self._runner.run(feeds)
             if outputs is None:
-                outputs = self._runner.run(conform(feeds, self._signature.inputs))
-                assert outputs is not None
+                outputs = self._runner.run(conform(feeds, self._signature.inputs, self._facts.get("constants", [])))
+            if outputs is None:
+                raise MemoryError
         except _native.Failure as failure:
             raise self._explain(*failure.args) from None
         return outputs
@@ -68,7 +70,7 @@ class Model:
     def _runner(self) -> _native.Runner:
         """Made on first use, since a model for another CPU can still be saved."""
         inputs, outputs = (
-            tuple((port.name, int(port.kind), port.dtype_code, port.dtype) for port in ports)
+            tuple((port.name, port.dtype, numpy_dtype(port.key_code) if port.key_code else None) for port in ports)
             for ports in (self._signature.inputs, self._signature.outputs)
         )
         runner = _native.Runner(self._file, inputs, outputs, self._threads)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from onnx import TypeProto, ValueInfoProto
 
@@ -13,36 +14,64 @@ from ...runtime.signature import Port
 from ..ir.builder import append, fresh_symbol
 from ..ir.control import Inputs
 from ..ir.dims import MAX_EXTENT, Dim, dim
+from ..ir.dtypes import DType
 from ..ir.graph import Value
-from ..ir.types import SequenceType, TensorType, Type
+from ..ir.types import MapType, OptionalType, SequenceType, TensorType, Type, UnrankedType
 from .reading import element_type
 
 UNNAMED = "?"
+# By input: for each axis a size, the name of a dim that stays open, or None for what the model declares.
+Shapes = Mapping[str, Sequence[int | str | None]]
+_MAP_KEYS = DType.i64, DType.string
+_MAP_VALUES = *_MAP_KEYS, DType.f32, DType.f64
 
 
-def declare_inputs(declared: Sequence[ValueInfoProto], pinned: Mapping[str, int]) -> list[Value]:
+def declare_inputs(declared: Sequence[ValueInfoProto], pinned: Mapping[str, int], shapes: Shapes) -> list[Value]:
     """Every open dim gets a symbol of its own: files use one name for different sizes, so only operators tie them."""
     _check_pins(pinned)
-    ports = [_input_port(value, {}) for value in declared]
+    ports = [_input_port(value, shapes.get(value.name)) for value in declared]
     names = sorted({x for port in ports for x in port.dims or () if isinstance(x, str)} - {UNNAMED})
     if unknown := [name for name in pinned if name not in names]:
-        raise Error(f"no input has a dim named {unknown[0]!r}; the named dims are {names}")
-    ports = [_input_port(value, pinned) for value in declared]
+        raise Error(f"no input has a dim named {unknown[0]!r}; the named dims are {names}, and shapes= sets others")
+    ports = [replace(port, dims=port.dims and tuple(_pin(x, pinned) for x in port.dims)) for port in ports]
     types = tuple(map(_type_of, ports))
     symbols = (x.symbol for type in types if isinstance(type, TensorType) for x in type.shape if x.value is None)
     return append(Inputs(tuple(symbols), tuple(ports), types)).outputs
+
+
+def _pin(declared: int | str, pinned: Mapping[str, int]) -> int | str:
+    return int(pinned[declared]) if isinstance(declared, str) and declared in pinned else declared
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, numbers.Integral) and 0 <= int(size) <= MAX_EXTENT
+
+
+def checked_shapes(shapes: object, inputs: Sequence[str]) -> Shapes:
+    if shapes is None:
+        return {}
+    if not isinstance(shapes, Mapping):
+        raise Error(f"shapes must be a dict from input names to shapes, not {type(shapes).__name__}")
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise Error(f"shapes names {name!r}, which is no input; the inputs are {list(inputs)}")
+        if not isinstance(shape, list | tuple) or not all(isinstance(x, str | None) or _is_size(x) for x in shape):
+            raise Error(f"the shape of input {name!r} must be a list of sizes, names and Nones, not {shape!r}")
+    return shapes
 
 
 def _check_pins(pinned: object) -> None:
     if not isinstance(pinned, Mapping):
         raise Error(f"dims must be a dict from names to sizes, not {type(pinned).__name__}")
     for name, size in pinned.items():
-        if not isinstance(size, numbers.Integral) or not 0 <= int(size) <= MAX_EXTENT:
+        if not _is_size(size):
             raise Error(f"the dim {name!r} must be pinned to a size from 0 to {MAX_EXTENT}, not {size!r}")
 
 
 def _tensor_part(type: TypeProto) -> TypeProto.Tensor:
-    return type.sequence_type.elem_type.tensor_type if type.HasField("sequence_type") else type.tensor_type
+    type = type.optional_type.elem_type if type.HasField("optional_type") else type
+    type = type.sequence_type.elem_type if type.HasField("sequence_type") else type
+    return type.tensor_type
 
 
 def _declared_dims(type: TypeProto) -> tuple[int | str, ...] | None:
@@ -55,22 +84,55 @@ def _declared_dims(type: TypeProto) -> tuple[int | str, ...] | None:
     )
 
 
-def _input_port(value: ValueInfoProto, pinned: Mapping[str, int]) -> Port:
-    what = f"input {value.name!r}"
-    kind = {"tensor_type": Kind.TENSOR, "sequence_type": Kind.SEQUENCE}.get(value.type.WhichOneof("value") or "")
-    if kind is None:
-        raise ModelError(f"{what} must be declared as a tensor or a sequence of tensors")
-    dtype, dims = element_type(_tensor_part(value.type).elem_type, what), _declared_dims(value.type)
-    if dims is None and kind is Kind.TENSOR:
-        raise ModelError(f"{what} has no declared rank; give it a shape in the model")
-    return Port(value.name, kind, dtype, dims and tuple(int(pinned[x]) if x in pinned else x for x in dims))  # type: ignore[index]
+def _input_port(value: ValueInfoProto, shape: Sequence[int | str | None] | None) -> Port:
+    port = port_of(value.name, value.type, f"input {value.name!r}")
+    if shape is not None:
+        return replace(port, dims=_given_dims(port, shape))
+    if port.dims is None and port.kind is Kind.TENSOR and not port.is_optional:
+        example = f"shapes={{{port.name!r}: ['batch', 3]}}"
+        raise ModelError(f"input {port.name!r} has no declared rank; give it a shape, as in {example}")
+    return port
+
+
+def _given_dims(port: Port, shape: Sequence[int | str | None]) -> tuple[int | str, ...]:
+    """What the caller says wins, since files fix dims that their operators leave open."""
+    if port.kind is Kind.MAP:
+        raise Error(f"input {port.name!r} is a map, which has no shape")
+    declared = port.dims if port.dims is not None and len(port.dims) == len(shape) else [UNNAMED] * len(shape)
+    pairs = zip(shape, declared, strict=True)
+    return tuple(old if new is None else (new or UNNAMED) if isinstance(new, str) else int(new) for new, old in pairs)
+
+
+def port_of(name: str, type: TypeProto, what: str) -> Port:
+    is_optional = type.HasField("optional_type")
+    content = type.optional_type.elem_type if is_optional else type
+    if content.HasField("map_type") and not is_optional:
+        codes = content.map_type.key_type, content.map_type.value_type.tensor_type.elem_type
+        if codes[0] not in _MAP_KEYS or codes[1] not in _MAP_VALUES:
+            raise ModelError(f"{what} must map int64 or string to int64, string, float or double")
+        return Port(name, Kind.MAP, codes[1], None, codes[0])
+    tensor = _tensor_part(type)
+    if not tensor.elem_type:
+        raise ModelError(f"{what} must be declared as a tensor, a sequence of tensors, an optional of those, or a map")
+    kind = Kind.SEQUENCE if content.HasField("sequence_type") else Kind.TENSOR
+    return Port(name, kind, element_type(tensor.elem_type, what), _declared_dims(type), 0, is_optional)
+
+
+def content_type(port: Port) -> SequenceType | UnrankedType:
+    if port.dims is None:
+        return (SequenceType if port.kind is Kind.SEQUENCE else UnrankedType)(DType(port.dtype_code), None)
+    if port.kind is Kind.SEQUENCE:
+        # Items are checked as they are taken out, and files often declare extents that only some of them have.
+        return SequenceType(DType(port.dtype_code), ((None,) * len(port.dims),))
+    return UnrankedType(DType(port.dtype_code), (tuple(x if isinstance(x, int) else None for x in port.dims),))
 
 
 def _type_of(port: Port) -> Type:
-    dtype = element_type(port.dtype_code, port.name)
-    if port.kind is Kind.SEQUENCE:
-        # Items are checked as they are taken out, and files often declare extents that only some of them have.
-        return SequenceType(dtype, None if port.dims is None else ((None,) * len(port.dims),))
+    dtype = DType(port.dtype_code)
+    if port.kind is Kind.MAP:
+        return MapType(DType(port.key_code), dtype)
+    if port.is_optional or port.kind is Kind.SEQUENCE:
+        return OptionalType(content_type(port)) if port.is_optional else content_type(port)
 
     def extent(axis: int, declared: int | str) -> Dim:
         if isinstance(declared, int):
@@ -82,8 +144,12 @@ def _type_of(port: Port) -> Type:
 
 def output_port(declared: ValueInfoProto, type: Type) -> Port:
     """What was inferred. The declaration, which may be stale, lends only the names of dims."""
-    if isinstance(type, SequenceType):
-        return Port(declared.name, Kind.SEQUENCE, type.dtype, None)
+    if isinstance(type, OptionalType):
+        return replace(output_port(declared, type.content), is_optional=True)
+    if isinstance(type, MapType):
+        return Port(declared.name, Kind.SEQUENCE if type.per_row else Kind.MAP, type.dtype, None, type.key)
+    if not isinstance(type, TensorType):
+        return Port(declared.name, Kind.SEQUENCE if isinstance(type, SequenceType) else Kind.TENSOR, type.dtype, None)
     labels = _declared_dims(declared.type) or ()
     names = [x if isinstance(x, str) else UNNAMED for x in labels]
     names = names if len(names) == len(type.shape) else [UNNAMED] * len(type.shape)

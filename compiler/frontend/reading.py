@@ -26,22 +26,29 @@ from ..ir.types import TensorType
 Source = FilePath | bytes | bytearray | memoryview | onnx.ModelProto
 
 
-class ModelFile:
-    def __init__(self, source: Source) -> None:
-        self._path: Path | None = None
+def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
+    path = None
+    if isinstance(source, onnx.ModelProto):
+        model, name = source, "the model"
+    elif isinstance(source, bytes | bytearray | memoryview):
+        name = "the data"
+        model = _parse(memoryview(source), name)
+    elif isinstance(source, str | os.PathLike):
+        path, name = Path(source), repr(os.fspath(source))
+        model = _parse(map_file(source).data, name)
+    else:
+        raise ModelError(f"expected a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    if not model.graph.output:
+        raise ModelError(f"{name} has no graph with outputs; export the model again")
+    return model, TensorReader(path)
+
+
+class TensorReader:
+    """External data is mapped, never copied, from beside the model at `path`."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
         self._mapped: dict[Path, np.ndarray] = {}
-        if isinstance(source, onnx.ModelProto):
-            self.proto, name = source, "the model"
-        elif isinstance(source, bytes | bytearray | memoryview):
-            name = "the data"
-            self.proto = _parse(memoryview(source), name)
-        elif isinstance(source, str | os.PathLike):
-            self._path, name = Path(source), repr(os.fspath(source))
-            self.proto = _parse(map_file(source).data, name)
-        else:
-            raise ModelError(f"expected a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-        if not self.proto.graph.output:
-            raise ModelError(f"{name} has no graph with outputs; export the model again")
 
     def constant(self, tensor: TensorProto) -> Value:
         """Like `array`, but elements that the file packs into bytes stay packed."""
@@ -55,6 +62,8 @@ class ModelFile:
     def array(self, tensor: TensorProto) -> np.ndarray:
         dtype, shape = _type_of(tensor)
         with _fitting(tensor):
+            if dtype is DType.string:
+                return np.array([text.decode(errors="replace") for text in tensor.string_data], object).reshape(shape)
             if tensor.data_location != TensorProto.EXTERNAL:
                 return numpy_helper.to_array(tensor)
             data = self._bytes(tensor)

@@ -7,6 +7,8 @@ An operator is a function from values to a value, or to a list of them:
   com.microsoft, the function's own signature gives the defaults and the types.
 - An attribute that a later opset made an input arrives as a constant, in the parameter of that name.
 - A keyword parameter `outputs` gets the number of the node's outputs.
+- It sees strings only if it was registered for them, or is listed by `moves_strings`: they are addresses, and
+  arithmetic on one would make a wild one.
 """
 
 from __future__ import annotations
@@ -31,12 +33,14 @@ from .schemas import plain_attribute, spelling, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+_STRING_MOVERS: dict[str, dict[str, object]] = {}
 
 
 @dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
     since: int
+    for_strings: bool
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -48,6 +52,10 @@ class Operator:
             return typing.get_type_hints(self.function)
         except (TypeError, NameError):  # A partial has none, and a custom operator's may name anything.
             return {}
+
+    def accepts_strings(self, name: str, attributes: dict[str, Any]) -> bool:
+        needs = _STRING_MOVERS.get(name)
+        return self.for_strings or (needs is not None and all(attributes.get(key, x) == x for key, x in needs.items()))
 
     def call(
         self, schema: OpSchema | None, inputs: list[Value | None], attributes: dict[str, Any], outputs: int
@@ -121,17 +129,30 @@ def _is_a(value: object, annotation: Any) -> bool:
     return isinstance(value, annotation) or (annotation in (float, bool) and isinstance(value, int))
 
 
-def operator(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
-    """Registers a function for these operators, from the opset `since` until one that has another function."""
+def operator(*names: str, since: int = 1, domain: str = "", for_strings: bool = False) -> Callable[[F], F]:
+    """Registers a function for these operators, from the opset `since` until one that has another function.
+
+    One that is `for_strings` gets the nodes with an input of strings, and the others if no other function does.
+    """
 
     def register(function: F) -> F:
         for name in names:
-            _OPERATORS[domain, name].append(Operator(function, since))
+            _OPERATORS[domain, name].append(Operator(function, since, for_strings))
         return function
 
     return register
 
 
-def find_operator(domain: str, name: str, opset: int) -> Operator | None:
+def moves_strings(*names: str, **attributes: object) -> None:
+    """These operators only move elements about, provided that their attributes have these values."""
+    _STRING_MOVERS.update(dict.fromkeys(names, attributes))
+
+
+def find_operator(domain: str, name: str, opset: int, has_strings: bool = False) -> Operator | None:
     candidates = [candidate for candidate in _OPERATORS.get((domain, name), []) if candidate.since <= opset]
-    return max(reversed(candidates), key=lambda candidate: candidate.since, default=None)
+    return max(reversed(candidates), key=lambda x: (x.for_strings == has_strings, x.since), default=None)
+
+
+def registered() -> dict[tuple[str, str], list[Operator]]:
+    """By domain and name."""
+    return dict(_OPERATORS)

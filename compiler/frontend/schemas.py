@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 from ..ir.builder import refusal
 from ..ir.dtypes import DType
 from ..ir.graph import Value
-from ..ir.types import SequenceType, TensorType, Type
+from ..ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 
 NEWEST_OPSETS: dict[str, int] = {domain: span[1] for domain, span in onnx.defs.C.schema_version_map().items()}
 
@@ -50,14 +50,22 @@ def check_attributes(schema: OpSchema, attributes: Mapping[str, AttributeProto])
 def check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
     if len(inputs) < schema.min_input or any(value is not None for value in inputs[schema.max_input :]):
         raise refusal(f"it cannot take {len(inputs)} inputs")
-    formals = schema.inputs
+    formals, text_by_parameter = schema.inputs, dict[str, bool]()
     for position, value in enumerate(inputs[: schema.max_input]):
         formal = formals[min(position, len(formals) - 1)]
         if value is None:
             if formal.option != OpSchema.FormalParameterOption.Optional:
                 raise refusal(f"its input {formal.name} is missing")
-        elif formal.is_homogeneous and spelling(value.type) not in formal.types:
-            raise refusal(f"its input {formal.name} cannot be a {spelling(value.type)}")
+        elif formal.is_homogeneous:
+            if spelling(value.type) not in formal.types:
+                raise refusal(f"its input {formal.name} cannot be a {spelling(value.type)}")
+            is_text = value.dtype is DType.string
+            if text_by_parameter.setdefault(formal.type_str, is_text) != is_text:
+                raise refusal("it cannot mix strings with numbers")
+
+
+def takes_optionals(schema: OpSchema | None) -> bool:
+    return schema is not None and any(name.startswith("optional") for x in schema.inputs for name in x.types)
 
 
 def _name(dtype: DType) -> str:
@@ -65,7 +73,11 @@ def _name(dtype: DType) -> str:
 
 
 def spelling(type: Type) -> str:
+    if isinstance(type, OptionalType):
+        return f"optional({spelling(type.content)})"
     tensor = f"tensor({_name(type.dtype)})"
+    if isinstance(type, MapType):
+        return f"seq(map({_name(type.key)},{tensor}))" if type.per_row else f"map({_name(type.key)},{tensor})"
     return f"seq({tensor})" if isinstance(type, SequenceType) else tensor
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
@@ -48,8 +48,12 @@ def on_behalf_of(*origins: str) -> Iterator[None]:
 @contextmanager
 def new_region(arguments: Sequence[Value] = ()) -> Iterator[Region]:
     region = Region(list(arguments))
-    with at(replace(_CURSOR.get(), nodes=region.nodes, is_conditional=True)):
+    with inside(region):
         yield region
+
+
+def inside(region: Region) -> AbstractContextManager[None]:
+    return at(replace(_CURSOR.get(), nodes=region.nodes, is_conditional=True))
 
 
 def append(primitive: Primitive, *operands: Value, regions: Sequence[Region] = ()) -> Node:

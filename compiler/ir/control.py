@@ -11,7 +11,7 @@ from .dims import Dim, Symbol
 from .graph import Primitive
 from .scalars import Message
 from .terms import Leaf
-from .types import SequenceType, TensorType, Type
+from .types import BoxType, MapType, SequenceType, TensorType, Type, UnrankedType
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,14 @@ class Bind(Binder):
 
     def infer(self, x: TensorType) -> tuple[()]:
         assert x.size == len(self.symbols)
+        return ()
+
+
+@dataclass(frozen=True)
+class Locate(Binder):
+    """Binds its symbol to the address of a constant."""
+
+    def infer(self, x: TensorType) -> tuple[()]:
         return ()
 
 
@@ -119,7 +127,33 @@ class Routine(Primitive):
         return super().mentions() | set(self.kernel.symbols)
 
 
-# Sequences. Positions have been checked, and count from the start.
+# Boxes: whatever is not a plain tensor. Positions have been checked, and count from the start.
+
+
+@dataclass(frozen=True)
+class Box(Primitive):
+    """Its operand as a value of `type`, which it is known to fit. With no operand, an optional that is absent."""
+
+    type: BoxType
+
+    def infer(self, *content: Type) -> tuple[BoxType]:
+        return (self.type,)
+
+
+@dataclass(frozen=True)
+class Presence(Binder):
+    """Binds its symbol to whether an optional holds a value."""
+
+    def infer(self, optional: BoxType) -> tuple[()]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Zip(Primitive):
+    """A map from the keys to each row of a matrix."""
+
+    def infer(self, keys: TensorType, values: TensorType) -> tuple[MapType]:
+        return (MapType(keys.dtype, values.dtype, per_row=True),)
 
 
 @dataclass(frozen=True)
@@ -137,25 +171,32 @@ class Splice(Primitive):
     position: Dim
     erase: int
 
-    def infer(self, sequence: SequenceType, *items: TensorType) -> tuple[SequenceType]:
-        return (sequence.join(SequenceType.holding(items[0])) if items else sequence,)
+    def infer(self, sequence: SequenceType, item: TensorType | UnrankedType | None = None) -> tuple[SequenceType]:
+        if item is None:
+            return (sequence,)
+        return (sequence.join(UnrankedType.holding(item) if isinstance(item, TensorType) else item),)
 
 
 @dataclass(frozen=True)
 class Length(Binder):
-    def infer(self, sequence: SequenceType) -> tuple[()]:
+    """Binds its symbol to the length of a sequence, or to the rank of a tensor."""
+
+    def infer(self, box: BoxType) -> tuple[()]:
         return ()
 
 
 @dataclass(frozen=True)
 class Item(Binder):
-    """Fails with `misfit` unless the item has the type's rank and known extents."""
+    """The tensor at `position` of a sequence or a map, or with no position the one that the box is.
 
-    position: Dim
-    type: TensorType
+    Fails with `misfit` unless it has the type's rank.
+    """
+
+    position: Dim | None
+    type: TensorType | UnrankedType
     misfit: Message
 
-    def infer(self, sequence: SequenceType) -> tuple[TensorType]:
+    def infer(self, box: BoxType) -> tuple[Type]:
         return (self.type,)
 
 
@@ -163,7 +204,7 @@ class Item(Binder):
 class Join(Binder):
     """All the items, one after another along `axis`, which is a new one if `stack`.
 
-    Fails with `misfit` unless their other extents agree. With no items, every symbol is 0.
+    Fails with `misfit` unless they agree on the other extents that it binds. With no items, every symbol is 0.
     """
 
     axis: int

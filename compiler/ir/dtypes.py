@@ -13,7 +13,10 @@ from ...runtime.signature import numpy_dtype
 
 
 class DType(IntEnum):
-    """Numbered as ONNX and the runtime number them. A type of under 8 bits takes a byte, as it does in NumPy."""
+    """Numbered as ONNX and the runtime number them. A type of under 8 bits takes a byte, as it does in NumPy.
+
+    A string is a handle, as `strings` describes, so whatever moves integers moves strings.
+    """
 
     f32 = 1
     u8 = 2
@@ -22,6 +25,7 @@ class DType(IntEnum):
     i16 = 5
     i32 = 6
     i64 = 7
+    string = 8
     bool = 9
     f16 = 10
     f64 = 11
@@ -47,7 +51,7 @@ class DType(IntEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return numpy_dtype(self.value)
+        return numpy_dtype(DType.i64 if self is DType.string else self)
 
     @property
     def bytes(self) -> int:
@@ -61,6 +65,8 @@ class DType(IntEnum):
     @cached_property
     def compute(self) -> DType:
         """The type of arithmetic on this one: half precision and the narrower types are only ever stored."""
+        if self is DType.string:
+            return DType.i64
         if self in SUB_BYTE_INTEGERS:
             return DType.i8 if self in SIGNED else DType.u8
         return DType.f32 if self in FLOATS and self.bytes < 4 else self
@@ -69,7 +75,7 @@ class DType(IntEnum):
         return self.name
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.string}
 FLOAT8S = frozenset({DType.f8e4m3fn, DType.f8e4m3fnuz, DType.f8e5m2, DType.f8e5m2fnuz})
 MINIFLOATS = FLOAT8S | {DType.f8e8m0, DType.f6e2m3, DType.f6e3m2, DType.f4e2m1}
 FLOATS = MINIFLOATS | {DType.f16, DType.bf16, DType.f32, DType.f64}

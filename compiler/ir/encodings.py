@@ -58,6 +58,8 @@ def _bits(x: Expr) -> Expr:
 
 
 def encode(x: Expr, dtype: DType) -> Expr:
+    if dtype is DType.string:
+        return x.bitcast(dtype)
     if dtype in SUB_BYTE_INTEGERS:
         return (x & (1 << dtype.bits) - 1).bitcast(dtype)
     if dtype is DType.bf16:
@@ -88,6 +90,8 @@ def _encode_float(x: Expr, to: _Format) -> Expr:
 
 
 def decode(x: Expr) -> Expr:
+    if x.dtype is DType.string:
+        return x.bitcast(DType.i64)
     if x.dtype in SUB_BYTE_INTEGERS:
         spare = 8 - x.dtype.bits
         return (x.bitcast(x.dtype.compute) << spare) >> spare

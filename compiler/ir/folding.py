@@ -9,14 +9,16 @@ from functools import reduce
 
 import numpy as np
 
-from .builder import append
+from .builder import append, fresh_word
+from .control import Locate
 from .dims import Dim, Index, shape_of
-from .dtypes import FLOATS, DType
+from .dtypes import FLOATS, INTEGERS, DType
 from .evaluation import NotConstant, evaluate
 from .graph import Primitive, Value
-from .indexing import point
-from .primitives import Broadcast, Concat, Constant, Elements, Mapping, Reduce, Reshape, Symbolic, View
+from .indexing import flatten, point
+from .primitives import Broadcast, Cast, Concat, Constant, Elements, Generate, Mapping, Reduce, Reshape, Symbolic, View
 from .scalars import Expr, compute, const, exact_dim, find, identity_of, lift
+from .strings import RECORD_BYTES, string_pool
 from .types import TensorType
 
 MAX_SYMBOLIC_ELEMENTS = 32
@@ -44,9 +46,20 @@ def splat(value: Value) -> np.ndarray | None:
 
 def constant(array: np.ndarray) -> Value:
     """An axis along which NumPy only repeats the data becomes a broadcast."""
+    if array.dtype.kind in "OSUT":
+        return _strings(array)
     compact = _compact(array)
     value = append(Constant(compact)).output
     return value if compact.shape == array.shape else append(Broadcast(shape_of(array.shape)), value).output
+
+
+def _strings(array: np.ndarray) -> Value:
+    """Handles are addresses, so each run finds them from where the records lie."""
+    pool, start = string_pool(array.flat), fresh_word("strings")
+    append(Locate((start.symbol,)), append(Constant(pool)).output)
+    type, index = TensorType(DType.string, shape_of(array.shape)), point(shape_of(array.shape), "g")
+    handles = Generate(type, index, lift(start) + flatten(index, type.shape) * RECORD_BYTES)
+    return append(handles).output
 
 
 def _compact(array: np.ndarray) -> np.ndarray:
@@ -54,7 +67,7 @@ def _compact(array: np.ndarray) -> np.ndarray:
 
 
 def symbolic(type: TensorType, elements: Sequence[Expr]) -> Value:
-    if all(element.op == "const" for element in elements):
+    if all(element.op == "const" for element in elements) and type.dtype is not DType.string:
         array = np.array([element.attr for element in elements], type.dtype.compute.numpy)
         return constant(array.astype(type.dtype.numpy).reshape([int(extent) for extent in type.shape]))
     return append(Symbolic(type, tuple(map(_normalised, elements)))).output
@@ -92,7 +105,7 @@ def fold(primitive: Primitive, operands: Sequence[Value]) -> Value | None:
         return None
     (type,) = primitive.infer(*(operand.tensor for operand in operands))
     assert isinstance(type, TensorType)
-    if any(extent.value is None for extent in type.shape):
+    if any(extent.value is None for extent in type.shape) or type.dtype is DType.string:
         return None
     if type.size == 0:
         return constant(np.zeros([int(extent) for extent in type.shape], type.dtype.numpy))
@@ -117,12 +130,19 @@ def _fold_arrays(primitive: Mapping | Reduce, type: TensorType, arrays: list[np.
         return primitive.fold(arrays[0])
     if too_large or (isinstance(primitive, Reduce) and arrays[0].nbytes > budget):
         raise NotConstant
+    if isinstance(primitive, Cast) and _is_quantized_weights(arrays[0]) and type.dtype.bytes > 1:
+        raise NotConstant
     if isinstance(primitive, Concat):
         return np.concatenate(arrays, primitive.axis)
     if isinstance(primitive, Reduce):
         return _reduce(primitive, arrays[0]).astype(type.dtype.numpy)
     operands = [Elements.operand(n, TensorType(DType.of(x.dtype), shape_of(x.shape))) for n, x in enumerate(arrays)]
     return evaluate(primitive.of(*operands)[point(type.shape)].cast(type.dtype), type.shape, arrays)
+
+
+def _is_quantized_weights(array: np.ndarray) -> bool:
+    """Passes and templates need to see their codes, and read them narrow at no cost."""
+    return DType.of(array.dtype) in INTEGERS and array.itemsize == 1 and array.ndim >= 2 and array.size > 256
 
 
 def _reduce(primitive: Reduce, array: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from .control import If, Loop, Yield
 from .dims import Symbol
 from .graph import Node, Region, Value, leaves_in
 from .terms import Leaf
-from .types import SequenceType, Type
+from .types import TensorType, Type
 
 
 class InvalidGraph(AssertionError):
@@ -56,4 +56,4 @@ def _verify_flow(node: Node) -> None:
 
 
 def _outline(type: Type) -> object:
-    return type.dtype, None if isinstance(type, SequenceType) else len(type.shape)
+    return type.dtype, len(type.shape) if isinstance(type, TensorType) else None

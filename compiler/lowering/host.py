@@ -15,7 +15,7 @@ from ..ir.indexing import strides_of
 from ..ir.primitives import Concat, Constant
 from ..ir.random import stream_key
 from ..ir.scalars import Expr, as_dim, lift, make
-from ..ir.types import SequenceType, TensorType
+from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, THREADS, Kernel
@@ -24,8 +24,9 @@ from .group import Operand
 from .kernels import Kernels
 from .liveness import deaths, escapes
 from .memory import Memory, Place
-from .records import Draft, Record
-from .sequences import lower_sequence_operation
+from .outputs import give_output, is_written_in_place
+from .records import Draft, Record, leave_on_failure
+from .sequences import lower_box_operation
 from .target import Target
 from .weights import Weights
 
@@ -75,7 +76,9 @@ class Host:
 
     def write(self) -> Program:
         self._run(self._body, deaths(self._graph))
-        self._sequence_outputs()
+        for position, value in enumerate(self._results):
+            if not is_written_in_place(value.type):
+                give_output(self, value, self._outputs.following(position))
         self.memory.lay_out_arena()
         return Program(self.k.finish(), self.weights)
 
@@ -106,7 +109,7 @@ class Host:
         return place.owner
 
     def allocate(self, value: Value) -> Place:
-        if value not in self._results:
+        if value not in self._results or not is_written_in_place(value.type):
             return self.memory.acquire(value.tensor, escapes(value))
         return Place(self._output(self._results.index(value), value.tensor))
 
@@ -128,15 +131,10 @@ class Host:
             record = records.following(position)
             for extent in record.require_port(port):
                 self.let(next(symbols), extent)
+            if DType.string in (port.dtype_code, port.key_code):
+                record = record.with_handles()
             is_tensor = isinstance(value.type, TensorType)
             self.places[value] = Place(self.k.let(record[ValueField.DATA] if is_tensor else record.address))
-
-    def _sequence_outputs(self) -> None:
-        for position, value in enumerate(self._results):
-            if isinstance(value.type, SequenceType):
-                source, output = Record(self.k, self.place(value).address), self._outputs.following(position)
-                for field in ValueField:
-                    output[field] = lift(value.dtype.value) if field is ValueField.DTYPE else source[field]
 
     def _run(self, nodes: list[Node], dying: dict[Node | None, list[Value]]) -> None:
         for node in nodes:
@@ -157,6 +155,8 @@ class Host:
                 self.k.require(condition, message)
             case control.Bind(symbols):
                 self._bind(symbols, node.inputs[0])
+            case control.Locate([symbol]):
+                self.let(symbol, self.place(node.inputs[0]).address)
             case control.Draw([key], seed):
                 counter = CALL[CallField.RANDOM_COUNTER]
                 self.let(key, stream_key(CALL[CallField.RANDOM_SEED] if seed is None else lift(seed), counter))
@@ -171,7 +171,7 @@ class Host:
             case control.Loop() as primitive:
                 lower_loop(self, primitive, node)
             case _:
-                lower_sequence_operation(self, node)
+                lower_box_operation(self, node)
 
     def _bind(self, symbols: tuple[Symbol, ...], value: Value) -> None:
         is_float = value.dtype in FLOATS
@@ -212,8 +212,7 @@ class Host:
                 addresses.append(self._weights + self.weights.offset(constant, packing))
         self.k.emit(ir.Launch(kernel, tuple(addresses)))
         if kernel.may_fail:
-            with self.k.branch(~equal(CALL[CallField.STATUS], Status.OK)):
-                self.k.emit(ir.Return())
+            leave_on_failure(self.k)
         for place in scratch.values():
             self.memory.release(place)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..ir.control import Loop, Splice, Yield
+from ..ir.control import Box, Loop, Splice, Yield, Zip
 from ..ir.graph import Node, Region, Value
 
 
@@ -22,5 +22,5 @@ def deaths(region: Region) -> dict[Node | None, list[Value]]:
 
 
 def escapes(value: Value) -> bool:
-    """Whether it goes on under another name: through a branch or a loop, or in a sequence."""
-    return any(isinstance(user.primitive, Yield | Loop | Splice) for user in value.uses)
+    """Whether it goes on under another name: through a branch or a loop, or in a box."""
+    return any(isinstance(user.primitive, Yield | Loop | Splice | Box | Zip) for user in value.uses)

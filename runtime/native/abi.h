@@ -58,6 +58,13 @@ typedef struct kiln_table {
     KILN_ABI kiln_word (*clock)(kiln_call *); /* In nanoseconds. */
     /* One of the operations that gpu.h lists. */
     KILN_ABI kiln_word (*device)(kiln_call *, kiln_word operation, kiln_word a, kiln_word b, kiln_word c);
+    /* Inside a model a string is a handle: 0 for an empty one, or the address of two words, which are the offset
+     * from there to its bytes and their count. These two copy a value, and all in it, from and to a caller's form. */
+    KILN_ABI kiln_word (*import_strings)(kiln_call *, kiln_word input);
+    KILN_ABI kiln_word (*export_strings)(kiln_call *, kiln_word output, kiln_word value);
+    /* Of an int64, a uint64 or a float64. The first writes under 32 bytes and counts them; the second gives 0 or 1. */
+    KILN_ABI kiln_word (*format_number)(kiln_call *, kiln_word text, kiln_word dtype, kiln_word bits);
+    KILN_ABI kiln_word (*parse_number)(kiln_call *, kiln_word text, kiln_word length, kiln_word dtype, kiln_word out);
 } kiln_table;
 
 /* The table only grows, so its length is its version. */

@@ -1,20 +1,11 @@
 /* The Python extension. It runs feeds that are already in the model's form, and leaves converting
  * and refusing the others to ../feeds.py, so that the usual call costs no Python at all. */
-#define PY_SSIZE_T_CLEAN
-#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
-#include <Python.h>
-#include <numpy/arrayobject.h>
+#include "binding.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "internal.h"
-
-_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "NumPy's dims are passed as they are");
-
 static PyObject *Failure;
-
-/* The fields of a port's tuple. */
-enum { NAME, KIND, CODE, DTYPE };
 
 /* What one call needs. Idle ones wait in a list, which the GIL guards. */
 typedef struct frame {
@@ -40,71 +31,13 @@ static PyObject *fail(kiln_status status, const kiln_error *error) {
     return NULL;
 }
 
-static PyObject *field(PyObject *port, int which) { return PyTuple_GetItem(port, which); }
-
-static bool view_tensor(PyObject *object, PyObject *port, kiln_value *value) {
-    if (!PyArray_CheckExact(object)) return false;
-    PyArrayObject *array = (PyArrayObject *)object;
-    PyArray_Descr *wanted = (PyArray_Descr *)field(port, DTYPE);
-    if (!PyArray_ISCARRAY_RO(array)) return false;
-    if (PyArray_DESCR(array) != wanted && !PyArray_EquivTypes(PyArray_DESCR(array), wanted)) return false;
-    *value = (kiln_value){.kind = KILN_TENSOR, .dtype = PyLong_AsLong(field(port, CODE)), .rank = PyArray_NDIM(array)};
-    value->dims = (const int64_t *)PyArray_DIMS(array);
-    value->data = PyArray_DATA(array);
-    return true;
-}
-
-/* A sequence comes as a tuple, which no other thread can change while the GIL is released. */
-static bool view_sequence(PyObject *object, PyObject *port, kiln_value *value) {
-    if (!PyTuple_CheckExact(object)) return false;
-    Py_ssize_t count = PyTuple_Size(object);
-    kiln_value *items = calloc((size_t)count + 1, sizeof *items);
-    *value = (kiln_value){.kind = KILN_SEQUENCE, .dtype = PyLong_AsLong(field(port, CODE)), .count = count};
-    value->items = items;
-    for (Py_ssize_t i = 0; items && i < count; i++)
-        if (!view_tensor(PyTuple_GetItem(object, i), port, &items[i])) return false;
-    return items;
-}
-
-/* `held` keeps the arrays alive, whatever becomes of the caller's dict. */
 static bool view_feeds(Runner *self, PyObject *feeds, PyObject *held, kiln_value *values) {
     for (int i = 0; i < self->model->inputs; i++) {
-        PyObject *port = PyTuple_GetItem(self->inputs, i), *object = PyDict_GetItem(feeds, field(port, NAME));
-        if (!object) return false;
-        PyTuple_SetItem(held, i, Py_NewRef(object));
-        bool is_tensor = PyLong_AsLong(field(port, KIND)) == KILN_TENSOR;
-        if (!(is_tensor ? view_tensor : view_sequence)(object, port, &values[i])) return false;
+        PyObject *port = PyTuple_GetItem(self->inputs, i);
+        PyObject *object = PyDict_GetItem(feeds, PyTuple_GetItem(port, PORT_NAME));
+        if (!object || !kiln_view_feed(object, &self->model->ports[i], port, held, &values[i])) return false;
     }
     return true;
-}
-
-static void free_allocation(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
-
-static PyObject *new_array(PyObject *port, const kiln_value *value, void *data) {
-    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(field(port, DTYPE));
-    return PyArray_NewFromDescr(&PyArray_Type, dtype, (int)value->rank, (const npy_intp *)value->dims, NULL, data,
-                                data ? NPY_ARRAY_CARRAY : 0, NULL);
-}
-
-static PyObject *take_tensor(kiln_context *context, PyObject *port, const kiln_value *value) {
-    void *allocation = kiln_detach(context, value->owner);
-    PyObject *owner = PyCapsule_New(allocation, NULL, free_allocation);
-    if (!owner) return free(allocation), NULL;
-    PyObject *array = new_array(port, value, value->data);
-    if (!array) Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner)) Py_CLEAR(array);
-    return array;
-}
-
-/* Items are copied, since they may be inputs, weights, or each other. */
-static PyObject *copy_sequence(PyObject *port, const kiln_value *value) {
-    PyObject *list = PyList_New(value->count);
-    for (Py_ssize_t i = 0; list && i < value->count; i++) {
-        PyArrayObject *array = (PyArrayObject *)new_array(port, &value->items[i], NULL);
-        if (array) memcpy(PyArray_DATA(array), value->items[i].data, (size_t)PyArray_NBYTES(array));
-        if (!array || PyList_SetItem(list, i, (PyObject *)array)) Py_CLEAR(list);
-    }
-    return list;
 }
 
 static PyObject *execute(Runner *self, frame *call) {
@@ -121,9 +54,8 @@ static PyObject *execute(Runner *self, frame *call) {
     PyObject *results = PyDict_New();
     for (int i = 0; results && i < self->model->outputs; i++) {
         PyObject *port = PyTuple_GetItem(self->outputs, i);
-        PyObject *result = outputs[i].kind == KILN_TENSOR ? take_tensor(call->context, port, &outputs[i])
-                                                          : copy_sequence(port, &outputs[i]);
-        if (!result || PyDict_SetItem(results, field(port, NAME), result)) Py_CLEAR(results);
+        PyObject *result = kiln_take_result(call->context, port, &outputs[i]);
+        if (!result || PyDict_SetItem(results, PyTuple_GetItem(port, PORT_NAME), result)) Py_CLEAR(results);
         Py_XDECREF(result);
     }
     kiln_free_blocks(call->context);
@@ -143,12 +75,10 @@ static frame *take_frame(Runner *self) {
 static PyObject *runner_run(PyObject *object, PyObject *feeds) {
     Runner *self = (Runner *)object;
     if (!PyDict_CheckExact(feeds) || PyDict_Size(feeds) != self->model->inputs) Py_RETURN_NONE;
-    PyObject *held = PyTuple_New(self->model->inputs);
+    PyObject *held = PyList_New(0);
     frame *call = held ? take_frame(self) : NULL;
     if (!call) return Py_XDECREF(held), PyErr_NoMemory();
     PyObject *results = view_feeds(self, feeds, held, call->values) ? execute(self, call) : Py_NewRef(Py_None);
-    for (int i = 0; i < self->model->inputs; i++)
-        if (call->values[i].kind == KILN_SEQUENCE) free(call->values[i].data);
     call->next = self->idle;
     self->idle = call;
     Py_DECREF(held);

@@ -65,6 +65,12 @@ void kiln_free_blocks(kiln_context *context);
 /* Takes a block out of the context's care, and returns the pointer to free(). */
 void *kiln_detach(kiln_context *context, kiln_word block);
 
+/* strings.c */
+KILN_ABI kiln_word kiln_import_strings(kiln_call *, kiln_word input);
+KILN_ABI kiln_word kiln_export_strings(kiln_call *, kiln_word output, kiln_word value);
+KILN_ABI kiln_word kiln_format_number(kiln_call *, kiln_word text, kiln_word dtype, kiln_word bits);
+KILN_ABI kiln_word kiln_parse_number(kiln_call *, kiln_word text, kiln_word length, kiln_word dtype, kiln_word out);
+
 /* pool.c */
 KILN_ABI kiln_word kiln_parallel(kiln_call *, kiln_word task, kiln_word closure, kiln_word count, kiln_word cost);
 

@@ -77,6 +77,6 @@ def bit_cast(x: Value, *, to: int) -> Value:
     return routine(copy_bits, [x], [TensorType(dtype, x.shape)])[0]
 
 
-@operator("Identity")
+@operator("Identity", for_strings=True)
 def identity(x: Value) -> Value:
     return x

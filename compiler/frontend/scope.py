@@ -1,0 +1,191 @@
+"""Walks ONNX graphs and functions, and calls an operator for each node, which builds the graph."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+
+from ...runtime.errors import ModelError
+from ...runtime.signature import printable
+from ..ir import builder
+from ..ir.boxes import content_of
+from ..ir.builder import refusal
+from ..ir.dtypes import DType
+from ..ir.graph import Value
+from ..ir.tensors import constant
+from ..ir.types import OptionalType, TensorType, UnrankedType
+from . import ops  # noqa: F401  Importing them registers them.
+from .ordering import describe, schedule, subgraphs
+from .ranks import Names, build_by_rank
+from .reading import TensorReader
+from .registry import find_operator
+from .schemas import (
+    NEWEST_OPSETS,
+    body_of,
+    check_attributes,
+    check_inputs,
+    find_schema,
+    has_body,
+    plain_attribute,
+    takes_optionals,
+)
+from .subgraph import Subgraph
+
+MAX_FUNCTION_DEPTH = 32
+# Each with the scope that it was written in.
+Attributes = Mapping[str, tuple[AttributeProto, "Scope"]]
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else str(name)
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    opsets.setdefault("", NEWEST_OPSETS[""])
+    for domain, version in opsets.items():
+        if version > (newest := NEWEST_OPSETS.get(domain, version)):
+            name = f"opset {version}{f' of {domain}' * bool(domain)}"
+            raise ModelError(f"the model uses {name}, and the newest supported is {newest}; export it for that")
+    return opsets
+
+
+def is_supported(domain: str, name: str, opset: int) -> bool:
+    return find_operator(domain, name, opset) is not None or has_body(find_schema(domain, name, opset))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names in a node mean. `attributes` are those of the call, inside a local function."""
+
+    tensors: TensorReader
+    functions: Mapping[tuple[str, str, str], FunctionProto]
+    opsets: dict[str, int]
+    values: Names = field(default_factory=ChainMap)
+    attributes: Attributes = field(default_factory=dict)
+    depth: int = 0
+    # Inside the body that ONNX gives an operator, errors name that operator's node, which the user knows.
+    is_expansion: bool = False
+
+    def unsupported(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> Iterator[str]:
+        for node in schedule(nodes, outputs):
+            domain = _domain(node.domain)
+            if function := self._function(node):
+                yield from self._entering(function).unsupported(function.node, function.output)
+            elif not is_supported(domain, node.op_type, opset := self.opsets.get(domain, 1)):
+                yield printable(f"{domain}.{node.op_type}" if domain else f"{node.op_type} (opset {opset})")
+            for graph in subgraphs(node):
+                yield from self.unsupported(graph.node, [value.name for value in graph.output])
+
+    def graph(self, graph: GraphProto, arguments: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        scope = replace(self, values=self.values.new_child())
+        scope.values.update({tensor.name: self.tensors.constant(tensor) for tensor in graph.initializer})
+        scope.values.update({x.values.name: constant(self.tensors.dense(x)) for x in graph.sparse_initializer})
+        scope.values.update(arguments)
+        return scope._run(graph.node, outputs)
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
+        self._build(schedule(nodes, outputs), outputs)
+        if missing := [name for name in outputs if self.values.get(name) is None]:
+            raise refusal(f"nothing defines the output {missing[0]!r}")
+        return [value for name in outputs if (value := self.values[name]) is not None]
+
+    def _build(self, nodes: list[NodeProto], wanted: Collection[str]) -> None:
+        position = 0
+        while position < len(nodes):
+            node = nodes[position]
+            with nullcontext() if self.is_expansion else builder.on_behalf_of(describe(node)):
+                if name := next((x for x in node.input if _is_unranked(self.values.get(x))), None):
+                    position += build_by_rank(self.values, name, nodes[position:], wanted, self._build_with)
+                    continue
+                results = self.node(node)
+                if any(node.output[len(results) :]):
+                    raise refusal(f"only its first {len(results)} outputs are supported")
+            self.values.update(zip(node.output, results, strict=False))
+            position += 1
+
+    def _build_with(self, values: Names, nodes: list[NodeProto], wanted: Collection[str]) -> None:
+        replace(self, values=values)._build(nodes, wanted)
+
+    def node(self, node: NodeProto) -> Sequence[Value | None]:
+        if missing := [name for name in node.input if name and name not in self.values]:
+            raise refusal(f"nothing defines its input {missing[0]!r}")
+        inputs = [self.values[name] if name else None for name in node.input]
+        attributes = {x.name: (x, self) for x in node.attribute if not x.ref_attr_name}
+        attributes |= {
+            x.name: self.attributes[x.ref_attr_name] for x in node.attribute if x.ref_attr_name in self.attributes
+        }
+        if function := self._function(node):
+            return self._call(function, node, inputs, attributes)
+
+        domain = _domain(node.domain)
+        opset = self.opsets.get(domain, 1)
+        schema = find_schema(domain, node.op_type, opset)
+        protos = {name: attribute for name, (attribute, _) in attributes.items()}
+        if any(x is not None and isinstance(x.type, OptionalType) for x in inputs) and not takes_optionals(schema):
+            # A loop gives an optional where only its first trip could have had none.
+            inputs = [None if x is None else content_of(x) for x in inputs]
+            if any(map(_is_unranked, inputs)):
+                raise refusal("its optional input has no declared rank; give it one with shapes=")
+        if schema:
+            check_attributes(schema, protos)
+            check_inputs(schema, inputs)
+        has_strings = any(x is not None and isinstance(x.type, TensorType) and x.dtype is DType.string for x in inputs)
+        if operator := find_operator(domain, node.op_type, opset, has_strings):
+            decoded = {name: scope._decode(attribute) for name, (attribute, scope) in attributes.items()}
+            if has_strings and not operator.accepts_strings(node.op_type, decoded):
+                raise refusal("it cannot compute with strings")
+            return operator.call(schema, inputs, decoded, len(node.output))
+        if schema is None or not has_body(schema):
+            raise refusal(f"it needs the operator {node.op_type}, which is not supported")
+        body = body_of(schema, opset, _resolved(node, protos, inputs), inputs)
+        return replace(self, is_expansion=True)._call(body, node, inputs, attributes)
+
+    def _call(
+        self, function: FunctionProto, node: NodeProto, inputs: Sequence[Value | None], attributes: Attributes
+    ) -> list[Value | None]:
+        defaults = {attribute.name: (attribute, self) for attribute in function.attribute_proto}
+        arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        # An operator's body may hold the node's subgraphs, which capture what is around it.
+        values = self.values.new_child(arguments) if self.is_expansion else ChainMap(arguments)
+        scope = replace(self._entering(function), values=values, attributes={**defaults, **attributes})
+        wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
+        results = iter(scope._run(function.node, [name for name in wanted if name]))
+        return [next(results) if name else None for name in wanted]
+
+    def _decode(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self.tensors.array(attribute.t)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self.tensors.dense(attribute.sparse_tensor)
+        if attribute.type == AttributeProto.GRAPH:
+            outputs = [value.name for value in attribute.g.output]
+            return Subgraph(attribute.g, lambda arguments: self.graph(attribute.g, arguments, outputs))
+        return plain_attribute(attribute)
+
+    def _function(self, node: NodeProto) -> FunctionProto | None:
+        return self.functions.get((node.domain, node.op_type, node.overload))
+
+    def _entering(self, function: FunctionProto) -> Scope:
+        if self.depth == MAX_FUNCTION_DEPTH:
+            raise ModelError(f"the function {function.name!r} calls itself, or is nested over {self.depth} deep")
+        opsets = self.opsets | {_domain(entry.domain): entry.version for entry in function.opset_import}
+        return replace(self, opsets=opsets, depth=self.depth + 1)
+
+
+def _is_unranked(value: Value | None) -> bool:
+    return value is not None and isinstance(value.type, UnrankedType)
+
+
+def _resolved(node: NodeProto, attributes: Mapping[str, AttributeProto], inputs: Sequence[Value | None]) -> NodeProto:
+    """The node with what the call of its function supplies put in."""
+    names = ["" if value is None else name for name, value in zip(node.input, inputs, strict=True)]
+    resolved = NodeProto(op_type=node.op_type, input=names, output=node.output, attribute=attributes.values())
+    for attribute, name in zip(resolved.attribute, attributes, strict=True):
+        attribute.name = name
+    return resolved
