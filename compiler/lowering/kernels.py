@@ -40,7 +40,7 @@ class Kernels:
     def _write(self, group: Group) -> Kernel:
         if not group.fused.reductions:
             write(group.k, group.destination, group.result, self._target.is_vectorised)
-        elif not (group.fused.anchor and self._target.lower_anchor(group)):
+        elif not self._target.lower_anchor(group):
             lower_reductions(group, self._target.is_vectorised)
         return group.k.finish()
 

@@ -14,4 +14,4 @@ class Target(Protocol):
         """Whether one item of a parallel loop should be a run of vectors (a CPU) or one element (a GPU)."""
 
     def lower_anchor(self, group: Group) -> bool:
-        """Writes the kernel of a group around a matmul, conv or pool; or declines, having written nothing."""
+        """Writes the kernel of a group with reductions; or declines, having written nothing."""

@@ -1,6 +1,6 @@
 """The first half of fusion: grows a group forwards from a reduction, over what can finish each result in place.
 
-Everything here is legality, except `_vector_axis`. A member has a placement: the index of its
+A member has a placement: the index of its
 element that belongs to the general point of the group's domain.
 """
 
@@ -18,6 +18,7 @@ from ..ir.scalars import Substitution
 
 MAX_CORE_NODES = 40
 _VECTOR = 16
+_MAX_WIDENING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,25 @@ def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> C
                 queued.add(user)
                 heapq.heappush(queue, (positions[user], user))
 
-    closed = (_closed_at(last, members) for last in reversed(members) if not isinstance(last.primitive, Broadcast))
+    def is_worth_storing(node: Node) -> bool:
+        is_left_to_readers = only_widens(node) and all(user in positions for user in node.output.uses)
+        return not (isinstance(node.primitive, Broadcast) or is_left_to_readers)
+
+    closed = (_closed_at(last, members) for last in reversed(members) if is_worth_storing(last))
     nodes = next((nodes for nodes in closed if seed in nodes), [seed])
     placement = placed.get(nodes[-1].output, space.origin)
     return Core(nodes, space.domain, placement, space.innermost(placement))
+
+
+def only_widens(node: Node, steps: int = _MAX_WIDENING_STEPS) -> bool:
+    """A wider type, and then a few cheap steps by broadcast parameters. Reading the narrow form saves more."""
+    if isinstance(node.primitive, Cast) and node.inputs[0].dtype.bytes < node.output.dtype.bytes:
+        return True
+    is_cheap = isinstance(node.primitive, Cast) or node.primitive in (Elementwise("sub"), Elementwise("mul"))
+    match [x.node for x in node.inputs if not x.made_by(Broadcast)]:
+        case [Node() as source] if is_cheap and steps > 1:
+            return only_widens(source, steps - 1)
+    return False
 
 
 def _closed_at(last: Node, members: list[Node]) -> list[Node]:

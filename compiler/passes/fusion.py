@@ -17,9 +17,9 @@ from ..ir.dtypes import FLOATS
 from ..ir.fused import Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
-from ..ir.primitives import Broadcast, Cast, Concat, Constant, Elementwise, Generate, Mapping, Reduction, Symbolic, View
+from ..ir.primitives import Broadcast, Concat, Constant, Generate, Mapping, Reduction, Symbolic, View
 from ..ir.scalars import const, cost_of
-from .epilogues import Core, grow
+from .epilogues import Core, grow, only_widens
 from .rewriter import rewrite
 
 MAX_GROUP_NODES = 64
@@ -109,18 +109,7 @@ def _obstacle(node: Node, readers: list[_Group], is_needed_whole: bool) -> str |
 def _is_free(node: Node) -> bool:
     if isinstance(node.primitive, Generate):
         return not node.inputs and cost_of(node.primitive.body) <= _FREE_COST
-    return isinstance(node.primitive, View | Symbolic) or _only_widens(node)
-
-
-def _only_widens(node: Node, steps: int = _FREE_COST) -> bool:
-    """A wider type, and then a few cheap steps by broadcast parameters. Reading the narrow form saves more."""
-    if isinstance(node.primitive, Cast) and node.inputs[0].dtype.bytes < node.output.dtype.bytes:
-        return True
-    is_cheap = isinstance(node.primitive, Cast) or node.primitive in (Elementwise("sub"), Elementwise("mul"))
-    match [x.node for x in node.inputs if not x.made_by(Broadcast)]:
-        case [Node() as source] if is_cheap and steps > 1:
-            return _only_widens(source, steps - 1)
-    return False
+    return isinstance(node.primitive, View | Symbolic) or only_widens(node)
 
 
 def _is_reread(node: Node, group: _Group) -> bool:

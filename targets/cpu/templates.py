@@ -28,7 +28,8 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
 def lower_anchor(group: Group, machine: Machine, compact: bool) -> bool:
     """`compact` rules out what buys speed with larger weights."""
     anchor = group.fused.anchor
-    assert anchor
+    if anchor is None:
+        return False
     allowed = [
         template for template in TEMPLATES[type(anchor.primitive)] if not (compact and template is lower_winograd)
     ]

@@ -107,6 +107,10 @@ def _unrolled(k: KernelBuilder, depth: Depth) -> Iterator[list[tuple[Dim, Dim]]]
     def at(*index: Dim | int) -> tuple[Dim, Dim]:
         return dot(index, depth.strides), flatten(index, extents)
 
+    if depth.is_paired:  # LLVM would reorder the integer sums of an unrolled body, and run out of registers.
+        with k.nest(extents) as position:
+            yield [at(*position)]
+        return
     split = next(n for n in range(len(extents) + 1) if 0 < (d.product(extents[n:]).value or 0) <= _MAX_UNROLLED_STEPS)
     if split < len(extents):
         with k.nest(extents[:split]) as position:
