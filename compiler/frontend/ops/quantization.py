@@ -16,7 +16,10 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr
 from ..reading import element_type
 from ..registry import operator
+from .casts import convert
 from .operands import axis_in, require_rank
+
+MICROSOFT = "com.microsoft"
 
 
 def centred(codes: Value, zero_point: Value | None) -> Value:
@@ -48,6 +51,8 @@ def encode(steps: Value, zero_point: Value | None, dtype: DType, saturate: bool 
     """The nearest codes to numbers that have been divided by their scale."""
     offset = None if zero_point is None else stretched(t.cast(zero_point, DType.f32), steps.shape, "its zero point")
     steps = t.cast(steps, DType.f32)
+    if dtype in FLOATS:
+        return convert(steps if offset is None else steps + offset, dtype, saturate)
     rounded = round_even(steps)
     return t.cast(clip(rounded if offset is None else rounded + offset, *value_range(dtype)), dtype)
 
@@ -78,6 +83,7 @@ def along_axis(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Va
 
 
 @operator("QuantizeLinear")
+@operator("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     x: Value, scale: Value, zero_point: Value | None = None,
     *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
@@ -94,12 +100,15 @@ def quantize_linear(
 
 
 @operator("DequantizeLinear")
+@operator("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     x: Value, scale: Value, zero_point: Value | None = None,
     *, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
 ) -> Value:  # fmt: skip
     if zero_point is not None:
         zero_point = along_axis(zero_point, x, axis, block_size)
+    if not output_dtype and scale.dtype is DType.f8e8m0:
+        raise refusal("with a scale of float8e8m0, it needs an output_dtype")
     result = dequantize(x, along_axis(scale, x, axis, block_size), zero_point)
     return t.cast(result, element_type(output_dtype, "output_dtype") if output_dtype else scale.dtype)
 
