@@ -64,6 +64,12 @@ class Text:
                 k.break_if(d.dim(1))
         return order.value
 
+    def equals(self, other: Text) -> Expr:
+        same = self.k.variable(lift(False, DType.bool), hint="same")
+        with self.k.branch(d.equal(self.length, other.length)):
+            self.k.assign(same, equal(self.compare(other), 0))
+        return same.value
+
     def copy_to(self, target: Buffer, start: DimLike = 0) -> None:
         with self.k.loop(0, self.length) as i:
             self.k.store(target, start + i, self.bytes[i])
@@ -91,6 +97,13 @@ class Text:
 
 def count_of(k: KernelBuilder, value: Expr) -> Dim:
     return k.bind(d.clamp(as_dim(value), 0, d.MAX_EXTENT))
+
+
+def total_length(k: KernelBuilder, handles: Buffer, count: Dim) -> Expr:
+    total = k.variable(0, hint="total")
+    with k.loop(0, count) as i:
+        k.assign(total, total.value + Text.behind(k, handles[i]).length)
+    return total.value
 
 
 def put_character(k: KernelBuilder, target: Buffer, position: Dim, code: Expr) -> Dim:

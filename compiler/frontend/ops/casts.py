@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....runtime.abi import NUMBER_TEXT_BYTES, Service
 from ...ir.arithmetic import clip, is_nan, maximum, minimum, where
-from ...ir.builder import refusal
+from ...ir.builder import message, refusal
 from ...ir.dims import Index
 from ...ir.dtypes import FLOAT8S, FLOATS, MINIFLOATS, SUB_BYTE_INTEGERS, DType, largest_finite, value_range
 from ...ir.graph import Value
 from ...ir.primitives import Elements
 from ...ir.routines import routine
 from ...ir.scalars import Expr
+from ...ir.strings import NewStrings, Text
 from ...ir.tensors import cast, generate
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
@@ -23,6 +25,10 @@ from .operands import require_one_of
 
 def convert(x: Value, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Value:
     """ONNX's Cast. The options concern only the 8-bit floats."""
+    if x.dtype is DType.string and dtype is not DType.string:
+        return convert(_parse(x, DType.f64 if dtype is DType.bool else _widest(dtype)), dtype, saturate, round_mode)
+    if dtype is DType.string and x.dtype is not DType.string:
+        return _format(cast(x, _widest(x.dtype)))
     if dtype in SUB_BYTE_INTEGERS and x.dtype in FLOATS:
         # ONNX leaves open what becomes of a float that is out of range, and its reference gives 0.
         wide, (low, high) = cast(x, x.dtype.compute), value_range(dtype)
@@ -33,6 +39,30 @@ def convert(x: Value, dtype: DType, saturate: int = 1, round_mode: str = "up") -
         return _to_power_of_two(x, saturate, round_mode)
     wide, limit = cast(x, DType.f32), largest_finite(dtype)
     return cast(clip(wide, -limit, limit) if saturate and dtype in FLOAT8S else wide, dtype)
+
+
+def _widest(dtype: DType) -> DType:
+    return DType.f64 if dtype in FLOATS else dtype if dtype is DType.u64 else DType.i64
+
+
+def _parse(x: Value, dtype: DType) -> Value:
+    def parse_numbers(k: KernelBuilder, source: Buffer, result: Buffer) -> None:
+        with k.loop(0, x.tensor.size) as i:
+            text = Text.behind(k, source[i])
+            parsed = k.request(Service.PARSE_NUMBER, text.bytes.address(), text.length, dtype, result.address(i))
+            k.require(parsed > 0, message("string {} of its input is not a number that it can hold", i))
+
+    return routine(parse_numbers, [x], [TensorType(dtype, x.shape)])[0]
+
+
+def _format(x: Value) -> Value:
+    def format_numbers(k: KernelBuilder, source: Buffer, result: Buffer) -> None:
+        new = NewStrings(k, x.tensor.size, x.tensor.size * NUMBER_TEXT_BYTES)
+        with k.loop(0, x.tensor.size) as i:
+            length = k.request(Service.FORMAT_NUMBER, new.begin().address(), x.dtype, source[i].bitcast(DType.i64))
+            k.store(result, i, new.finish(length))
+
+    return routine(format_numbers, [x], [TensorType(DType.string, x.shape)])[0]
 
 
 def _to_power_of_two(x: Value, saturate: int, round_mode: str) -> Value:
@@ -50,12 +80,12 @@ def _to_power_of_two(x: Value, saturate: int, round_mode: str) -> Value:
     return generate(DType.f8e8m0, x.shape, element, x)
 
 
-@operator("Cast", since=6)
+@operator("Cast", since=6, for_strings=True)
 def cast_to(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return convert(x, element_type(to, "the result of a Cast"), saturate, round_mode)
 
 
-@operator("CastLike")
+@operator("CastLike", for_strings=True)
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     return convert(x, like.dtype, saturate, round_mode)
 
@@ -63,6 +93,8 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
 @operator("BitCast")
 def bit_cast(x: Value, *, to: int) -> Value:
     dtype = element_type(to, "the result of a BitCast")
+    if dtype is DType.string:
+        raise refusal("it cannot make strings")
     if dtype.bits != x.dtype.bits:
         raise refusal(f"it cannot take {x.dtype.bits} bits for {dtype.bits}")
     if all(side.compute is side and side is not DType.bool for side in (dtype, x.dtype)):

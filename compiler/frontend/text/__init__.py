@@ -1,0 +1,1 @@
+"""Regular expressions and Unicode, turned into tables at compile time."""
