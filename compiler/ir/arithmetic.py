@@ -54,6 +54,7 @@ OPS = {
     "erf": ScalarOp(_wide(np.vectorize(math.erf, otypes=[np.float64])), 24),
     "sin": ScalarOp(_wide(np.sin), 60),
     "cos": ScalarOp(_wide(np.cos), 60),
+    "atan": ScalarOp(_wide(np.arctan), 30),
     "pow": ScalarOp(_wide(np.power), 120),
     "and": ScalarOp(np.bitwise_and),
     "or": ScalarOp(np.bitwise_or),
@@ -163,6 +164,7 @@ tanh = _unary("tanh")
 erf = _unary("erf")
 sin = _unary("sin")
 cos = _unary("cos")
+atan = _unary("atan")
 power = _binary("pow")
 remainder = _binary("rem")
 maximum = _binary("max")

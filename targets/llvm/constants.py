@@ -26,3 +26,8 @@ def leading_parts(value: Fraction, bits: int, count: int) -> list[float]:
         parts.append(float(value // unit * unit))
         value %= unit
     return [*parts, float(value)]
+
+
+def fraction_digits(value: Fraction, bits: int, count: int) -> list[int]:
+    """The first digits after the point, in base 2**bits."""
+    return [int(value * 2 ** (bits * place)) % 2**bits for place in range(1, count + 1)]

@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 from ...compiler.ir.arithmetic import clip, equal, floor, fma, is_nan, minimum, round_even, where
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.scalars import Expr, const, when
-from .constants import LN2, PI, leading_parts
+from .constants import LN2, PI, fraction_digits, leading_parts
 
 
 @dataclass(frozen=True)
@@ -200,45 +199,76 @@ def power(x: Expr, y: Expr) -> Expr:
 
 # Trigonometry
 
-_PART_BITS = 26
-# Keeps the last parts of 2 / π above the subnormals.
-_PART_SCALE = 2**200
+_DIGIT_BITS = 26
+_NEAR = 2**22
 
 
-def _quarter_turns(x: Expr, reach: int) -> tuple[Expr, Expr]:
-    """The quadrant of an angle below 2**reach, and the rest in radians.
+def _window(digits: Sequence[Expr], start: Expr, count: int) -> Sequence[Expr]:
+    """`count` digits from `start` on, by one shift for each of its bits."""
+    for bit in reversed(range((len(digits) - count).bit_length())):
+        step = 1 << bit
+        stays, kept = equal(start & step, 0), range(min(count + step - 1, len(digits)))
+        digits = [where(stays, digits[n], digits[min(n + step, len(digits) - 1)]) for n in kept]
+    return digits
 
-    Every product of a half of x and a part of 2 / π is exact, so whole turns drop out of it with no loss.
+
+def _far_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
+    """The quadrant of any angle, and the rest in radians.
+
+    Every product of a half of x and a digit of 2 / π is exact, so whole turns drop out of it with no loss.
+    The leading digits, which would give nothing else, are skipped.
     """
-    upper = (_bits(x) & -(1 << _PART_BITS + 1)).bitcast(DType.f64)
-    halves = [upper] if reach <= 128 else [upper, x - upper]
+    format, wide = _FORMATS[x.dtype], x.cast(DType.f64)
+    count, last_bit = (5 if x.dtype is DType.f32 else 8), format.mantissa_bits + 2
+    exponent = (_bits(abs(x)) >> format.mantissa_bits).cast(DType.i32) - format.bias
+    skipped = clip(exponent - last_bit, 0, format.bias - last_bit) / _DIGIT_BITS
+    digits = fraction_digits(2 / PI, _DIGIT_BITS, (format.bias - last_bit) // _DIGIT_BITS + count)
+    wide *= _power_of_two((skipped * -_DIGIT_BITS).cast(DType.i64), DType.f64)
+    upper = (_bits(wide) & -(1 << _DIGIT_BITS + 1)).bitcast(DType.f64)
     turns = rest = const(0, DType.f64)
-    for part in leading_parts(Fraction(2 * _PART_SCALE) / PI, _PART_BITS, (reach + 128) // _PART_BITS):
-        for half in halves:
-            product = half * (1 / _PART_SCALE) * part
+    for place, digit in enumerate(_window([const(digit, DType.i32) for digit in digits], skipped, count), 1):
+        for half in [wide] if x.dtype is DType.f32 else [upper, wide - upper]:
+            product = half * (digit.cast(DType.f64) * 2.0 ** (-_DIGIT_BITS * place))
             whole = round_even(product)
             rest = rest + (product - whole)
             turns, rest = turns + (whole - floor(whole * 0.25) * 4) + round_even(rest), rest - round_even(rest)
     return turns, rest * (math.pi / 2)
 
 
-def _sine(x: Expr, phase: int) -> Expr:
-    """Of x plus `phase` quarter turns."""
-    wide, is_single = x.cast(DType.f64), x.dtype is DType.f32
-    turns, r = _nearest(wide, 2 / math.pi)[0], wide
+def _near_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
+    r = x.cast(DType.f64)
+    turns = _nearest(r, 2 / math.pi)[0]
     for part in leading_parts(PI / 2, 30, 3):
         r = fma(turns, -part, r)
-    is_near = abs(wide) < 2**22
-    far_turns, far_r = _quarter_turns(wide, _FORMATS[x.dtype].bias + 1)
-    quadrant, r = _nearest(when(is_near, turns, far_turns), 1)[1] + phase, when(is_near, r, far_r)
+    return turns, r
 
-    def series(first: int) -> Expr:
-        orders = range(first, 12 if is_single else 20, 2)
+
+def _sine(x: Expr, phase: int) -> Expr:
+    """Of x plus `phase` quarter turns."""
+
+    def series(r: Expr, first: int) -> Expr:
+        orders = range(first, 12 if x.dtype is DType.f32 else 20, 2)
         return _polynomial(r * r, [(-1) ** (n // 2) / math.factorial(n) for n in orders])
 
-    value = where(equal(quadrant & 1, 0), fma(r * r * r, series(3), r), series(0))
-    result = where(equal(quadrant & 2, 0), value, -value).cast(x.dtype)
+    def at(turns: Expr, r: Expr) -> Expr:
+        quadrant = _nearest(turns, 1)[1] + phase
+        value = where(equal(quadrant & 1, 0), fma(r * r * r, series(r, 3), r), series(r, 0))
+        return where(equal(quadrant & 2, 0), value, -value).cast(x.dtype)
+
+    result = when(abs(x) < _NEAR, at(*_near_quarter_turns(x)), at(*_far_quarter_turns(x)))
     return result if phase else where(equal(x, 0), x, result)
+
+
+def atan(x: Expr) -> Expr:
+    """Beyond tan(π/8), the angle is measured from the diagonal or from the vertical."""
+    size, one = abs(x), const(1, x.dtype)
+    is_low, is_steep = size < math.sqrt(2) - 1, size > math.sqrt(2) + 1
+    r = where(is_low, size, where(is_steep, -1, size - 1)) / where(is_low, 1, where(is_steep, size, size + 1))
+    eighths = where(is_low, 0, where(is_steep, 2, one))
+    high, low = leading_parts(PI / 4, _FORMATS[x.dtype].mantissa_bits, 2)
+    orders = range(3, 19 if x.dtype is DType.f32 else 43, 2)
+    tail = _polynomial(r * r, [(-1) ** (n // 2) / n for n in orders])
+    return _with_sign_of(x, fma(eighths, high, r + fma(r * r * r, tail, eighths * low)))
 
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
@@ -248,6 +278,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "erf": erf,
     "log": log,
     "log1p": log1p,
+    "atan": atan,
     "pow": power,
     "sin": lambda x: _sine(x, 0),
     "cos": lambda x: _sine(x, 1),

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 
-from ...ir.arithmetic import clip, erf, exp, expm1, log1p, maximum, tanh, where
+from ...ir.arithmetic import clip, erf, exp, expm1, log1p, maximum, minimum, tanh, where
+from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
+from ...ir.tensors import cast
 from ..registry import operator
-from .operands import require_one_of
+from .operands import require_one_of, require_shape, widened
 
 
 @operator("Relu")
@@ -67,3 +69,45 @@ def gelu(x: Value, *, approximate: str) -> Value:
     if approximate == "tanh":
         return x * 0.5 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
     return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
+
+
+@operator("Celu")
+def celu(x: Value, *, alpha: float) -> Value:
+    return where(x < 0, expm1(x / alpha) * alpha, x)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float) -> Value:
+    return where(x > alpha, x, 0)
+
+
+@operator("Shrink")
+def shrink(x: Value, *, bias: float, lambd: float) -> Value:
+    wide = x if x.dtype in FLOATS else cast(x, DType.f64)
+    return cast(where(wide < -lambd, wide + bias, where(wide > lambd, wide - bias, 0)), x.dtype)
+
+
+@operator("Mish")
+@widened
+def mish(x: Value) -> Value:
+    # tanh(softplus(x)) from one exponential. It has reached 1 long before that overflows.
+    grown = exp(minimum(x, 20))
+    excess = grown * (grown + 2)
+    return x * (excess / (excess + 2))
+
+
+@operator("Swish")
+def swish(x: Value, *, alpha: float) -> Value:
+    return x * sigmoid(x * alpha)
+
+
+@operator("SwiGLU")
+def swish_gate(gate: Value, x: Value, *, alpha: float) -> Value:
+    return swish(gate, alpha=alpha) * require_shape(x, gate.shape, "B")
+
+
+@operator("GeGLU")
+def gelu_gate(gate: Value, x: Value, *, approximate: str) -> Value:
+    wide = gate.dtype.compute
+    result = gelu(cast(gate, wide), approximate=approximate) * cast(require_shape(x, gate.shape, "B"), wide)
+    return cast(result, gate.dtype)

@@ -14,20 +14,28 @@ from ...ir.folding import splat
 from ...ir.graph import Value
 from ...ir.tensors import broadcast_shapes, broadcast_to, cast, elementwise, full, reshape
 from ..registry import operator
+from .operands import require_one_of
 
 _SCALAR_OPS = {
     "Abs": "abs",
     "Add": "add",
     "And": "and",
+    "Atan": "atan",
+    "BitwiseAnd": "and",
+    "BitwiseNot": "not",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
     "Ceil": "ceil",
     "Cos": "cos",
     "Div": "div",
     "Equal": "eq",
     "Exp": "exp",
+    "Expm1": "expm1",
     "Floor": "floor",
     "Less": "lt",
     "LessOrEqual": "le",
     "Log": "log",
+    "Log1p": "log1p",
     "Mul": "mul",
     "Neg": "neg",
     "Not": "not",
@@ -82,6 +90,10 @@ def power(x: Value, y: Value) -> Value:
     exponent = splat(y)
     if exponent is not None and float(exponent) in (1, 2, 3):
         return broadcast_to(_folding("mul")(*[x] * int(exponent)), broadcast_shapes(x.shape, y.shape))
+    if exponent is not None and x.dtype in FLOATS and float(exponent) in (0.5, -0.5, -1):
+        # Unlike a square root, a power gives -0 and -inf the results of their opposites.
+        base = x if exponent == -1 else where(a.equal(x, -np.inf), np.inf, abs(a.sqrt(x)))
+        return broadcast_to(base if exponent > 0 else 1 / base, broadcast_shapes(x.shape, y.shape))
     if x.dtype is y.dtype or not {x.dtype, y.dtype} & FLOATS:
         return a.power(x, cast(y, x.dtype))
     return cast(a.power(cast(x, DType.f64), cast(y, DType.f64)), x.dtype)
@@ -91,3 +103,9 @@ def power(x: Value, y: Value) -> Value:
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
     x = x if min is None else a.maximum(x, cast(reshape(min, ()), x.dtype))
     return x if max is None else a.minimum(x, cast(reshape(max, ()), x.dtype))
+
+
+@operator("BitShift")
+def bit_shift(x: Value, places: Value, *, direction: str) -> Value:
+    require_one_of("direction", direction, ("LEFT", "RIGHT"))
+    return x << places if direction == "LEFT" else x >> places

@@ -81,3 +81,12 @@ def non_zero(x: Value) -> Value:
             k.assign(found, found.value + 1)
 
     return routine(fill, [keep], [TensorType(DType.i64, (d.dim(x.rank), count))])[0]
+
+
+@operator("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    require_rank(condition, 1, 1, "its condition")
+    x, axis = (t.reshape(x, [x.tensor.size]), 0) if axis is None else (x, axis_in(axis, x.rank))
+    # ONNX Runtime ignores the part of a condition that is beyond the axis.
+    condition = t.narrow(condition, 0, 0, d.minimum(condition.shape[0], x.shape[axis]))
+    return gather(x, t.squeeze(non_zero(condition), [0]), axis=axis)

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from ...ir import dims as d
 from ...ir import tensors as t
+from ...ir.arithmetic import equal, where
 from ...ir.builder import check
+from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
+from ...ir.primitives import Elements
+from ...ir.routines import routine
+from ...ir.scalars import Expr, as_dim, const
+from ...ir.types import TensorType
+from ...kernel.builder import KernelBuilder
+from ...kernel.ir import Buffer
 from ..registry import operator
-from .operands import require_rank
+from .gathers import gather
+from .operands import if_within, require_rank, require_same_type, require_shape
 
 
 @operator("MatMul")
@@ -36,3 +45,56 @@ def _scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     return x * factor if x.dtype in FLOATS else t.cast(t.cast(x, DType.f64) * factor, x.dtype)
+
+
+@operator("GroupedMatMul")
+def grouped_matmul(x: Value, weights: Value, groups: Value, bias: Value | None = None, *, transB: int) -> Value:
+    """Reads each chosen matrix in place, where ONNX's expansion would copy it for every row."""
+    require_same_type(x, weights, bias)
+    require_rank(weights, 3, 3, "its weights")
+    require_rank(groups, 2, 2, "its group indices")
+    weights = t.swap_last_axes(weights) if transB else weights
+    (count, depth, columns), rows = weights.shape, groups.shape[0]
+    x = require_shape(x, (rows, depth), "its input")
+    groups = t.generate(groups.dtype, groups.shape, lambda i, g: if_within(g[i], count, g[i], "a group index"), groups)
+
+    def term(index: Index, left: Elements, right: Elements, group: Elements) -> Expr:
+        return left[index[0], index[2]] * right[as_dim(group[index[:2]]), *index[2:]]
+
+    terms = t.generate(x.dtype.compute, (*groups.shape, depth, columns), term, x, weights, groups)
+    result = t.cast(t.squeeze(t.reduce("add", terms, [2]), [2]), x.dtype)
+    return (
+        result if bias is None else result + gather(require_shape(bias, (count, columns), "its bias"), groups, axis=0)
+    )
+
+
+@operator("Det")
+def determinant(x: Value) -> Value:
+    """By Gaussian elimination with partial pivoting, in float64."""
+    require_rank(x, 2)
+    size = t.agree(x.shape[-2], x.shape[-1], "the rows and the columns of its matrices")
+
+    def eliminate(k: KernelBuilder, matrices: Buffer, result: Buffer) -> None:
+        with k.parallel(d.product(x.shape[:-2]), size * size * size + 16) as item:
+            a, product = k.private("matrix", DType.f64, size * size), k.variable(const(1, DType.f64))
+            with k.loop(0, size * size) as position:
+                k.store(a, position, matrices[item * size * size + position])
+            with k.loop(0, size) as step:
+                best = k.variable(step)
+                with k.loop(step + 1, size) as row:
+                    is_larger = abs(a[row * size + step]) > abs(a[as_dim(best.value) * size + step])
+                    k.assign(best, where(is_larger, row, best.value))
+                chosen = k.bind(best.value)
+                with k.loop(step, size) as column:
+                    displaced = k.let(a[step * size + column])
+                    k.store(a, step * size + column, a[chosen * size + column])
+                    k.store(a, chosen * size + column, displaced)
+                pivot = k.let(a[step * size + step])
+                k.assign(product, product.value * where(equal(best.value, step), pivot, -pivot))
+                with k.branch(~equal(pivot, 0)), k.loop(step + 1, size) as row:
+                    factor = k.let(a[row * size + step] / pivot)
+                    with k.loop(step + 1, size) as column:
+                        k.store(a, row * size + column, a[row * size + column] - factor * a[step * size + column])
+            k.store(result, item, product.value)
+
+    return routine(eliminate, [x], [TensorType(x.dtype, x.shape[:-2])])[0]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ...ir import dims as d
 from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, DimLike, Shape
 from ...ir.graph import Value
 from ...ir.scalars import Expr, as_dim, fault, when
-from ...ir.tensors import dims_of, refine
+from ...ir.tensors import cast, dims_of, refine, reshape, scalars_of
 
 
 def axis_in(axis: int, rank: int) -> int:
@@ -18,18 +18,11 @@ def axis_in(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def axes_in(axes: Value | Iterable[int], rank: int) -> list[int]:
-    found = [axis_in(axis, rank) for axis in (integers(axes, "axes") if isinstance(axes, Value) else axes)]
+def axes_in(axes: Iterable[int], rank: int) -> list[int]:
+    found = [axis_in(axis, rank) for axis in axes]
     if len(set(found)) < len(found):
         raise refusal(f"its axes {found} repeat")
     return found
-
-
-def integers(x: Value, what: str) -> list[int]:
-    values = dims_of(x)
-    if any(value.value is None for value in values):
-        raise refusal(f"its {what} must be constant")
-    return [int(value) for value in values]
 
 
 def extents_of(shape: Value) -> Shape:
@@ -37,6 +30,15 @@ def extents_of(shape: Value) -> Shape:
     for extent in extents:
         check(d.at_most(0, extent), "an extent cannot be negative, but one is {}", extent)
     return tuple(d.maximum(extent, 0) for extent in extents)
+
+
+def only_element(x: Value) -> Expr:
+    return scalars_of(reshape(x, ()))[0]
+
+
+def widened(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """For a function whose steps would overflow or cancel in half precision."""
+    return lambda x: cast(function(cast(x, x.dtype.compute)), x.dtype)
 
 
 def require_rank(x: Value, least: int, most: int | None = None, what: str = "its input") -> None:
@@ -77,3 +79,9 @@ def if_in_range(index: Expr, extent: Dim, element: Expr) -> Expr:
     """`element`, which uses `position_of(index, extent)`; or a failure that names the node."""
     error = message("index {} is out of range for an axis of size {}", as_dim(index), extent)
     return when(d.within(as_dim(index) + extent, 2 * extent), element, fault(element.dtype, error))
+
+
+def if_within(number: Expr, limit: Dim, element: Expr, what: str) -> Expr:
+    """Like `if_in_range`, for a number that cannot count from the end."""
+    error = message(f"{what} must lie between 0 and {{}}, but is {{}}", limit - 1, as_dim(number))
+    return when(d.within(as_dim(number), limit), element, fault(element.dtype, error))

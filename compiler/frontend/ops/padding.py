@@ -16,14 +16,14 @@ from .axes import Axes
 from .operands import extents_of, require_one_of
 
 
-def _reflected(position: Dim, extent: Dim) -> Dim:
+def reflected(position: Dim, extent: Dim) -> Dim:
     period = d.maximum(2 * extent - 2, 1)
     return d.minimum(position % period, period - position % period)
 
 
 _SOURCES: dict[str, Callable[[Dim, Dim], Dim]] = {
     "edge": lambda position, extent: d.clamp(position, 0, extent - 1),
-    "reflect": _reflected,
+    "reflect": reflected,
     "wrap": lambda position, extent: position % extent,
 }
 

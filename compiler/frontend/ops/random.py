@@ -20,7 +20,7 @@ from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..reading import element_type
 from ..registry import operator
-from .operands import extents_of, require_one_of, require_rank
+from .operands import extents_of, only_element, require_one_of, require_rank
 from .scans import running
 
 
@@ -97,8 +97,8 @@ def dropout(
     if training is None or splat(training) == 0:
         return [x, t.full(x.shape, True, DType.bool)]
     wide = x.dtype.compute
-    chance = lift(0.5, wide) if ratio is None else t.scalars_of(t.reshape(ratio, ()))[0].cast(wide)
-    chance = where(t.scalars_of(t.reshape(training, ()))[0], chance, 0)
+    chance = lift(0.5, wide) if ratio is None else only_element(ratio).cast(wide)
+    chance = where(only_element(training), chance, 0)
     check(as_dim((chance >= 0) & (chance < 1)), "its ratio must be at least 0 and less than 1")
     mask = uniform(x.shape, wide, seed) >= t.scalar(chance, wide)
     return [t.cast(t.cast(x, wide) * t.cast(mask, wide) * t.scalar(1 / (1 - chance), wide), x.dtype), mask]

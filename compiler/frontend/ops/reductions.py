@@ -67,7 +67,6 @@ _register("ReduceLogSumExp", log_sum_exp, needs_floats=True)
 def position_of_extreme(op: str, x: Value, axis: int, last: bool = False) -> Value:
     """The axis stays. As in NumPy, a NaN is the extreme."""
     extent = x.shape[axis]
-    check(d.less(0, extent), f"axis {axis} is empty, so it has no {op}imum")
     is_extreme = equal(x, t.reduce(op, x, [axis]))
     is_extreme = is_extreme | is_nan(x) if x.dtype in FLOATS else is_extreme
     return t.reduce("max" if last else "min", where(is_extreme, t.iota(x.shape, axis), 0 if last else extent), [axis])
@@ -77,6 +76,7 @@ def _register_position(name: str, op: str) -> None:
     @operator(name)
     def position(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
         axis = axis_in(axis, x.rank)
+        check(d.less(0, x.shape[axis]), f"axis {axis} is empty, so it has no {op}imum")
         result = position_of_extreme(op, x, axis, bool(select_last_index))
         return result if keepdims else t.squeeze(result, [axis])
 

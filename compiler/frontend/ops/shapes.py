@@ -16,7 +16,7 @@ from ...ir.graph import Value
 from ...ir.scalars import Substitution, as_dim, lift
 from ..registry import operator
 from .axes import Axes
-from .operands import axis_in, extents_of, from_end, require_one_of
+from .operands import axis_in, extents_of, from_end, only_element, require_one_of
 
 
 @operator("Constant")
@@ -55,7 +55,7 @@ def constant_of_shape(shape: Value, *, value: np.ndarray | None = None) -> Value
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = DType.f32) -> Value:
     require_one_of("stash_type", stash_type, [int(dtype) for dtype in sorted(FLOATS)])
     wide = DType.f64 if start.dtype in FLOATS and stash_type == DType.f64 else start.dtype.compute
-    first, end, step = (t.scalars_of(t.reshape(x, ()))[0].cast(wide) for x in (start, limit, delta))
+    first, end, step = (only_element(x).cast(wide) for x in (start, limit, delta))
     if start.dtype in FLOATS:
         check(as_dim(abs(step) > 0), "its delta cannot be 0")
         count = as_dim(ceil((end.cast(DType.f64) - first.cast(DType.f64)) / step.cast(DType.f64)).cast(DType.i64))

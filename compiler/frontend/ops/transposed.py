@@ -7,17 +7,17 @@ from collections.abc import Callable
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.builder import check, message, refusal
+from ...ir.builder import check, refusal
 from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import flatten, replaced
 from ...ir.primitives import Conv, Elements, Window
-from ...ir.scalars import Expr, as_dim, fault, when
+from ...ir.scalars import Expr, when
 from ..registry import operator
 from .axes import regroup
 from .normalization import per_channel
-from .operands import extents_of, require_rank, require_shape
+from .operands import extents_of, if_within, require_rank, require_shape
 from .scatters import scatter_flat
 from .windows import Integers, check_filters, geometry, slide
 
@@ -173,9 +173,7 @@ def max_unpool(
     size = d.product(shape)
 
     def offset(index: Index, chosen: Elements) -> Expr:
-        which = as_dim(chosen[index])
-        error = message("index {} is out of range for a result of {} elements", which, size)
-        return when(d.within(which, size), chosen[index], fault(DType.i64, error))
+        return if_within(chosen[index], size, chosen[index], "an index")
 
     offsets = t.generate(DType.i64, x.shape, offset, require_shape(indices, x.shape, "its indices"))
     return scatter_flat(t.full(shape, 0, x.dtype), offsets, x)

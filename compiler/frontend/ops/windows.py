@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import equal, is_nan, where
+from ...ir.arithmetic import equal, is_nan, power, sqrt, where
 from ...ir.builder import check, refusal
 from ...ir.dims import Dim, DimLike, Index, Shape
 from ...ir.dtypes import FLOATS, DType
@@ -151,3 +151,27 @@ def global_average_pool(x: Value) -> Value:
 @operator("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
     return t.reduce("max", x, range(2, x.rank))
+
+
+def _lp_norm(x: Value, p: int, add: Callable[[Value], Value]) -> Value:
+    if p < 1:
+        raise refusal(f"its p must be positive, not {p}")
+    size = abs(t.cast(x, x.dtype.compute))
+    if p <= 2:
+        return t.cast(add(size) if p == 1 else sqrt(add(size * size)), x.dtype)
+    return t.cast(power(add(power(size, p)), 1 / p), x.dtype)
+
+
+@operator("LpPool", since=2)
+def lp_pool(
+    x: Value,
+    *, auto_pad: str, kernel_shape: list[int], p: int, ceil_mode: int = 0,
+    pads: Integers = None, strides: Integers = None, dilations: Integers = None,
+) -> Value:  # fmt: skip
+    window, _ = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return _lp_norm(x, p, lambda powers: t.emit(Pool("add", window), powers))
+
+
+@operator("GlobalLpPool", since=2)
+def global_lp_pool(x: Value, *, p: int) -> Value:
+    return _lp_norm(x, p, lambda powers: t.reduce("add", powers, range(2, x.rank)))
