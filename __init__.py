@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import backend
     from .api.compiling import compile
+    from .api.extending import operator, opset
     from .runtime.errors import Error
     from .runtime.model import Model, load
 
-__all__ = ["Error", "Model", "backend", "compile", "load"]
+__all__ = ["Error", "Model", "backend", "compile", "load", "operator", "opset"]
 
 # Imported on first use, so that running a saved model never loads the compiler.
-_HOMES = {"Error": ".runtime.errors", "Model": ".runtime.model", "load": ".runtime.model", "compile": ".api.compiling"}
+_HOMES = {
+    "Error": ".runtime.errors",
+    "Model": ".runtime.model",
+    "load": ".runtime.model",
+    "compile": ".api.compiling",
+    "operator": ".api.extending",
+    "opset": ".api.extending",
+}
 
 
 def __getattr__(name: str) -> Any:

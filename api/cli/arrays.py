@@ -38,13 +38,16 @@ def _made_up(port: Port, sizes: dict[str, int], rng: np.random.Generator) -> Any
             declared if isinstance(declared, int) else usual if declared == "?" else sizes.setdefault(declared, usual)
         )
 
+    if port.kind is Kind.MAP:
+        return {}
     shape = [extent(axis, declared) for axis, declared in enumerate(port.dims or ())]
     try:
         # Integers are often indices, and 0 and 1 are valid in almost any table.
-        numbers = rng.integers(0, 2, shape) if port.dtype.kind in "biu" else rng.standard_normal(shape)
+        is_real = "float" in port.dtype.name
+        numbers = np.asarray(rng.standard_normal(shape) if is_real else rng.integers(0, 2, shape))
     except (MemoryError, ValueError):
         raise Error(f"input {port.name!r} is too large to make up at the shape {shape}; pin smaller dims") from None
-    array = np.asarray(numbers).astype(port.dtype)
+    array = (numbers.astype(str) if port.dtype == object else numbers).astype(port.dtype)
     return [array] if port.kind is Kind.SEQUENCE else array
 
 
@@ -65,20 +68,33 @@ def write_arrays(path: str, outputs: Mapping[str, Any]) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in _flattened(outputs):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, _portable(array), allow_pickle=False)
+
+
+def _portable(array: np.ndarray) -> np.ndarray:
+    """An .npy holds neither objects nor the types of ml_dtypes, so those are widened to types that hold them exactly."""
+    if array.dtype == object:
+        return array.astype(str)
+    return array if array.dtype.isbuiltin == 1 else array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def _flattened(outputs: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
-    """A sequence's items are NAME.0, NAME.1 and so on."""
+    """A sequence's items are NAME.0, NAME.1 and so on. Maps are NAME.keys, and NAME.values with a row for each."""
     for name, value in outputs.items():
-        if isinstance(value, list):
+        if isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], dict)):
+            rows = [value] if isinstance(value, dict) else value
+            yield f"{name}.keys", np.array([*rows[0]])
+            yield f"{name}.values", np.array([[*row.values()] for row in rows])
+        elif isinstance(value, list):
             yield from _flattened({f"{name}.{position}": item for position, item in enumerate(value)})
-        else:
+        elif value is not None:
             yield name, value
 
 
 def _outline(value: Any) -> str:
-    return f"a sequence of {len(value)}" if isinstance(value, list) else f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, list | dict):
+        return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return f"{'string' if value.dtype.kind in 'OU' else value.dtype}{list(value.shape)}"
 
 
 def show_arrays(outputs: Mapping[str, Any]) -> None:

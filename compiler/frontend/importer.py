@@ -28,9 +28,7 @@ class Imported:
 
 def import_model(source: Source, pinned: Mapping[str, int], shapes: Shapes | None = None) -> Imported:
     model, tensors = read_model(source)
-    if lacking := unsupported_operators(model):
-        remedy = "export the model without them, or define them with tensorkiln.operator"
-        raise ModelError(f"unsupported operators: {', '.join(lacking)}; {remedy}")
+    check_operators(model)
 
     # Old files list their weights among the inputs. One stays an input only if the caller gives it a shape.
     shapes = checked_shapes(shapes, [value.name for value in model.graph.input])
@@ -49,10 +47,12 @@ def import_model(source: Source, pinned: Mapping[str, int], shapes: Shapes | Non
     return Imported(graph, Signature(entry.ports, ports), _metadata(model) | {"constants": constants})
 
 
-def unsupported_operators(model: onnx.ModelProto) -> list[str]:
-    """Those that the outputs depend on."""
+def check_operators(model: onnx.ModelProto) -> None:
+    """Names all that the outputs depend on and that cannot be compiled."""
     outputs = [value.name for value in model.graph.output]
-    return sorted(set(_scope(model, TensorReader()).unsupported(model.graph.node, outputs)))
+    if lacking := sorted(set(_scope(model, TensorReader()).unsupported(model.graph.node, outputs))):
+        remedy = "export the model without them, or define them with tensorkiln.operator"
+        raise ModelError(f"unsupported operators: {', '.join(lacking)}; {remedy}")
 
 
 def _scope(model: onnx.ModelProto, tensors: TensorReader) -> Scope:

@@ -56,6 +56,14 @@ def inside(region: Region) -> AbstractContextManager[None]:
     return at(replace(_CURSOR.get(), nodes=region.nodes, is_conditional=True))
 
 
+def is_building() -> bool:
+    return _CURSOR.get(None) is not None
+
+
+def origins() -> tuple[str, ...]:
+    return _CURSOR.get().origins
+
+
 def append(primitive: Primitive, *operands: Value, regions: Sequence[Region] = ()) -> Node:
     cursor = _CURSOR.get()
     cursor.nodes.append(Node(primitive, operands, regions, cursor.origins))
