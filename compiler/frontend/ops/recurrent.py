@@ -77,7 +77,7 @@ class _Network:
         return t.cast(t.reshape(_shaped(given, [self.directions, count * self.units], what), shape), self._x.dtype)
 
     def state(self, given: Value | None, what: str = "") -> Value:
-        shape = [self.directions, self._x.shape[1], self.units]
+        shape = self.directions, self._x.shape[1], self.units
         if given is None:
             return t.full(shape, 0, self._x.dtype)
         require_rank(given, 3, 3, what)

@@ -57,7 +57,7 @@ def keys_of(numbers: np.ndarray) -> np.ndarray:
     """No number has the least key or the greatest, and both zeros have the same."""
     bits = (numbers + 0).view(key_type(numbers.dtype))
     sign = 1 << 8 * bits.itemsize - 1
-    return np.where(bits >= sign, ~bits, bits | sign)
+    return np.asarray(np.where(bits >= sign, ~bits, bits | sign))
 
 
 def lay_out(forest: Forest, real: np.dtype, roots: np.ndarray) -> Tables:
@@ -101,7 +101,7 @@ def _thresholds(exact: np.ndarray, tests: np.ndarray, real: np.dtype) -> np.ndar
     keys = keys_of(lowered) - (is_strict & (exact == -np.inf))
     # No number passes a test against NaN.
     never = (np.iinfo(keys.dtype).max - 1) * (tests >= Test.GTE).astype(keys.dtype)
-    return np.where(np.isnan(exact), never, keys)
+    return np.asarray(np.where(np.isnan(exact), never, keys))
 
 
 def _sets(
