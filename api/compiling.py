@@ -10,12 +10,14 @@ from ..compiler.frontend.importer import import_model
 from ..compiler.frontend.reading import Source
 from ..compiler.ir.printer import print_graph
 from ..compiler.kernel.printer import print_kernel
-from ..compiler.lowering.host import Host, Program, lower
+from ..compiler.lowering.host import Program, lower
+from ..compiler.passes.bounds import bound_inputs
 from ..compiler.passes.pipeline import optimise
 from ..runtime import format
 from ..runtime.errors import Error
 from ..runtime.model import Model, thread_count
 from ..runtime.signature import Signature
+from ..targets.bare.objects import BareModel, compile_bare
 from ..targets.cpu.machines import find_machines
 from ..targets.cpu.target import CpuTarget
 
@@ -69,11 +71,17 @@ class Compilation:
     """The stages of one compilation, each made when it is first needed."""
 
     def __init__(
-        self, source: Source, target: CpuTarget, dims: Mapping[str, int] | None = None, fusion: bool = True
+        self,
+        source: Source,
+        target: CpuTarget,
+        dims: Mapping[str, int] | None = None,
+        fusion: bool = True,
+        bounds: Mapping[str, range] | None = None,
     ) -> None:
         self.target = target
         self._imported = import_model(source, {} if dims is None else dims)
         self.graph, self.signature = self._imported.graph, self._imported.signature
+        self._ranges = bound_inputs(self.graph, bounds or {})
         optimise(self.graph, fusion, target.templates)
 
     @cached_property
@@ -82,12 +90,11 @@ class Compilation:
 
     def model(self, threads: int | None = None, others: Sequence[CpuTarget] = ()) -> Model:
         """With an image for each of the `others` too. They share the weights that they pack alike."""
-        programs = {}
-        for target in others:
-            host = Host(self.graph, target)
-            host.weights = self.program.weights
-            programs[target] = host.write()
+        programs = {target: lower(self.graph, target, self.program.weights) for target in others}
         return assemble(self.program, self.target, self.signature, self._imported.metadata, threads, programs)
+
+    def bare(self, prefix: str) -> BareModel:
+        return compile_bare(self.graph, self.signature, self._ranges, self.target, prefix)
 
     def listing(self, stage: str) -> str:
         """The graph, the kernels, the LLVM IR or the assembly, as text."""

@@ -67,7 +67,7 @@ def runtime_object(architecture=HERE, *flags):
 def program(source, architecture=HERE, *flags):
     """`source` linked with the runtime; statically for another CPU, so that the emulator needs no libraries."""
     path = Path(tempfile.mkdtemp(dir=runtime_folder())) / source.stem
-    linking = [runtime_object(architecture, *flags), "-pthread", *["-static"] * (architecture != HERE)]
+    linking = [runtime_object(architecture, *flags), "-pthread", "-lm", *["-static"] * (architecture != HERE)]
     call(tool("gcc", architecture), *STRICT, *flags, "-I", runtime_folder(), source, *linking, "-o", path)
     return path
 

@@ -31,7 +31,7 @@ class Symbol(NamedTuple):
 
 
 class Elf:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | bytearray) -> None:
         self._data, self._is_wide = data, data[4] == 2
         header, section = ("<18xH20xQ12xH", "<IIQQQQIIQQ") if self._is_wide else ("<18xH12xI12xH", "<10I")
         self.machine, table, count = struct.unpack_from(header, data)
@@ -40,7 +40,7 @@ class Elf:
         self.symbols = list(self._symbols())
 
     def contents(self, section: Section) -> bytes:
-        return self._data[section.offset : section.offset + section.size]
+        return bytes(self._data[section.offset : section.offset + section.size])
 
     def symbol(self, name: str) -> Symbol:
         return next(symbol for symbol in self.symbols if symbol.name == name)

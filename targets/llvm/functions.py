@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...compiler.ir.dims import Symbol
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.scalars import Expr
 from ...compiler.ir.terms import Leaf, of_kind
 from ...compiler.kernel import ir
 from ...compiler.kernel.verifier import verify
@@ -30,18 +32,41 @@ def emit_module(entry: ir.Kernel, features: Features) -> str:
     return str(module)
 
 
+@dataclass(frozen=True)
+class Procedure:
+    """A function from words to a word, like those of the runtime's table. A `Return` in its body gives 0."""
+
+    name: str
+    parameters: tuple[ir.Variable, ...]
+    body: ir.Block
+    result: Expr
+
+
+def emit_procedures(procedures: Sequence[Procedure], features: Features) -> str:
+    module, kernels = Module(features), dict[ir.Kernel, str]()
+    for procedure in procedures:
+        function = _Function(module, kernels, procedure.name, "i64 0")
+        for parameter in procedure.parameters:
+            function.receive(parameter, f"%{parameter.name}")
+        function.block(procedure.body)
+        function.finish([f"i64 %{parameter.name}" for parameter in procedure.parameters], result=procedure.result)
+    return str(module)
+
+
 class _Function:
-    def __init__(self, module: Module, kernels: dict[ir.Kernel, str], name: str) -> None:
-        self._module, self._kernels, self._name = module, kernels, name
+    def __init__(self, module: Module, kernels: dict[ir.Kernel, str], name: str, early_result: str = "void") -> None:
+        self._module, self._kernels, self._name, self._early_result = module, kernels, name, early_result
         self.body = Body(module)
         self._expressions = Expressions(self.body)
         self.indices, self._evaluate = self._expressions.indices, self._expressions.evaluate
         self.indices.define(ir.CALL, "%call")
         self._exits: list[str] = []
 
-    def finish(self, parameters: Sequence[str], linkage: str = "internal") -> None:
-        head = f"define {linkage} void @{self._name}({', '.join(['ptr %call', *parameters])}) #0"
-        self._module.functions.append(f"{head} {{\n{self.body.text()}\n  ret void\n}}")
+    def finish(self, parameters: Sequence[str], linkage: str = "internal", result: Expr | None = None) -> None:
+        self._expressions.begin_statement()
+        type, returned = ("void", "void") if result is None else ("i64", str(self._evaluate(result)))
+        head = f"define {linkage} {type} @{self._name}({', '.join(['ptr %call', *parameters])}) #0"
+        self._module.functions.append(f"{head} {{\n{self.body.text()}\n  ret {returned}\n}}")
 
     def block(self, block: ir.Block) -> None:
         for statement in block:
@@ -88,9 +113,8 @@ class _Function:
                     sides.append(lines)
                 body.choose(condition, *sides)
             case ir.Break() | ir.Return():
-                body.do(
-                    "ret void" if isinstance(s, ir.Return) else f"br label %{self._exits[-1]}", f"{body.label('dead')}:"
-                )
+                leave = f"ret {self._early_result}" if isinstance(s, ir.Return) else f"br label %{self._exits[-1]}"
+                body.do(leave, f"{body.label('dead')}:")
             case ir.Launch():
                 self._launch(s)
 
@@ -117,7 +141,7 @@ class _Function:
         value = self._evaluate(leaf.value) if isinstance(leaf, ir.Variable) else self.indices.lookup(leaf)
         return (value.type, value.name) if isinstance(value, Operand) else ("ptr", value)
 
-    def _receive(self, leaf: Leaf, name: str) -> None:
+    def receive(self, leaf: Leaf, name: str) -> None:
         if isinstance(leaf, ir.Variable):
             self._declare(leaf, Operand(name, leaf.dtype, leaf.width))
         else:
@@ -135,8 +159,8 @@ class _Function:
 
         for position, (leaf, (type, name)) in enumerate(zip(captured, arguments, strict=True)):
             body.do(f"store {type} {name}, ptr {field(body, closure, position)}")
-            task._receive(leaf, task.body.name(f"load {type}, ptr {field(task.body, received, position)}"))
-        task._receive(s.worker, "%worker")
+            task.receive(leaf, task.body.name(f"load {type}, ptr {field(task.body, received, position)}"))
+        task.receive(s.worker, "%worker")
         task._loop(s.counter, Operand("%begin", DType.i64), Operand("%end", DType.i64), 1, s.body)
         task.finish(["i64 %closure", "i64 %begin", "i64 %end", "i64 %worker"])
         addresses = (self._expressions.address(pointer) for pointer in (f"@{task._name}", closure))
@@ -153,7 +177,7 @@ class _Function:
             self._kernels[kernel] = name = f"{kernel.name}.{len(self._kernels)}"
             callee, parameters = _Function(self._module, self._kernels, name), [*(x for x, _ in pairs), *symbols]
             for leaf in parameters:
-                callee._receive(leaf, f"%arg.{leaf.name}")
+                callee.receive(leaf, f"%arg.{leaf.name}")
             callee.block(kernel.body)
             callee.finish([f"{type} %arg.{leaf.name}" for leaf, (type, _) in zip(parameters, arguments, strict=True)])
         self.body.do(f"call void @{self._kernels[kernel]}({', '.join(map(' '.join, [('ptr', '%call'), *arguments]))})")
