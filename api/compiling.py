@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ..compiler.frontend.importer import import_model
+from ..compiler.frontend.interface import Shapes
 from ..compiler.frontend.reading import Source
 from ..compiler.ir.printer import print_graph
 from ..compiler.kernel.printer import print_kernel
@@ -27,6 +28,7 @@ def compile(
     *,
     target: str | Sequence[str] = "host",
     dims: Mapping[str, int] | None = None,
+    shapes: Shapes | None = None,
     threads: int | None = None,
     favor: str = "speed",
 ) -> Model:
@@ -34,12 +36,13 @@ def compile(
 
     `target` is one of those that `tensorkiln targets` lists, or several, of which each CPU takes its best. `dims`
     pins named dims of the inputs to sizes; the others stay open, and one compilation serves all their sizes.
+    `shapes` replaces the declared shapes of inputs, by name: each axis is a size, a name, or None to keep it.
     `threads` is how many a run may use, by default one for each CPU. `favor="size"` gives up the speed that
     larger weights would buy.
     """
     thread_count(threads)  # Refuse a bad one before the work.
     first, *others = find_targets(target, favor)
-    return Compilation(source, first, dims).model(threads, others)
+    return Compilation(source, first, dims, shapes=shapes).model(threads, others)
 
 
 def find_targets(names: object, favor: object = "speed") -> list[CpuTarget]:
@@ -76,10 +79,11 @@ class Compilation:
         target: CpuTarget,
         dims: Mapping[str, int] | None = None,
         fusion: bool = True,
+        shapes: Shapes | None = None,
         bounds: Mapping[str, range] | None = None,
     ) -> None:
         self.target = target
-        self._imported = import_model(source, {} if dims is None else dims)
+        self._imported = import_model(source, {} if dims is None else dims, shapes)
         self.graph, self.signature = self._imported.graph, self._imported.signature
         self._ranges = bound_inputs(self.graph, bounds or {})
         optimise(self.graph, fusion, target.templates)

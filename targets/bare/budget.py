@@ -14,22 +14,22 @@ from ...compiler.kernel.ir import THREADS
 from ...runtime.abi import ALIGNMENT, Service
 from .services import BLOCK_HEADER_BYTES
 
-# A size that can reach this was never given a bound.
-_BOUNDLESS = 2**40
+# A size that can reach this was never given a bound worth having.
+_BOUNDLESS = 2**34
 
 
 class Budget:
-    """Also changes the program: each of its blocks gets one size in every run, so that a spare one fits again."""
+    """Also rounds up the sizes of the program's blocks, so that a spare one fits again."""
 
     def __init__(self, graph: Region, entry: ir.Kernel, ranges: Mapping[Dim, range]) -> None:
         self._known = {THREADS: d.dim(1)} | {x: _between(x, sizes[0], sizes[-1]) for x, sizes in ranges.items()}
         # Besides the block that a statement in a loop makes now, only a carried value can hold one of its earlier ones.
         self._copies_in_loops = 1 + sum(len(node.outputs) for node in graph.walk() if isinstance(node.primitive, Loop))
-        self._bytes = ALIGNMENT + self._block(entry.body, 1)
-
-    @property
-    def arena_bytes(self) -> int | None:
-        return self._bytes if self._bytes < _BOUNDLESS else None
+        self._blocks: dict[ir.Request, int] = {}
+        total = ALIGNMENT + self._block(entry.body, 1)
+        self.arena_bytes = total if total < _BOUNDLESS else None
+        for request, most in self._blocks.items():
+            request.arguments = (lift(most) if self.arena_bytes else _power_of_two_from(*request.arguments),)
 
     def most(self, x: Dim) -> int | None:
         return high if (high := self._narrow(x).high) < _BOUNDLESS else None
@@ -50,11 +50,11 @@ class Budget:
         return total
 
     def _request(self, request: ir.Request) -> int:
-        (size,) = request.arguments
-        most = self.most(d.round_up(d.maximum(as_dim(size), 0), ALIGNMENT))
-        if request.service is Service.ALLOCATE:
-            request.arguments = (lift(_power_of_two_from(size) if most is None else most),)
-        return _BOUNDLESS if most is None else most + BLOCK_HEADER_BYTES * (request.service is Service.ALLOCATE)
+        most = self._narrow(d.round_up(d.maximum(as_dim(*request.arguments), 0), ALIGNMENT)).high
+        if request.service is Service.ARENA:
+            return most
+        self._blocks[request] = most
+        return most + BLOCK_HEADER_BYTES
 
 
 def _between(symbol: Dim, low: int, high: int) -> Dim:

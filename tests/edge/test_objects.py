@@ -63,7 +63,8 @@ ENTRY void _start(void) {
     ],
 )
 def test_a_program_needs_no_library(tmp_path, target, architecture, macros):
-    assert compile_to(tmp_path / "net.o", model := small_cnn(), "--target", target).exit_code == 0
+    model = small_cnn()
+    assert compile_to(tmp_path / "net.o", model, "--target", target).exit_code == 0
     (tmp_path / "main.c").write_text(FREESTANDING)
     flags = [*STRICT, "-ffreestanding", "-nostdlib", "-static", "-s", *(f"-D{macro}" for macro in macros)]
     call(tool("gcc", architecture), *flags, "main.c", "net.o", "-o", "main", cwd=tmp_path)
