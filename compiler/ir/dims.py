@@ -347,7 +347,7 @@ def broadcast(*extents: DimLike) -> Dim:
 
 
 def floordiv(x: Dim, divisor: Dim) -> Dim:
-    """Rounds down, and gives 0 for a divisor of 0. A symbolic divisor is never negative."""
+    """Rounds down. A symbolic divisor is never negative; one of 0 gives 0, unless it has cancelled."""
     if divisor.value is not None:
         return _floordiv_constant(x, divisor.value)
     quotient, rest = _long_division(x, divisor)

@@ -6,7 +6,7 @@ from collections.abc import Mapping as MappingOf
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .dims import Index, Shape
+from .dims import Dim, Index, Shape
 from .graph import Primitive
 from .primitives import Elements, Mapping, Reduce, Reduction
 from .scalars import Expr
@@ -29,13 +29,15 @@ class Fused(Primitive):
     The kernel runs over a `domain`: the result of its one matmul, conv or pool; else the operand of its
     reductions, which all have the same axes; else its own result. `placement` is the index of the
     result that belongs to the domain's `point`, and `innermost` the result's axis along which a
-    template's vectors lie.
+    template's vectors lie. Where an extent of 1 turns out at run time to be broadcast, one point has several
+    places, over which the counters in `copies` run.
     """
 
     steps: tuple[Step, ...]
     domain: Shape
     placement: Index
     innermost: int | None
+    copies: tuple[tuple[Dim, Dim], ...] = ()
 
     def infer(self, *operands: TensorType) -> tuple[TensorType]:
         return (self.steps[-1].type,)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir.dims import Dim, DimLike, Index, Shape
+from ..ir.dims import ZERO, Dim, DimLike, Index, Shape
 from ..ir.fused import Fused, Step
 from ..ir.indexing import point
 from ..ir.primitives import Elements
@@ -63,7 +63,9 @@ class Group:
     def prefetch(self, index: Index) -> None:
         """Asks for the memory that `store` will stream through at `index`: the result's, and a residual's."""
         element = point(self.fused.domain)
-        here = Substitution(dict(zip(element, index, strict=True)))
+        here = Substitution(
+            dict(zip(element, index, strict=True)) | {counter: ZERO for counter, _ in self.fused.copies}
+        )
         streams = [(load.attr, load.dims[0]) for load in find("load", self.value)]
         for buffer, offset in [(self.destination.buffer, self.offset), *streams]:
             if all(i == 0 or i.symbol in offset.leaves for i in element) and not find("load", offset):
@@ -72,5 +74,7 @@ class Group:
     def store(self, index: Index, reduced: Expr, mask: DimLike = 1) -> None:
         """The store hook: runs the epilogue on the anchor's result at `index`."""
         (result,) = self.results.values()
-        here = Substitution(dict(zip(point(self.fused.domain), index, strict=True)), {result: reduced}.get)
-        self.k.store(self.destination.buffer, here.dim(self.offset), here.expr(self.value), mask)
+        counters = (*point(self.fused.domain), *(counter for counter, _ in self.fused.copies))
+        with self.k.nest([count for _, count in self.fused.copies]) as copy:
+            here = Substitution(dict(zip(counters, index + copy, strict=True)), {result: reduced}.get)
+            self.k.store(self.destination.buffer, here.dim(self.offset), here.expr(self.value), mask)

@@ -79,9 +79,8 @@ def _nest_of(group: Group) -> _Nest:
         stages.append(_Stage(primitive.combiner, primitive.term(element, index, *operands), group.results[step]))
         inner = axes_of(index, extents)
     rows = [axis for axis in axes_of(element, group.fused.domain) if axis not in inner]
-    return _Nest(
-        in_memory_order(rows, group.offset), inner, stages, group.destination.buffer, group.offset, group.value
-    )
+    rows = [Axis(*copy) for copy in group.fused.copies] + in_memory_order(rows, group.offset)
+    return _Nest(rows, inner, stages, group.destination.buffer, group.offset, group.value)
 
 
 def _merged(nest: _Nest, along: Axis | None) -> _Nest:

@@ -10,14 +10,16 @@ import heapq
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from ..ir.dims import Dim, Index, Shape, counter, dim, lane
-from ..ir.graph import Node, Value
+from ..ir.dims import Dim, Index, Shape, Symbol, choose, counter, dim, equal, lane
+from ..ir.graph import Node, Value, leaves_in
 from ..ir.indexing import point, reindex
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Pool, Reduce, Reshape, Transpose
 from ..ir.scalars import Substitution
+from ..ir.terms import of_kind
 
 MAX_CORE_NODES = 40
 _VECTOR = 16
+_COPY = "copy"
 _MAX_WIDENING_STEPS = 4
 
 
@@ -29,6 +31,7 @@ class Core:
     domain: Shape
     placement: Index
     innermost: int | None = None
+    copies: tuple[tuple[Dim, Dim], ...] = ()
 
 
 def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> Core:
@@ -58,7 +61,14 @@ def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> C
     closed = (_closed_at(last, members) for last in reversed(members) if is_worth_storing(last))
     nodes = next((nodes for nodes in closed if seed in nodes), [seed])
     placement = placed.get(nodes[-1].output, space.origin)
-    return Core(nodes, space.domain, placement, space.innermost(placement))
+    copies = (x for x in of_kind(Symbol, leaves_in(placement)) if x.name.startswith(_COPY))
+    return Core(
+        nodes,
+        space.domain,
+        placement,
+        space.innermost(placement),
+        tuple((x.dim, x.limit) for x in copies if x.limit is not None),
+    )
 
 
 def only_widens(node: Node, steps: int = _MAX_WIDENING_STEPS) -> bool:
@@ -101,12 +111,23 @@ class _Tiles:
         match node.primitive:
             case Elementwise() | Cast():
                 return index
+            case Broadcast(shape) if len(shape) == len(index):
+                return self._spread(index, node.inputs[0].shape, shape)
             case Transpose(order):
                 return tuple(index[axis] for axis in order)
             case Reshape(shape):
                 moved = reindex(index, node.inputs[0].shape, shape)
                 return moved if self._along == 0 or self.innermost(moved) is not None else None
         return None
+
+    def _spread(self, index: Index, old: Shape, new: Shape) -> Index | None:
+        """Through a broadcast between unknown extents, which are almost always equal."""
+        placed, number = list(index), len(leaves_in(index))
+        for axis in (axis for axis in range(len(index)) if old[axis] != new[axis]):
+            if old[axis].value is not None or axis == self.innermost(index):
+                return None
+            placed[axis] += counter(f"{_COPY}{number}_{axis}", choose(equal(old[axis], 1), new[axis], 1))
+        return tuple(placed)
 
     def innermost(self, index: Index) -> int | None:
         return None if self._along == 0 else _vector_axis(index, self._along)

@@ -147,7 +147,7 @@ def _plan(group: _Group, positions: dict[Node, int], varying: set[Value]) -> tup
     for node in nodes:
         assert isinstance(node.primitive, Mapping | Reduction)
         steps.append(Step(node.primitive, tuple(numbers[value] for value in node.inputs), node.output.tensor))
-    fused = Fused(tuple(steps), group.core.domain, group.core.placement, group.core.innermost)
+    fused = Fused(tuple(steps), group.core.domain, group.core.placement, group.core.innermost, group.core.copies)
     # A broadcast is shared by whatever needs it, so it tells nothing about this group.
     telling = [node for node in nodes if not isinstance(node.primitive, Broadcast)] or nodes
     telling = sorted(telling, key=positions.__getitem__)
