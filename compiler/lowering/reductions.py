@@ -22,7 +22,7 @@ _ELEMENTS_PER_PART = 1 << 13
 
 
 @dataclass(frozen=True)
-class _Stage:
+class Stage:
     """`result` stands, in later terms and in the stored value, for the combination of `term` over the row."""
 
     combiner: str
@@ -31,10 +31,10 @@ class _Stage:
 
 
 @dataclass(frozen=True)
-class _Nest:
+class Nest:
     rows: list[Axis]
     inner: list[Axis]
-    stages: list[_Stage]
+    stages: list[Stage]
     buffer: Buffer
     offset: Dim
     value: Expr
@@ -46,27 +46,27 @@ class _Nest:
 
 
 def lower_reductions(group: Group, vectorised: bool) -> None:
-    k, nest = group.k, _nest_of(group)
+    k, nest = group.k, nest_of(group)
     offsets = [load.dims[0] for load in find("load", *(stage.term for stage in nest.stages))]
     axes = nest.inner + nest.rows
     best = contiguous_axis(offsets, tuple(x.counter for x in axes), tuple(x.extent for x in axes))
     along = None if best is None else axes[best]
     along_rows = bool(nest.rows) and (along not in nest.inner or width_for(along.extent) == 1)
-    nest = _merged(nest, along)
+    nest = merged(nest, along)
 
     work = sum(cost_of(stage.term) for stage in nest.stages) + cost_of(nest.value) * nest.stores_elements
     length = d.product(axis.extent for axis in nest.inner)
     if vectorised and along_rows:
         for counters, mask in each_vector(k, nest.rows, length * work + 8):
-            _row(k, nest, counters, mask, inner_vectors=False)
+            lower_row(k, nest, counters, mask, inner_vectors=False)
     elif vectorised and _is_one_long_row(nest):
         _long_row(k, nest, work)
     else:
         for counters, mask in each_item(k, nest.rows, length * work // VIRTUAL_LANES + 32):
-            _row(k, nest, counters, mask, inner_vectors=vectorised and bool(nest.inner))
+            lower_row(k, nest, counters, mask, inner_vectors=vectorised and bool(nest.inner))
 
 
-def _nest_of(group: Group) -> _Nest:
+def nest_of(group: Group) -> Nest:
     stages, inner = [], []
     element = point(group.fused.domain)
     for step in group.fused.reductions:
@@ -76,27 +76,27 @@ def _nest_of(group: Group) -> _Nest:
         index = (
             tuple(element[axis] for axis in primitive.axes) if isinstance(primitive, Reduce) else point(extents, "r")
         )
-        stages.append(_Stage(primitive.combiner, primitive.term(element, index, *operands), group.results[step]))
+        stages.append(Stage(primitive.combiner, primitive.term(element, index, *operands), group.results[step]))
         inner = axes_of(index, extents)
     rows = [axis for axis in axes_of(element, group.fused.domain) if axis not in inner]
     rows = [Axis(*copy) for copy in group.fused.copies] + in_memory_order(rows, group.offset)
-    return _Nest(rows, inner, stages, group.destination.buffer, group.offset, group.value)
+    return Nest(rows, inner, stages, group.destination.buffer, group.offset, group.value)
 
 
-def _merged(nest: _Nest, along: Axis | None) -> _Nest:
+def merged(nest: Nest, along: Axis | None) -> Nest:
     exprs = [lift(nest.offset), nest.value, *(stage.term for stage in nest.stages)]
     rows, exprs = merge(sorted(nest.rows, key=lambda axis: axis == along), exprs)
     inner, (address, value, *terms) = merge(sorted(nest.inner, key=lambda axis: axis == along), exprs)
     stages = [replace(stage, term=term) for stage, term in zip(nest.stages, terms, strict=True)]
-    return _Nest(rows, inner, stages, nest.buffer, offset_in(address), value)
+    return Nest(rows, inner, stages, nest.buffer, offset_in(address), value)
 
 
-def _row(k: KernelBuilder, nest: _Nest, row: dict[Dim, Dim], row_mask: Dim, inner_vectors: bool) -> None:
+def lower_row(k: KernelBuilder, nest: Nest, row: dict[Dim, Dim], row_mask: Dim, inner_vectors: bool) -> None:
     known: dict[Expr, Expr] = {}
     row_width = max((i.width for i in row.values()), default=1)
 
     def prepared(x: Expr) -> Expr:
-        return _hoist(k, Substitution(row).expr(Substitution(rule=known.get).expr(x)), nest.inner, row_mask)
+        return hoist(k, Substitution(row).expr(Substitution(rule=known.get).expr(x)), nest.inner, row_mask)
 
     offset, value = Substitution(row).dim(nest.offset), nest.value
     for stage in nest.stages:
@@ -123,12 +123,12 @@ def across(combiner: str, lanes: Variable) -> Expr:
     return lanes.value if lanes.width == 1 else make("across", lanes.dtype, (lanes.value,), attr=combiner)
 
 
-def _is_worth_keeping(term: Expr, nest: _Nest) -> bool:
+def _is_worth_keeping(term: Expr, nest: Nest) -> bool:
     fits = nest.stores_elements and term.dtype is nest.buffer.dtype
     return fits and cost_of(term) >= _WORTH_KEEPING and term in walk(nest.value)
 
 
-def _hoist(k: KernelBuilder, root: Expr, axes: Sequence[Axis], mask: Dim) -> Expr:
+def hoist(k: KernelBuilder, root: Expr, axes: Sequence[Axis], mask: Dim) -> Expr:
     """Computes here what does not change along `axes`, unless a `when` guards it."""
     counters = {axis.counter.symbol for axis in axes}
     done: dict[Expr, Expr] = {}
@@ -144,12 +144,12 @@ def _hoist(k: KernelBuilder, root: Expr, axes: Sequence[Axis], mask: Dim) -> Exp
     return visit(root) if counters else root
 
 
-def _is_one_long_row(nest: _Nest) -> bool:
+def _is_one_long_row(nest: Nest) -> bool:
     is_long = len(nest.inner) == 1 and nest.inner[0].extent.high > 4 * _ELEMENTS_PER_PART
     return is_long and not nest.rows and len(nest.stages) == 1 and not nest.stores_elements
 
 
-def _long_row(k: KernelBuilder, nest: _Nest, work: int) -> None:
+def _long_row(k: KernelBuilder, nest: Nest, work: int) -> None:
     """With no rows to share out, the threads reduce parts of a fixed length."""
     (stage,), (axis,) = nest.stages, nest.inner
     identity, vectors = identity_of(stage.combiner, stage.term.dtype), _ELEMENTS_PER_PART // VIRTUAL_LANES
@@ -162,4 +162,4 @@ def _long_row(k: KernelBuilder, nest: _Nest, work: int) -> None:
             k.assign(total, element.apply(stage.combiner, element, total.value))
         k.store(parts, part, across(stage.combiner, total))
     each = Axis(d.counter("part", count), count)
-    _row(k, replace(nest, inner=[each], stages=[replace(stage, term=parts[each.counter])]), {}, dim(1), True)
+    lower_row(k, replace(nest, inner=[each], stages=[replace(stage, term=parts[each.counter])]), {}, dim(1), True)

@@ -1,4 +1,4 @@
-"""Integer products on pairs: two 16-bit terms travel in one 32-bit element, and one instruction multiplies and adds both.
+"""Integer products on pairs: two 16-bit terms travel in a 32-bit element, and one instruction multiplies both.
 
 Codes of 8 bits less their zero points fit in 16, so the sums are exact; nothing saturates.
 """

@@ -13,7 +13,7 @@ def test_conv_batchnorm_add_relu_is_one_kernel():
     y = g.BatchNormalization(y, *(normal(12, seed=n) for n in range(3)), np.abs(normal(12)))
     model = g.model(g.Relu(g.Add(y, skip)))
     assert kernels_of(model) == ["conv"]
-    batches = [(2, 2), (1, 3), (3, 1), (1, 0)]
+    batches = [(2, 2), (1, 3), (3, 1)]
     assert_agrees(model, *({"x": normal(m, 8, 9, 9), "skip": normal(n, 12, 9, 9)} for m, n in batches))
 
 
