@@ -72,7 +72,6 @@ static bool end_on_gpu(kiln_gpu *gpu, kiln_value *outputs) {
     for (int i = 0; is_well && i < model->outputs; i++)
         is_well = kiln_gpu_deliver(gpu, &gpu->values[model->inputs + i], &outputs[i]);
     /* Even a failed run waits, since the caller may then free its inputs. */
-    gpu->queue.length = 0;
     is_well = kiln_gpu_wait(gpu) && is_well;
     gpu->may_have_fault = !is_well;
     gpu->is_running = false;

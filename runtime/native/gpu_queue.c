@@ -5,7 +5,7 @@
 
 #include "gpu.h"
 
-enum { QUEUE_WORDS = 1 << 15, LAUNCH_HEAD_WORDS = 2, FEWEST_WORDS_FOR_A_GRAPH = 16 };
+enum { QUEUE_WORDS = 1 << 15, LAUNCH_HEAD_WORDS = 2, FEWEST_WORDS_FOR_A_GRAPH = 12 };
 
 static const kiln_gpu_kernel *gpu_kernel(const kiln_gpu *gpu, int64_t number) {
     const kiln_gpu_package *package = gpu->program->package;
@@ -13,7 +13,7 @@ static const kiln_gpu_kernel *gpu_kernel(const kiln_gpu *gpu, int64_t number) {
 }
 
 bool kiln_gpu_launch(kiln_gpu *gpu, int64_t kernel, int64_t blocks, const int64_t *arguments) {
-    if (blocks <= 0) return true;
+    if (blocks <= 0 || gpu->call->status) return !gpu->call->status;
     if (blocks > INT32_MAX)
         return kiln_gpu_fail(gpu->call, KILN_BAD_INPUT, "a tensor is too large for one launch; try smaller inputs");
     kiln_gpu_launches *queue = &gpu->queue;
@@ -79,6 +79,7 @@ static kiln_gpu_launches *recall_launches(kiln_gpu *gpu) {
 }
 
 bool kiln_gpu_flush(kiln_gpu *gpu) {
+    if (gpu->call->status) gpu->queue.length = 0;
     kiln_gpu_launches *known = gpu->queue.length < FEWEST_WORDS_FOR_A_GRAPH ? NULL : recall_launches(gpu);
     int result = known && !known->graph ? capture_graph(gpu, &known->graph) : 0;
     if (!result) result = known ? kiln_cuda.cuGraphLaunch(known->graph, gpu->stream) : launch_each(gpu);
@@ -94,7 +95,7 @@ bool kiln_gpu_wait(kiln_gpu *gpu) {
     if (package->message_count) result = kiln_cuda.cuMemcpyDtoHAsync_v2(&fault, gpu->fault, sizeof fault, gpu->stream);
     if (!result) result = kiln_cuda.cuStreamSynchronize(gpu->stream);
     if (!kiln_driver_did(gpu->call, result, "run the model")) return false;
-    if (!fault.message) return true;
+    if (!fault.message) return !gpu->call->status;
     const int64_t *messages = kiln_gpu_part(package, package->messages), *numbers = fault.numbers;
     kiln_word message = KILN_WORD(kiln_gpu_part(package, messages[fault.message - 1]));
     kiln_fail(gpu->call, KILN_BAD_INPUT, message, numbers[0], numbers[1], numbers[2], numbers[3]);

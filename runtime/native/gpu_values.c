@@ -60,6 +60,8 @@ bool kiln_gpu_upload(kiln_gpu *gpu, const kiln_value *input, kiln_value *copy) {
 kiln_word kiln_gpu_output(kiln_gpu *gpu, kiln_value *output, const kiln_value *like, int64_t bytes) {
     int64_t device = output->device;
     kiln_word block = 0;
+    if (output->data_word % WIDEST_LOAD)
+        return kiln_gpu_fail(gpu->call, KILN_BAD_INPUT, "an output's buffer on the GPU must be aligned to 16 bytes");
     if (!output->data) {
         if (!(block = device ? kiln_gpu_allocate_apart(gpu, bytes) : kiln_gpu_allocate(gpu, bytes))) return 0;
         *output = (kiln_value){.data_word = (int64_t)kiln_gpu_address(block), .capacity = bytes};
