@@ -40,15 +40,20 @@ class Machine:
         return self.tile_vectors * self.lanes(dtype)
 
     @property
+    def multiplies_by_lane(self) -> bool:
+        """Whether a multiply-add can take one lane of a register for a factor, in place of a broadcast."""
+        return Cpu.AARCH64 <= self.cpu < Cpu.ARMV7
+
+    @property
     def runs_here(self) -> bool:
         return _native.cpu_runs(self.cpu)
 
 
-def _x86(name: str, examples: str, cpu: Cpu, vector_bytes: int, tile_rows: int, cache_bytes: int) -> Machine:
+def _x86(name: str, examples: str, cpu: Cpu, vector_bytes: int, tile: tuple[int, int], cache_bytes: int) -> Machine:
     # Without the second, each division of an index has a copy for 32-bit operands.
     processor = Processor("x86_64-unknown-linux-gnu", name, "-prefer-256-bit,-idivq-to-divl")
     features = Features(fma=cpu >= Cpu.X86_64_V3, half_conversions=cpu >= Cpu.X86_64_V3)
-    return Machine(name, examples, cpu, processor, features, vector_bytes, tile_rows, 2, cache_bytes)
+    return Machine(name, examples, cpu, processor, features, vector_bytes, *tile, cache_bytes)
 
 
 def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0) -> Machine:
@@ -56,7 +61,7 @@ def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0
     extensions = {Cpu.AARCH64_DOTPROD: ",+dotprod,+fullfp16", Cpu.AARCH64_I8MM: ",+dotprod,+fullfp16,+i8mm"}
     processor = Processor("aarch64-unknown-linux-gnu", "generic", "+neon,+reserve-x18" + extensions.get(cpu, ""))
     tuned = replace(processor, tuning=name) if core else processor
-    return Machine(name, examples, cpu, tuned, _ARM_FEATURES, 16, 8, 3, cache_bytes, core)
+    return Machine(name, examples, cpu, tuned, _ARM_FEATURES, 16, 6, 4, cache_bytes, core)
 
 
 def _armv7(name: str, examples: str) -> Machine:
@@ -68,9 +73,9 @@ def _armv7(name: str, examples: str) -> Machine:
 MACHINES = {
     machine.name: machine
     for machine in (
-        _x86("x86-64-v4", "AVX-512: Xeon since Skylake, AMD since Zen 4", Cpu.X86_64_V4, 64, 12, 1024 * _KB),
-        _x86("x86-64-v3", "AVX2 and FMA: Intel since Haswell, AMD Zen", Cpu.X86_64_V3, 32, 6, 512 * _KB),
-        _x86("x86-64-v2", "SSE4.2: Intel since Nehalem, Atom, Celeron", Cpu.X86_64_V2, 16, 5, 256 * _KB),
+        _x86("x86-64-v4", "AVX-512: Xeon since Skylake, AMD since Zen 4", Cpu.X86_64_V4, 64, (6, 4), 1024 * _KB),
+        _x86("x86-64-v3", "AVX2 and FMA: Intel since Haswell, AMD Zen", Cpu.X86_64_V3, 32, (6, 2), 512 * _KB),
+        _x86("x86-64-v2", "SSE4.2: Intel since Nehalem, Atom, Celeron", Cpu.X86_64_V2, 16, (5, 2), 256 * _KB),
         _aarch64("neoverse-v1", "Graviton 3 and later", Cpu.AARCH64_I8MM, 1024 * _KB, 0xD40),
         _aarch64("neoverse-n1", "Graviton 2, Ampere Altra", Cpu.AARCH64_DOTPROD, 1024 * _KB, 0xD0C),
         _aarch64("cortex-a76", "Raspberry Pi 5, RK3588", Cpu.AARCH64_DOTPROD, 512 * _KB, 0xD0B),
