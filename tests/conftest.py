@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+os.environ["TENSORKILN_CACHE_MB"] = "0"
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):

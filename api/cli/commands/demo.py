@@ -10,10 +10,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ....runtime.files import replacing
+from ...clock import duration, time_calls
 from ...compiling import Compilation, host_target
 from .. import options
 from ..arrays import show_arrays
-from ..clock import duration, time_calls
 
 _CHANNELS = (3, 16, 32, 64)
 _SIDE, _CLASSES = 64, 10

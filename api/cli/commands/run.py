@@ -4,9 +4,9 @@ import time
 
 import click
 
+from ...clock import duration
 from .. import options
 from ..arrays import feeds_for, show_arrays, write_arrays
-from ..clock import duration
 
 
 @click.command("run")
