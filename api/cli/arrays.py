@@ -72,7 +72,7 @@ def write_arrays(path: str, outputs: Mapping[str, Any]) -> None:
 
 
 def _portable(array: np.ndarray) -> np.ndarray:
-    """An .npy holds neither objects nor the types of ml_dtypes, so those are widened to types that hold them exactly."""
+    """An .npy holds neither objects nor the types of ml_dtypes, so those become types that hold them exactly."""
     if array.dtype == object:
         return array.astype(str)
     return array if array.dtype.isbuiltin == 1 else array.astype(np.int8 if "int" in array.dtype.name else np.float32)

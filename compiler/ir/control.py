@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...runtime.signature import Port
-from ..kernel.ir import Kernel
+from ..kernel.ir import THREADS, Kernel
 from .dims import Dim, Symbol
 from .graph import Primitive
 from .scalars import Message
@@ -124,7 +124,7 @@ class Routine(Primitive):
         return self.types
 
     def mentions(self) -> frozenset[Leaf]:
-        return super().mentions() | set(self.kernel.symbols)
+        return (super().mentions() | set(self.kernel.symbols)) - THREADS.leaves  # The host always has it.
 
 
 # Boxes: whatever is not a plain tensor. Positions have been checked, and count from the start.

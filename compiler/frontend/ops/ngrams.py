@@ -114,6 +114,8 @@ def tf_idf_vectorizer(
     counts = trie.count(position_in(vocabulary, x), range(min_gram_length, max_gram_length + 1), max_skip_count)
     if mode == "TF":
         return counts
+    if weights and len(weights) != len(ngram_indexes):
+        raise refusal(f"it needs a weight for each of its {len(ngram_indexes)} n-grams")
     scale = np.ones(trie.columns, np.float32)
-    scale[: len(weights or [])] = (weights or [])[: trie.columns]
+    scale[ngram_indexes] = weights or 1
     return (minimum(counts, 1) if mode == "IDF" else counts) * t.constant(scale)

@@ -8,14 +8,14 @@ import numpy as np
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import equal
+from ...ir.arithmetic import equal, maximum
 from ...ir.builder import check, refusal
 from ...ir.dims import dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.lookups import position_in
 from ...ir.routines import routine
-from ...ir.scalars import Expr, as_dim, lift
+from ...ir.scalars import Expr, as_dim, lift, when
 from ...ir.strings import NewStrings, Text, put_character, total_length
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
@@ -23,8 +23,9 @@ from ...kernel.ir import Buffer
 from ..registry import moves_strings, operator
 from ..text.automata import Automaton
 from ..text.characters import CodeTable, case_changes
-from .gathers import non_zero
+from .gathers import gather, non_zero
 from .operands import require_one_of, require_rank
+from .sorting import unique
 
 moves_strings("Concat", "Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 moves_strings("ArrayFeatureExtractor", "Compress", "Gather", "GatherElements", "GatherND", "OneHot", "Where")
@@ -58,6 +59,34 @@ def equal_strings(a: Value, b: Value) -> Value:
 @operator("NonZero", for_strings=True)
 def non_empty(x: Value) -> Value:
     return non_zero(_test(lambda text: lift(text.length) > 0, [x]))
+
+
+@operator("Unique", for_strings=True)
+def unique_strings(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
+    x, axis = (t.reshape(x, [x.tensor.size]), 0) if axis is None else (x, axis)
+    _, firsts, inverse, counts = unique(_ranks(x), sorted=sorted, axis=axis)
+    return [gather(x, firsts, axis=axis), firsts, inverse, counts]
+
+
+def _ranks(x: Value) -> Value:
+    """Integers that compare as the strings do."""
+    count = x.tensor.size
+
+    def find_longest(k: KernelBuilder, source: Buffer, result: Buffer) -> None:
+        k.store(result, 0, 0)
+        with k.loop(0, count) as i:
+            k.store(result, 0, maximum(result[0], Text.behind(k, source[i]).length))
+
+    width = t.extent_from(routine(find_longest, [x], [TensorType(DType.i64, ())])[0], "longest") + 1
+
+    def spell_out(k: KernelBuilder, source: Buffer, result: Buffer) -> None:
+        with k.loop(0, count) as i:
+            text = Text.behind(k, source[i])
+            with k.loop(0, width) as j:
+                k.store(result, i * width + j, when(d.less(j, text.length), text.bytes[j].cast(DType.i16), -1))
+
+    (letters,) = routine(spell_out, [x], [TensorType(DType.i16, (count, width))])
+    return t.reshape(unique(letters, sorted=1, axis=0)[2], x.shape)
 
 
 @operator("RegexFullMatch", for_strings=True)
