@@ -37,15 +37,15 @@ def command(path: str, inputs: str | None, dims: dict[str, int], threads: int | 
     click.echo(f"{'time':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>6} {'limit':>6}  {'kernel':9}  ONNX nodes")
     for kernel in sorted(kernels, key=lambda kernel: -kernel.seconds):
         seconds = max(kernel.seconds, 1e-9)
+        attained = limits.least_seconds(kernel.operations, kernel.bytes) / seconds
         click.echo(
             f"{duration(seconds):>9} {seconds / (total or seconds):6.1%} {kernel.operations / seconds / 1e9:8.1f} "
-            f"{kernel.bytes / seconds / 1e9:6.1f} {limits.least_seconds(kernel.operations, kernel.bytes) / seconds:6.0%}  "
-            f"{kernel.kind:9}  {_nodes(kernel)}"
+            f"{kernel.bytes / seconds / 1e9:6.1f} {attained:6.0%}  {kernel.kind:9}  {_nodes(kernel)}"
         )
-    operations = sum(kernel.operations for kernel in kernels)
+    speed = sum(kernel.operations for kernel in kernels) / (total or 1)
     click.echo(
-        f"{len(kernels)} kernels take {duration(total)}, at {operations / (total or 1) / 1e9:.0f} GFLOP/s. This machine's "
-        f"limits are {limits.operations / 1e9:.0f} GFLOP/s in float32, and {limits.bytes / 1e9:.0f} GB/s from memory.\n"
+        f"{len(kernels)} kernels take {duration(total)}, at {speed / 1e9:.0f} GFLOP/s. This machine's limits are "
+        f"{limits.operations / 1e9:.0f} GFLOP/s in float32, and {limits.bytes / 1e9:.0f} GB/s from memory.\n"
         "A kernel can pass 100% where its data is in cache, or where it multiplies integers or uses Winograd."
     )
 
