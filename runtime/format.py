@@ -85,6 +85,12 @@ def _fresh_pages(size: int) -> np.ndarray:
     return np.frombuffer(on_huge_pages(mmap.mmap(-1, padded, access=mmap.ACCESS_COPY)), np.uint8, size)
 
 
+def copied(file: np.ndarray) -> np.ndarray:
+    pages = _fresh_pages(file.size)
+    pages[:] = file
+    return pages
+
+
 def sealed(file: np.ndarray) -> Iterator[bytes | memoryview]:
     """The pieces of `file` as it is saved, with its checksum."""
     yield file[:_CHECKSUM_OFFSET].data

@@ -65,7 +65,8 @@ def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0
 
 
 def _armv7(name: str, examples: str) -> Machine:
-    processor = Processor("armv7a-unknown-linux-gnueabihf", "generic", "+neon,+vfp4")
+    # The default scheduler finishes one sum of a tile after another, and spills the operands of the rest.
+    processor = Processor("armv7a-unknown-linux-gnueabihf", "generic", "+neon,+vfp4,+use-misched")
     return Machine(name, examples, Cpu.ARMV7, processor, _ARM_FEATURES, 16, 4, 2, 128 * _KB)
 
 

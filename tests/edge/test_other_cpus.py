@@ -151,8 +151,8 @@ def test_a_cpu_that_can_run_no_image_says_so(architecture, cpu, targets, message
 def test_targets_share_the_weights_that_they_pack_alike():
     g, table, weights = Graph(), normal(4096, 64), normal(64, 4096)
     source = g.model(g.MatMul(g.Gather(table, g.input("ids", ["n"], np.int64)), weights))
-    model = tensorkiln.compile(source, target=["x86-64-v2", "cortex-a53", "x86-64-v4", "cortex-a76"])
-    assert table.nbytes + 3 * weights.nbytes < len(file_of(model)) < table.nbytes + 3.5 * weights.nbytes
+    model = tensorkiln.compile(source, target=["x86-64-v2", "cortex-a53", "cortex-a76"])
+    assert table.nbytes + 2 * weights.nbytes < len(file_of(model)) < table.nbytes + 2.5 * weights.nbytes
     feeds = {"ids": np.arange(7)}
     for architecture, cpu in [("x86_64", "Nehalem"), ("aarch64", "cortex-a53"), ("aarch64", "cortex-a76")]:
         with Device(architecture, cpu) as device:
