@@ -37,7 +37,7 @@ def cached(
     entry = folder / _name(content(), options)
     with contextlib.suppress(Error, OSError):
         # A copy gets huge pages as a fresh compilation does, which a mapped file may not.
-        model = Model(format.copied(load(entry)._file), threads)  # type: ignore[attr-defined]
+        model = Model(format.copied(load(entry)._file), threads)
         with contextlib.suppress(OSError):
             entry.touch()
         return model
