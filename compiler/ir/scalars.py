@@ -14,6 +14,7 @@ Besides the operations of `arithmetic.OPS`, an expression is one of:
     address    the address of the element `dims[0]` of the buffer `attr`
     text       the address of the string `attr`
     pair_dot   the sum of the products of the signed halves of its two arguments
+    pick       the lane `attr` of its argument
     across     the lanes of its argument, combined pairwise with the operation `attr`
 """
 
@@ -50,7 +51,7 @@ class Expr(Term, Arithmetic):
             self.leaves |= {self.attr}
         if self.op == "const":
             self.attr = np.frombuffer(self.attr, self.dtype.numpy)[0]
-        elif self.op in ("variable", "across"):
+        elif self.op in ("variable", "across", "pick"):
             self.width = self.attr.width if self.op == "variable" else 1
 
     def apply(self, op: str, *args: Expr | Number) -> Expr:
@@ -83,7 +84,7 @@ class Expr(Term, Arithmetic):
                 return f"{'&' * (self.op == 'address')}{self.attr.name}[{operands}]"
             case "cast" | "bitcast":
                 return f"{self.op}<{self.dtype}>({operands})"
-            case "text" | "fault" | "across":
+            case "text" | "fault" | "across" | "pick":
                 return f"{self.op}({self.attr!r}{', ' * bool(operands)}{operands})"
         return f"{self.op}({operands})"
 
@@ -154,6 +155,10 @@ def lift(value: Expr | Number, dtype: DType = DType.i64) -> Expr:
 
 def when(condition: Expr | Dim, then: Expr, otherwise: Expr | Number) -> Expr:
     return then.apply("when", condition, then, otherwise)
+
+
+def pick(vector: Expr, lane: int) -> Expr:
+    return make("pick", vector.dtype, (vector,), attr=lane)
 
 
 def fault(dtype: DType, message: Message) -> Expr:

@@ -5,6 +5,7 @@ Each sum is one chain of fused multiply-adds in the order of the depth, whatever
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Shape, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import dot, flatten
-from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.scalars import Expr, const, pick
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer, Variable
 from .machines import Machine
@@ -85,19 +86,39 @@ def multiply_tile(
     cursor = k.variable(ahead.address, hint="ahead") if ahead else None
     interval = 1 if 2 * len(rows) <= machine.tile_rows else 2
     for steps in _unrolled(k, depth):
-        for number, (offset, step) in enumerate(steps):
+        terms = _terms(k, rows, [offset for offset, _ in steps], lanes if machine.multiplies_by_lane else 1)
+        for number, ((_, step), lefts) in enumerate(zip(steps, terms, strict=True)):
             if ahead and cursor and number % interval == 0:
-                k.prefetch(k.buffer_at(cursor.value, DType.u8), 0)
-                k.assign(cursor, cursor.value + ahead.pace * min(interval, len(steps) - number))
-            right = [k.let(panel.read(step, start + d.lane(lanes))) for start in range(0, width, lanes)]
-            for row, totals in zip(rows, sums, strict=True):
-                left = k.variable(row[offset], lanes).value
-                for column, total in zip(right, totals, strict=True):
-                    more = (
-                        add_products(total.value, left, column) if depth.is_paired else fma(left, column, total.value)
-                    )
-                    k.assign(total, more)
+                # Stepping from the buffer, which LLVM cannot see through, keeps it to one register.
+                k.prefetch(line := k.buffer_at(cursor.value, DType.u8), 0)
+                k.assign(cursor, line.address() + ahead.pace * min(interval, len(steps) - number))
+            columns = [panel.read(step, start + d.lane(lanes)) for start in range(0, width, lanes)]
+            # Each operand is loaded where it is first needed, and the side that is held has the fewer registers.
+            load = functools.cache(lambda x: k.variable(x, lanes).value)
+            places = list(itertools.product(range(len(rows)), range(len(columns))))
+            if machine.multiplies_by_lane:
+                places.sort(key=lambda place: place[1])
+            else:
+                columns = [k.let(column) for column in columns]
+            for row, column in places:
+                total, left, right = sums[row][column], load(lefts[row]), load(columns[column])
+                k.assign(
+                    total, add_products(total.value, left, right) if depth.is_paired else fma(left, right, total.value)
+                )
     return sums
+
+
+def _terms(k: KernelBuilder, rows: Sequence[Buffer], offsets: list[Dim], lanes: int) -> Iterator[list[Expr]]:
+    """The rows' elements at each offset. Where `lanes` of them are adjacent, they are the lanes of one load."""
+    while offsets:
+        first, *rest = offsets
+        if lanes > 1 and rest[: lanes - 1] == [first + lane for lane in range(1, lanes)]:
+            vectors = [k.let(row[first + d.lane(lanes)]) for row in rows]
+            yield from ([pick(vector, lane) for vector in vectors] for lane in range(lanes))
+            offsets = offsets[lanes:]
+        else:
+            yield [row[first] for row in rows]
+            offsets = rest
 
 
 def _unrolled(k: KernelBuilder, depth: Depth) -> Iterator[list[tuple[Dim, Dim]]]:

@@ -72,6 +72,8 @@ class Expressions:
                 return body.value(f"bitcast {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
             case "across":
                 return across(body, x.attr, args[0])
+            case "pick":
+                return lane_of(body, args[0], literal(x.attr))
         return operate(body, x.op, *args)
 
     def address(self, pointer: str) -> Operand:
