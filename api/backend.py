@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
+from ..compiler.frontend.schemas import NEWEST_OPSETS
 from ..runtime.errors import Error, InputError
 from ..runtime.model import Model
 from .compiling import compile
@@ -40,10 +41,10 @@ def supports_device(device: str) -> bool:
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-    """Of the keyword arguments, `dims` and `threads` go to `compile`; those of other backends are ignored."""
+    """Of the keyword arguments, `dims`, `shapes` and `threads` go to `compile`; other backends' are ignored."""
     if not supports_device(device):
         raise Error(f"the device {device!r} is not supported; use 'CPU'")
-    compiled = compile(model, dims=kwargs.get("dims"), threads=kwargs.get("threads"))
+    compiled = compile(model, **{name: kwargs[name] for name in ("dims", "shapes", "threads") if name in kwargs})
     return _Prepared(compiled, [port.name for port in compiled._signature.inputs])
 
 
@@ -69,5 +70,5 @@ def run_node(
         for name, x in feeds.items()
     ]
     graph = helper.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=x) for x in node.output if x])
-    opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+    opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", NEWEST_OPSETS.get(node.domain, 1)))
     return run_model(helper.make_model(graph, opset_imports=[opset]), feeds, device, **kwargs)

@@ -20,6 +20,7 @@ from ..compiler.ir.tensors import constant
 from ..runtime.errors import Error
 
 F = TypeVar("F", bound=Callable[..., Any])
+_CUSTOM: set[tuple[str, str]] = set()
 
 
 def operator(name: str, *, domain: str) -> Callable[[F], F]:
@@ -33,7 +34,12 @@ def operator(name: str, *, domain: str) -> Callable[[F], F]:
     domain = "" if domain == "ai.onnx" else domain
     if find_schema(domain, name, 1) and is_supported(domain, name, NEWEST_OPSETS[domain]):
         raise Error(f"ONNX defines {name!r} already; give your operator another name or domain")
+    _CUSTOM.add((domain, name))
     return registry.operator(name, domain=domain)
+
+
+def has_custom_operators() -> bool:
+    return bool(_CUSTOM)
 
 
 def opset(version: int, *, domain: str = "") -> Any:

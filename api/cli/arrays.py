@@ -75,7 +75,8 @@ def _portable(array: np.ndarray) -> np.ndarray:
     """An .npy holds neither objects nor the types of ml_dtypes, so those become types that hold them exactly."""
     if array.dtype == object:
         return array.astype(str)
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+    is_foreign = array.dtype.type.__module__ != "numpy"
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32) if is_foreign else array
 
 
 def _flattened(outputs: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:

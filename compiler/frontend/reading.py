@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from ...runtime.errors import ModelError
@@ -41,6 +42,30 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
     if not model.graph.output:
         raise ModelError(f"{name} has no graph with outputs; export the model again")
     return model, TensorReader(path)
+
+
+def content_of(source: Source) -> Iterator[bytes | memoryview]:
+    """All the bytes that decide what a model is: its own, and then those of each external file that it names."""
+    if not isinstance(source, str | os.PathLike):
+        is_encoded = isinstance(source, bytes | bytearray | memoryview)
+        yield memoryview(source) if is_encoded else read_model(source)[0].SerializeToString()  # type: ignore[arg-type]
+        return
+    yield (data := map_file(source).data)
+    if re.search(b"location", data):  # Most files are spared the parsing.
+        model, tensors = read_model(source)
+        entries = (entry for tensor in _tensors_in(model) for entry in tensor.external_data)
+        for location in sorted({entry.value for entry in entries if entry.key == "location"}):
+            yield tensors.external(location).data
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(part)
 
 
 class TensorReader:
@@ -93,10 +118,10 @@ class TensorReader:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             if int(entries.get("length", count)) < count:
                 raise ValueError
-            data = self._external(entries.get("location", ""))
+            data = self.external(entries.get("location", ""))
             return np.frombuffer(data, np.uint8, count, int(entries.get("offset", 0)))
 
-    def _external(self, location: str) -> np.ndarray:
+    def external(self, location: str) -> np.ndarray:
         if self._path is None:
             raise ModelError(f"the model keeps its weights in {location!r}; pass its path, so that they can be found")
         path = Path(os.path.realpath(self._path.parent / location))

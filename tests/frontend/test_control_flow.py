@@ -135,7 +135,7 @@ def test_a_rank_that_cannot_work_is_refused_when_it_comes():
     g = Graph()
     y = g.Relu(squeezed_if_one(g, g.input("x", [2, 3, "n"]), 2))
     model = tensorkiln.compile(g.model(g.Gemm(g.Transpose(y, perm=[1, 0]), np.eye(2, dtype=np.float32))))
-    with pytest.raises(tensorkiln.Error, match="Relu node .* must have a rank of 2"):
+    with pytest.raises(tensorkiln.Error, match=r"Relu node .* must have a rank of 2"):
         model.run({"x": normal(2, 3, 2)})
     assert_close(*model.run({"x": normal(2, 3, 1)}).values(), np.maximum(normal(2, 3, 1)[..., 0].T, 0))
 

@@ -187,7 +187,7 @@ def test_tokenizing(attributes):
 
 def test_changing_case_and_dropping_stop_words():
     model = unary("StringNormalizer", [1, "n"], case_change_action="UPPER", stopwords=["THE", "über"])
-    assert run(model, {"x": [["the", "Über", "straße", "ɐ😀σ", ""]]})[0].tolist() == [["STRAßE", "Ɐ😀Σ", ""]]
+    assert run(model, {"x": [["the", "Über", "straße", "ɐ😀λ", ""]]})[0].tolist() == [["STRAßE", "Ɐ😀Λ", ""]]
     assert run(model, {"x": [["The"]]})[0].tolist() == [[""]]
 
 
