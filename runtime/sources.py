@@ -10,7 +10,7 @@ _LOCAL_INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 _FEATURE_MACRO = re.compile(r"^#define _\w+_SOURCE\b.*\n", re.MULTILINE)
 _OPENING = """\
 /* The Tensorkiln runtime, joined into one file by `tensorkiln runtime`. It needs C11 and threads:
- *     cc -O2 -pthread app.c kiln.c */
+ *     cc -O2 -pthread app.c kiln.c -ldl */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif

@@ -6,5 +6,5 @@ here=$(dirname "$0")
 
 tensorkiln compile model.onnx -o model.kiln
 tensorkiln runtime -o kiln
-cc -O2 -pthread -I kiln "$here/classify.c" kiln/kiln.c -o classify
+cc -O2 -pthread -I kiln "$here/classify.c" kiln/kiln.c -ldl -o classify
 ./classify model.kiln

@@ -7,6 +7,7 @@ here=$(dirname "$0")
 
 tensorkiln compile model.onnx -o model.kiln --target cortex-a72 --target cortex-a76
 tensorkiln runtime -o kiln
-aarch64-linux-gnu-gcc -O2 -pthread -static -I kiln "$here/../c_program/classify.c" kiln/kiln.c -o classify
+aarch64-linux-gnu-gcc -O2 -pthread -static -DKILN_NO_GPU -I kiln \
+    "$here/../c_program/classify.c" kiln/kiln.c -o classify
 # A real device needs just these two files.
 qemu-aarch64 -cpu cortex-a72 ./classify model.kiln
