@@ -8,7 +8,7 @@ from typing import Any
 
 from ..compiler.frontend.importer import import_model
 from ..compiler.frontend.interface import Shapes
-from ..compiler.frontend.reading import Source
+from ..compiler.frontend.reading import Source, content_of
 from ..compiler.ir.printer import print_graph
 from ..compiler.kernel.printer import print_kernel
 from ..compiler.lowering.host import Program, lower
@@ -21,6 +21,8 @@ from ..runtime.signature import Signature
 from ..targets.bare.objects import BareModel, compile_bare
 from ..targets.cpu.machines import find_machines
 from ..targets.cpu.target import CpuTarget
+from .cache import cached
+from .extending import has_custom_operators
 
 
 def compile(
@@ -31,6 +33,7 @@ def compile(
     shapes: Shapes | None = None,
     threads: int | None = None,
     favor: str = "speed",
+    cache: bool = True,
 ) -> Model:
     """Compile an ONNX model, given as a path, as bytes or as a `ModelProto`.
 
@@ -38,11 +41,19 @@ def compile(
     pins named dims of the inputs to sizes; the others stay open, and one compilation serves all their sizes.
     `shapes` replaces the declared shapes of inputs, by name: each axis is a size, a name, or None to keep it.
     `threads` is how many a run may use, by default one for each CPU. `favor="size"` gives up the speed that
-    larger weights would buy.
+    larger weights would buy. `cache=False` neither reads nor writes the cache on disk.
     """
     thread_count(threads)  # Refuse a bad one before the work.
-    first, *others = find_targets(target, favor)
-    return Compilation(source, first, dims, shapes=shapes).model(threads, others)
+    first, *others = targets = find_targets(target, favor)
+
+    def build() -> Model:
+        return Compilation(source, first, dims, shapes=shapes).model(threads, others)
+
+    if not cache or has_custom_operators():
+        return build()
+    # A mapping of another class may not show its contents.
+    options = targets, *(dict(x) if isinstance(x, Mapping) else x for x in (dims, shapes))
+    return cached(lambda: content_of(source), options, threads, build)
 
 
 def find_targets(names: object, favor: object = "speed") -> list[CpuTarget]:
