@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from ...compiler.ir.arithmetic import clip, equal, floor, fma, is_nan, minimum, round_even, where
 from ...compiler.ir.dtypes import DType
@@ -169,25 +170,36 @@ def log1p(x: Expr) -> Expr:
 
 
 def _sum_exactly(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The sum, and what its rounding lost. `a` is 0 or the larger."""
-    return a + b, b - (a + b - a)
+    """The sum, and what its rounding lost."""
+    b_kept = a + b - a
+    return a + b, (a - (a + b - b_kept)) + (b - b_kept)
+
+
+def _product_exactly(a: Expr, b: Expr | float) -> tuple[Expr, Expr]:
+    return a * b, fma(a, b, -(a * b))
 
 
 def _positive_power(x: Expr, y: Expr) -> Expr:
-    """exp(y log x), with the logarithm in two parts, since exp magnifies its error."""
+    """exp(y log x), with more bits of the logarithm than the type has, since exp magnifies its error."""
+    if x.dtype is DType.f32:
+        return exp(y.cast(DType.f64) * log(x.cast(DType.f64))).cast(DType.f32)
     format, (e, f) = _FORMATS[x.dtype], _split_log(x)
     (high, low), s = format.ln2, f / (f + 2)
     s_lost = fma(-s, f, fma(s, -2, f)) / (f + 2)
-    head, lost = _sum_exactly(e * high, s * 2)
-    tail = fma(s * s * s, _polynomial(s * s, format.atanh_tail), fma(s_lost, s * s, s_lost))
-    head, lost = _sum_exactly(head, fma(tail, 2, fma(e, low, lost)))
+    # The series is 2 s + 2 s³ / 3 + ..., and the roundings of its first two terms matter.
+    square, square_lost = _product_exactly(s, s)
+    cube, cube_lost = _product_exactly(square, s)
+    second, second_lost = _product_exactly(cube, 2 / 3)
+    second_lost += fma(fma(square_lost, s, cube_lost), 2 / 3, cube * float(Fraction(2, 3) - Fraction(2 / 3)))
+    tail = fma(cube * square, _polynomial(square, format.atanh_tail[1:]), s_lost / (1 - square))
+    head, first_rounding = _sum_exactly(e * high, s * 2)
+    head, second_rounding = _sum_exactly(head, second)
+    head, lost = _sum_exactly(head, fma(tail, 2, fma(e, low, first_rounding + second_rounding + second_lost)))
     product = y * _log_at_ends(x, head)
     return exp(product, where(abs(product) < 2 * format.bias, fma(y, lost, fma(y, head, -product)), 0))
 
 
 def power(x: Expr, y: Expr) -> Expr:
-    if x.dtype is DType.f32:
-        return power(x.cast(DType.f64), y.cast(DType.f64)).cast(DType.f32)
     is_whole = equal(floor(y), y)
     size = _positive_power(abs(x), y)
     size = where(is_whole & equal(floor(x), x) & (y > 0), round_even(size), size)  # It may be cast to an integer.
@@ -225,20 +237,21 @@ def _far_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     digits = fraction_digits(2 / PI, _DIGIT_BITS, (format.bias - last_bit) // _DIGIT_BITS + count)
     wide *= _power_of_two((skipped * -_DIGIT_BITS).cast(DType.i64), DType.f64)
     upper = (_bits(wide) & -(1 << _DIGIT_BITS + 1)).bitcast(DType.f64)
-    turns = rest = const(0, DType.f64)
+    turns = rest = lost = const(0, DType.f64)
     for place, digit in enumerate(_window([const(digit, DType.i32) for digit in digits], skipped, count), 1):
         for half in [wide] if x.dtype is DType.f32 else [upper, wide - upper]:
             product = half * (digit.cast(DType.f64) * 2.0 ** (-_DIGIT_BITS * place))
             whole = round_even(product)
-            rest = rest + (product - whole)
+            rest, rounding = _sum_exactly(rest, product - whole)
+            lost += rounding
             turns, rest = turns + (whole - floor(whole * 0.25) * 4) + round_even(rest), rest - round_even(rest)
-    return turns, rest * (math.pi / 2)
+    return turns, (rest + lost) * (math.pi / 2)
 
 
 def _near_quarter_turns(x: Expr) -> tuple[Expr, Expr]:
     r = x.cast(DType.f64)
     turns = _nearest(r, 2 / math.pi)[0]
-    for part in leading_parts(PI / 2, 30, 3):
+    for part in leading_parts(PI / 2, 30, 3 if x.dtype is DType.f32 else 4):
         r = fma(turns, -part, r)
     return turns, r
 

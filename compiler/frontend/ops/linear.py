@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import equal, where
+from ...ir.arithmetic import equal, is_nan, where
 from ...ir.builder import check
 from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType
@@ -82,7 +82,8 @@ def determinant(x: Value) -> Value:
             with k.loop(0, size) as step:
                 best = k.variable(step)
                 with k.loop(step + 1, size) as row:
-                    is_larger = abs(a[row * size + step]) > abs(a[as_dim(best.value) * size + step])
+                    rival = a[row * size + step]
+                    is_larger = is_nan(rival) | (abs(rival) > abs(a[as_dim(best.value) * size + step]))
                     k.assign(best, where(is_larger, row, best.value))
                 chosen = k.bind(best.value)
                 with k.loop(step, size) as column:

@@ -245,7 +245,7 @@ def resize(
         result = where(_is_outside(axis, x.rank), extrapolation_value, result)
     if x.dtype in INTEGERS and mode != "nearest":
         # ONNX Runtime truncates in plain linear mode.
-        result = clip(result if mode == "linear" and not antialias else round_even(result), *value_range(x.dtype))
+        result = clip(result if mode == "linear" and not antialias else floor(result + 0.5), *value_range(x.dtype))
     return t.cast(result, x.dtype)
 
 

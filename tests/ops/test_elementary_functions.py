@@ -1,0 +1,121 @@
+"""The errors of the elementary functions, in units in the last place. With -s, the tests print what they measure."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import tensorkiln
+from one_node import OPEN, Node
+from onnx import TensorProto
+from support import Graph
+
+
+def erf(x):
+    """A series with no cancellation, in the precision of `x`."""
+    size = np.minimum(abs(x), 7)
+    term = total = size
+    for n in range(3, 400, 2):
+        term = term * (2 * size * size / n)
+        total = total + term
+    return np.copysign(total * np.exp(-size * size) / np.sqrt(np.arctan(x.dtype.type(1))), x)
+
+
+# The meaning, and the bounds for float32 and float64.
+FUNCTIONS = {
+    "Exp": (np.exp, 9, 9),
+    "Expm1": (np.expm1, 9, 9),
+    "Log": (np.log, 9, 9),
+    "Log1p": (np.log1p, 9, 9),
+    "Erf": (erf, 9, 9),
+    "Sin": (np.sin, 9, 9),
+    "Cos": (np.cos, 9, 9),
+    "Tan": (np.tan, 9, 9),
+    "Asin": (np.arcsin, 9, 9),
+    "Acos": (np.arccos, 9, 9),
+    "Atan": (np.arctan, 9, 9),
+    "Sinh": (np.sinh, 9, 9),
+    "Cosh": (np.cosh, 9, 9),
+    "Tanh": (np.tanh, 9, 9),
+    "Asinh": (np.arcsinh, 9, 9),
+    "Acosh": (np.arccosh, 9, 9),
+    "Atanh": (np.arctanh, 9, 9),
+}
+TYPES = [np.float32, np.float64]
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.smallest_normal, 0.5, 1, 2, 3, 2**53, info.max, np.inf, np.nan]
+    return np.array([*sizes, *(-size for size in sizes)], dtype)
+
+
+def sample(dtype, count):
+    """Any bits at all, numbers of ordinary size, and the neighbours of the points where a function is delicate."""
+    rng, info = np.random.default_rng(count), np.finfo(dtype)
+    ordinary = rng.standard_normal(count) * 2.0 ** rng.integers(-3, 10, count)
+    limits = [math.log(size) + shift for size in (info.max, info.smallest_subnormal) for shift in (0, math.log(2))]
+    # The last is the float64 that lies nearest to a multiple of π/2.
+    delicate = [1, -1, *limits, *(math.pi / 2 * n for n in (1, 2, 3, 4, 29, 204551, 2**22)), 6381956970095103 * 2.0**797]
+    nearby = np.outer(delicate, 1 + np.arange(-40, 41) * float(info.eps)).ravel()
+    parts = [np.frombuffer(rng.bytes(count * info.bits // 8), dtype), ordinary, nearby, special_values(dtype)]
+    return np.concatenate(parts, dtype=dtype)
+
+
+def wider(x):
+    if x.dtype == np.float64 and np.finfo(np.longdouble).nmant <= 52:
+        pytest.skip("no hardware for floats wider than 64 bits")
+    return x.astype(np.longdouble if x.dtype == np.float64 else np.float64)
+
+
+def worst_error(actual, exact):
+    """Infinity counts as the next power of two. NaNs and the signs of zeros must match."""
+    info, is_number = np.finfo(actual.dtype), ~np.isnan(exact)
+    np.testing.assert_array_equal(~np.isnan(actual), is_number)
+    np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
+    limit = np.ldexp(exact.dtype.type(1), info.maxexp)
+    actual, exact = (x[is_number].clip(-limit, limit) for x in (wider(actual), exact))
+    exponents = np.frexp(np.maximum(abs(exact), info.smallest_normal))[1]
+    return float(np.ldexp(abs(actual - exact), info.nmant + 1 - exponents).max())
+
+
+@pytest.mark.parametrize("count", [10_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("op", FUNCTIONS)
+@np.errstate(all="ignore")
+def test_a_sample(op, dtype, count):
+    (meaning, *bounds), x = FUNCTIONS[op], sample(dtype, count)
+    error = worst_error(Node(op, OPEN, opset=29)(x), meaning(wider(x)))
+    print(f"{op} of {dtype.__name__}: {error:.2f}")
+    assert error <= bounds[TYPES.index(dtype)]
+
+
+@pytest.mark.parametrize("count", [10_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 9), (np.float64, 9)])
+@np.errstate(all="ignore")
+def test_powers(dtype, bound, count):
+    rng, x = np.random.default_rng(0), sample(dtype, count)
+    in_range = (rng.uniform(-1, 1, x.shape) * math.log(np.finfo(dtype).max) / np.log(abs(x))).astype(dtype)
+    special = np.array(list(itertools.product(special_values(dtype), repeat=2))).T
+    x, y = np.hstack([[abs(x), in_range], [x, np.round(in_range)], [x, rng.permutation(x)], special])
+    error = worst_error(Node("Pow", OPEN, OPEN)(x, y), np.power(wider(x), wider(y)))
+    print(f"Pow of {dtype.__name__}: {error:.2f}")
+    assert error <= bound
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("op", FUNCTIONS)
+def test_every_float32(op):
+    """For speed, the model itself compares with the float64 function, which the samples check against NumPy."""
+    g, step = Graph(), 1 << 20
+    function, x = getattr(g, op), g.input("x", [step])
+    results = g.Cast(function(x), to=TensorProto.DOUBLE), function(g.Cast(x, to=TensorProto.DOUBLE))
+    actual, exact = (g.Clip(result, np.float64(-(2.0**128)), np.float64(2.0**128)) for result in results)
+    exponent = g.BitwiseAnd(g.BitCast(exact, to=TensorProto.INT64), np.int64(0x7FF << 52))
+    size = g.Max(g.BitCast(exponent, to=TensorProto.DOUBLE), np.float64(2.0**-126))
+    errors = g.Where(g.And(g.IsNaN(actual), g.IsNaN(exact)), np.float64(0), g.Div(g.Abs(g.Sub(actual, exact)), size))
+    model, bits = tensorkiln.compile(g.model(g.ReduceMax(errors), opset=29)), np.arange(step, dtype=np.uint32)
+    worst = [[*model.run({"x": (bits + start).view(np.float32)}).values()] for start in range(0, 1 << 32, step)]
+    error = np.max(worst) * 2**23
+    print(f"{op} of every float32: {error:.2f}")
+    assert error <= FUNCTIONS[op][1]
