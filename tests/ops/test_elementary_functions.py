@@ -56,7 +56,13 @@ def sample(dtype, count):
     ordinary = rng.standard_normal(count) * 2.0 ** rng.integers(-3, 10, count)
     limits = [math.log(size) + shift for size in (info.max, info.smallest_subnormal) for shift in (0, math.log(2))]
     # The last is the float64 that lies nearest to a multiple of π/2.
-    delicate = [1, -1, *limits, *(math.pi / 2 * n for n in (1, 2, 3, 4, 29, 204551, 2**22)), 6381956970095103 * 2.0**797]
+    delicate = [
+        1,
+        -1,
+        *limits,
+        *(math.pi / 2 * n for n in (1, 2, 3, 4, 29, 204551, 2**22)),
+        6381956970095103 * 2.0**797,
+    ]
     nearby = np.outer(delicate, 1 + np.arange(-40, 41) * float(info.eps)).ravel()
     parts = [np.frombuffer(rng.bytes(count * info.bits // 8), dtype), ordinary, nearby, special_values(dtype)]
     return np.concatenate(parts, dtype=dtype)

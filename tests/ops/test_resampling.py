@@ -121,7 +121,9 @@ def regions(count):
 )
 def test_roi_align(mode, ratio, transformation):
     attributes = {"mode": mode, "sampling_ratio": ratio, "coordinate_transformation_mode": transformation}
-    node = Node("RoiAlign", OPEN, OPEN, OPEN, output_height=3, output_width=2, spatial_scale=0.5, opset=16, **attributes)
+    node = Node(
+        "RoiAlign", OPEN, OPEN, OPEN, output_height=3, output_width=2, spatial_scale=0.5, opset=16, **attributes
+    )
     for shape, count in [((2, 19, 7, 9), 30), ((1, 1, 1, 1), 4), ((1, 2, 3, 3), 0)]:
         node.agrees(normal(*shape), regions(count), between(0, shape[0], count))
     node.agrees(normal(1, 2, 3, 3), floats(-300, -200, 500, 100)[None], ints(0), tolerance=1e-3)

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import ceil, clip, equal, floor, maximum, minimum, round_even, where
+from ...ir.arithmetic import ceil, clip, equal, floor, maximum, minimum, where
 from ...ir.builder import check, refusal
 from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import INTEGERS, DType, value_range

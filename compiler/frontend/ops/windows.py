@@ -16,8 +16,9 @@ from ...ir.indexing import flatten, replaced
 from ...ir.primitives import Conv, Elements, Pool, Window
 from ...ir.scalars import Expr, lift, when
 from ..registry import operator
+from .activations import swish
 from .normalization import per_channel
-from .operands import require_one_of, require_rank, require_shape
+from .operands import require_one_of, require_rank, require_same_type, require_shape
 
 Integers = Sequence[int] | None
 
@@ -175,3 +176,30 @@ def lp_pool(
 @operator("GlobalLpPool", since=2)
 def global_lp_pool(x: Value, *, p: int) -> Value:
     return _lp_norm(x, p, lambda powers: t.reduce("add", powers, range(2, x.rank)))
+
+
+@operator("CausalConvWithState")
+def causal_conv(
+    x: Value, w: Value, bias: Value | None = None, state: Value | None = None, *, activation: str, dilation: int = 1
+) -> list[Value]:
+    require_one_of("activation", activation, ("none", "silu", "swish"))
+    require_same_type(x, w, bias, state)
+    require_rank(x, 3, 3)
+    require_rank(w, 3, 3, "its weights")
+    batch, channels, length = x.shape
+    w = require_shape(w, (channels, 1, w.shape[2]), "its weights")
+    check(d.less(0, w.shape[2]) * d.less(0, dilation), "its kernel and its dilation must be positive")
+    past, dtype = (batch, channels, d.maximum(w.shape[2] - 1, 0) * dilation), x.dtype.compute
+    whole = t.concat([t.full(past, 0, x.dtype) if state is None else require_shape(state, past, "its state"), x], 2)
+    if channels.value:
+        window = Window(w.shape[2:], (1,), (dilation,), (d.ZERO,), (length,))
+        result = t.emit(Conv(window, channels.value), t.cast(whole, dtype), t.cast(w, dtype))
+    else:  # The primitive needs a constant number of groups.
+
+        def term(index: Index, data: Elements, weights: Elements) -> Expr:
+            return data[*index[:2], index[2] + index[3] * dilation] * weights[index[1], 0, index[3]]
+
+        result = t.squeeze(t.reduce("add", t.generate(dtype, (*x.shape, w.shape[2]), term, whole, w), [3]), [3])
+    result = result if bias is None else result + per_channel(t.cast(bias, dtype), result)
+    result = result if activation == "none" else swish(result, alpha=1)
+    return [t.cast(result, x.dtype), t.narrow(whole, 2, length, past[2])]
