@@ -1,34 +1,27 @@
 """The time loop of a recurrent layer, as one kernel.
 
 The inputs' share of the gates is computed beforehand, for all steps at once. A step multiplies the hidden state
-by weights that are packed in panels, and then finishes the gates a vector at a time. Each sum is one chain of fused
-multiply-adds in the order of the depth, so neither the tiles nor the threads change a bit.
+by weights that are packed in panels, and then finishes the gates a vector at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from ..ir import dims as d
 from ..ir import tensors as t
-from ..ir.arithmetic import fma
 from ..ir.builder import message
 from ..ir.dims import Dim, Shape, dim
 from ..ir.graph import Value
-from ..ir.indexing import flatten, replaced, unflatten
+from ..ir.indexing import flatten, unflatten
 from ..ir.routines import routine
-from ..ir.scalars import Expr, as_dim, const, estimate
+from ..ir.scalars import Expr, as_dim, estimate
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder, Lanes
 from ..kernel.ir import Buffer
+from .tiles import LANES, PANEL, TILE, multiply, padded_to, row_tiles
 
-_LANES = 16
-# A tile of sums is one row by this many vectors, or this many rows by one vector.
-_TILE = 4
-_UNROLL = 4
 # Larger weights do not stay in one core's cache, so threads share out each step instead of the sequences.
 _RESIDENT_BYTES = 192 << 10
 
@@ -91,7 +84,7 @@ def recur(
                 error = message("a sequence has the length {}, but there are {} steps", length, steps)
                 k.require(d.within(length, steps + 1), error)
         with k.loop(0, directions * batch) as row:
-            for lanes in k.vectors(units, _LANES):
+            for lanes in k.vectors(units, LANES):
                 for source, state in zip(initial, final, strict=True):
                     k.store(state, row * units + lanes.index, source[row * units + lanes.index], lanes.mask)
         sums, stops = k.scratch("sums", inputs.dtype, d.product(sizes.sums)), None if lengths is None else limits
@@ -107,18 +100,15 @@ def recur(
 
 def _block(stage: Stage) -> int:
     """How many units, with all the stage's gates, make a tile for one row."""
-    return _LANES * max(_TILE // len(stage.gates), 1)
+    return LANES * max(TILE // len(stage.gates), 1)
 
 
 def _packed(weights: Value, stage: Stage) -> Value:
     """[directions, blocks, depth, gates, units of a block], padded with zeros."""
-    own, block = t.narrow(weights, 1, stage.gates.start, len(stage.gates)), _block(stage)
+    block = _block(stage)
+    own = padded_to(t.narrow(weights, 1, stage.gates.start, len(stage.gates)), 2, block)
     directions, gates, units, depth = own.shape
-    spare = replaced(own.shape, 2, -units % block)
-    # Folding never inflates a constant, so constant weights need their padding spelt out.
-    zeros = t.full(spare, 0, own.dtype) if units.value is None else t.constant(np.zeros([*map(int, spare)]), own.dtype)
-    shape = directions, gates, (units + spare[2]) // block, block, depth
-    return t.transpose(t.reshape(t.concat([own, zeros], 2), shape), [0, 2, 4, 1, 3])
+    return t.transpose(t.reshape(own, (directions, gates, units // block, block, depth)), [0, 2, 4, 1, 3])
 
 
 @dataclass(frozen=True)
@@ -136,7 +126,7 @@ class _Sizes:
 
     @property
     def sums(self) -> Shape:
-        return self.directions * self.batch, self.gates, d.round_up(self.units, _TILE * _LANES)
+        return self.directions * self.batch, self.gates, d.round_up(self.units, PANEL)
 
 
 @dataclass(frozen=True)
@@ -157,11 +147,11 @@ class _Loop:
     def by_sequences(self) -> None:
         """An item takes a few sequences through all their steps."""
         k, n = self.k, self.sizes
-        grid = [n.directions, d.ceildiv(n.batch, _TILE)]
-        cost = n.steps * d.minimum(n.batch, _TILE) * n.gates * n.units * (n.units // 8 + 4)
+        grid = [n.directions, d.ceildiv(n.batch, TILE)]
+        cost = n.steps * d.minimum(n.batch, TILE) * n.gates * n.units * (n.units // 8 + 4)
         with k.parallel(d.product(grid), cost) as item:
             direction, band = (k.bind(i) for i in unflatten(item, grid))
-            rows = band * _TILE, k.bind(d.minimum((band + 1) * _TILE, n.batch))
+            rows = band * TILE, k.bind(d.minimum((band + 1) * TILE, n.batch))
             with k.loop(0, n.steps) as step:
                 for stage, panels in zip(self.layer.stages, self.panels, strict=True):
                     blocks = d.ceildiv(n.units, _block(stage))
@@ -178,7 +168,7 @@ class _Loop:
         with k.loop(0, n.steps) as step:
             for stage, panels in zip(self.layer.stages, self.panels, strict=True):
                 grid = [n.directions, d.ceildiv(n.units, _block(stage))]
-                with k.parallel(d.product(grid), n.batch * n.units * _TILE * 2) as item:
+                with k.parallel(d.product(grid), n.batch * n.units * TILE * 2) as item:
                     direction, block = (k.bind(i) for i in unflatten(item, grid))
                     self._multiply(stage, panels, direction, block, dim(0), n.batch)
                 grid = [n.directions, n.batch]
@@ -187,31 +177,14 @@ class _Loop:
 
     def _multiply(self, stage: Stage, panels: Buffer, direction: Dim, block: Dim, first: Dim, end: Dim) -> None:
         k, n = self.k, self.sizes
-        depth, count = n.units, len(stage.gates) * _block(stage) // _LANES
-        number = direction * d.ceildiv(depth, _block(stage)) + block
-        weights, rest = k.pointer(panels, number * count * depth * _LANES), k.bind(end - (end - first) % _TILE)
-
-        def tile(rows: Sequence[Dim], columns: Sequence[Dim]) -> None:
-            lane, starts = d.lane(_LANES), [direction * n.batch + row for row in rows]
-            lefts = [k.pointer(self.states[stage.source], start * depth) for start in starts]
-            rights = [column * _LANES + lane for column in columns]
-            sums = [[k.variable(const(0, panels.dtype), _LANES, "sum") for _ in columns] for _ in rows]
-            for i in _unrolled(k, depth):
-                vectors = [k.let(weights[i * count * _LANES + right]) for right in rights]
-                for left, totals in zip(lefts, sums, strict=True):
-                    element = k.let(left[i])
-                    for vector, total in zip(vectors, totals, strict=True):
-                        k.assign(total, fma(element, vector, total.value))
-            for start, totals in zip(starts, sums, strict=True):
-                for column, total in zip(columns, totals, strict=True):
-                    gate, unit = unflatten(column * _LANES, d.shape_of([len(stage.gates), _block(stage)]))
-                    k.store(self.sums, flatten((start, gate, block * _block(stage) + unit + lane), n.sums), total.value)
-
-        if n.batch.high >= _TILE:
-            with k.loop(0, count) as column, k.loop(first, rest, _TILE) as row:
-                tile([row + number for number in range(_TILE)], [column])
-        with k.loop(rest, end) as row:
-            tile([row], d.shape_of(range(count)))
+        size, width = _block(stage), len(stage.gates) * _block(stage)
+        weights = k.pointer(panels, (direction * d.ceildiv(n.units, size) + block) * n.units * width)
+        for rows, columns in row_tiles(k, first, end, width, n.batch):
+            starts = [direction * n.batch + row for row in rows]
+            states = [k.pointer(self.states[stage.source], start * n.units) for start in starts]
+            for number, column, total in multiply(k, states, columns, n.units, lambda i, j: weights[i * width + j]):
+                gate, unit = unflatten(column - d.lane(LANES), d.shape_of([len(stage.gates), size]))
+                k.store(self.sums, flatten((starts[number], gate, block * size + unit + d.lane(LANES)), n.sums), total)
 
     def _finish(self, stage: Stage, step: Dim, direction: Dim, row: Dim) -> None:
         k, layer, n, units = self.k, self.layer, self.sizes, self.sizes.units
@@ -236,18 +209,10 @@ class _Loop:
             return {number: k.let(value) for number, value in stage.update(seen).items()}
 
         for is_second in [False] if layer.alike else k.either(d.equal(direction, 1)):
-            for lanes in k.vectors(units, _LANES):
+            for lanes in k.vectors(units, LANES):
                 for number, value in update(is_second, lanes).items():
                     state, offset = self.states[number], start * units + lanes.index
                     k.store(state, offset, value, lanes.mask * is_live)
                     if number == 0:
                         position = time * n.directions * n.batch * units + offset
                         k.store(self.history, position, value.apply("select", is_live, value, 0), lanes.mask)
-
-
-def _unrolled(k: KernelBuilder, count: Dim) -> Iterator[Dim]:
-    whole = count // _UNROLL * _UNROLL
-    with k.loop(0, whole, _UNROLL) as first:
-        yield from (first + number for number in range(_UNROLL))
-    with k.loop(whole, count) as last:
-        yield last

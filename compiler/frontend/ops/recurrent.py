@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir import dims as d
@@ -22,19 +22,19 @@ from .operands import require_one_of, require_rank, require_same_type, require_s
 Floats = Sequence[float]
 Activation = Callable[[Expr], Expr]
 
-# Each with the defaults of the parameters that it takes: alpha, and then beta.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
-    "relu": (a.relu, ()),
-    "tanh": (tanh, ()),
-    "sigmoid": (a.sigmoid, ()),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
-    "leakyrelu": (a.leaky_relu, (0.01,)),
-    "thresholdedrelu": (lambda x, alpha: where(x > alpha, x, 0), (1,)),
-    "scaledtanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, (1, 1)),
-    "hardsigmoid": (a.hard_sigmoid, (0.2, 0.5)),
-    "elu": (a.elu, (1,)),
-    "softsign": (a.softsign, ()),
-    "softplus": (a.softplus, ()),
+# By their names in lower case, each with the defaults of its parameters.
+ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
+    "relu": (a.relu, {}),
+    "tanh": (tanh, {}),
+    "sigmoid": (a.sigmoid, {}),
+    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1, "beta": 0}),
+    "leakyrelu": (a.leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (lambda x, alpha: where(x > alpha, x, 0), {"alpha": 1}),
+    "scaledtanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, {"alpha": 1, "beta": 1}),
+    "hardsigmoid": (a.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "elu": (a.elu, {"alpha": 1}),
+    "softsign": (a.softsign, {}),
+    "softplus": (a.softplus, {}),
 }
 _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -89,14 +89,13 @@ class _Network:
         names = [name.lower() for name in (names if len(names) > each else [*names] * self.directions)]
         if len(names) not in (each * self.directions, 2 * each):
             raise refusal(f"it needs {each} activations for each direction")
-        supplies: list[Iterator[float]] = [iter(alphas), iter(betas)]
+        supplies = {"alpha": iter(alphas), "beta": iter(betas)}
         chosen = []
         for name in names:
-            require_one_of("activations", name, _ACTIVATIONS)
-            pairs = zip(("alpha", "beta"), supplies, _ACTIVATIONS[name][1], strict=False)
-            chosen.append((name, {key: next(supply, default) for key, supply, default in pairs}))
+            require_one_of("activations", name, ACTIVATIONS)
+            chosen.append((name, {key: next(supplies[key], default) for key, default in ACTIVATIONS[name][1].items()}))
         self._alike = self.directions == 1 or chosen[:each] == chosen[each:]
-        made: list[Activation] = [functools.partial(_ACTIVATIONS[name][0], **options) for name, options in chosen]
+        made: list[Activation] = [functools.partial(ACTIVATIONS[name][0], **options) for name, options in chosen]
         return [made[:each], made[each:]]
 
     def clipped(self, x: Expr) -> Expr:
