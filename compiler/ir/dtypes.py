@@ -47,7 +47,7 @@ class DType(IntEnum):
 
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
-        return _BY_NUMPY[dtype]
+        return DType.string if dtype.kind in "OSUT" else _BY_NUMPY[dtype]
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:

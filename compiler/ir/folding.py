@@ -46,7 +46,7 @@ def splat(value: Value) -> np.ndarray | None:
 
 def constant(array: np.ndarray) -> Value:
     """An axis along which NumPy only repeats the data becomes a broadcast."""
-    if array.dtype.kind in "OSUT":
+    if DType.of(array.dtype) is DType.string:
         return _strings(array)
     compact = _compact(array)
     value = append(Constant(compact)).output

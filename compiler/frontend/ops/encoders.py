@@ -43,7 +43,7 @@ def _one_list(
 
 
 def _positions(keys: np.ndarray, x: Value) -> Value:
-    dtype = DType.string if keys.dtype == object else DType.of(keys.dtype)
+    dtype = DType.of(keys.dtype)
     if dtype is not x.dtype:
         raise refusal(f"its keys are {dtype}, but its input is {x.dtype}")
     return position_in(keys, x)
