@@ -5,6 +5,8 @@ They take their operands in the core registers (`arm_aapcscc`), but for the ones
 
 from __future__ import annotations
 
+import re
+
 _TWO_TO_32, _TWO_TO_52 = "0x41F0000000000000", "0x4330000000000000"
 
 # A double holds the quotient of two 32-bit numbers closely enough that truncating it is exact.
@@ -160,18 +162,23 @@ define internal float @{name}f(float %x) #0 {{
 }}
 """
 
-HELPERS = "".join(
-    [
-        _LONG_DIVISION,
-        _TO_LONG,
-        *(
-            template.format(u=u, sign=sign, centre=centre, two_to_32=_TWO_TO_32)
-            for template in (_SHORT_DIVISION, _FROM_LONG, _FLOAT_TO_LONG)
-            for u, sign, centre in (("u", "u", 0), ("", "s", 2**52))
-        ),
-        *(
-            _ROUNDING.format(name=name, past=past, step=step, two_to_52=_TWO_TO_52)
-            for name, past, step in (("floor", "ogt", -1.0), ("ceil", "olt", 1.0), ("roundeven", "false", 0.0))
-        ),
-    ]
-)
+
+def _for_both_signs(template: str) -> str:
+    signs = ("u", "u", 0), ("", "s", 2**52)
+    return "".join(template.format(u=u, sign=sign, centre=centre, two_to_32=_TWO_TO_32) for u, sign, centre in signs)
+
+
+# By a pattern for the instructions that may need them.
+_HELPERS = {
+    r"= [su](div|rem) ": _LONG_DIVISION + _for_both_signs(_SHORT_DIVISION),
+    r"= [su]itofp ": _for_both_signs(_FROM_LONG),
+    r"fpto[su]i": _TO_LONG + _for_both_signs(_FLOAT_TO_LONG),
+    **{
+        rf"@llvm\.{name}\.": _ROUNDING.format(name=name, past=past, step=step, two_to_52=_TWO_TO_52)
+        for name, past, step in (("floor", "ogt", -1.0), ("ceil", "olt", 1.0), ("roundeven", "false", 0.0))
+    },
+}
+
+
+def helpers_for(source: str) -> str:
+    return "".join(helpers for pattern, helpers in _HELPERS.items() if re.search(pattern, source))

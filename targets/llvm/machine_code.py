@@ -7,7 +7,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from .arm_helpers import HELPERS
+from .arm_helpers import helpers_for
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _optimised(source: str, processor: Processor) -> tuple[llvm.TargetMachine, l
     if processor.tuning:
         header += f'attributes #0 = {{ "tune-cpu"="{processor.tuning}" }}\n'
     if processor.is_32_bit:
-        source += HELPERS
+        source += helpers_for(source)
     module = llvm.parse_assembly(header + source, llvm.create_context())
     module.verify()
     # Loops come tiled, unrolled, vectorised and hoisted, so there is little left to do.
