@@ -32,7 +32,7 @@ def convnext_tiny(path: Path) -> Feeds:
 @model
 def efficientnet_b0(path: Path) -> Feeds:
     """SiLU, squeeze-and-excitation, explicit padding and odd channel counts."""
-    net = seeded("EfficientNetForImageClassification", width_coefficient=1, depth_coefficient=1, hidden_dim=1280)
+    net = seeded("EfficientNetForImageClassification", width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.reset_parameters()

@@ -64,3 +64,17 @@ class Fused(Primitive):
             else:
                 values.append(Elements(step.type, lambda _, step=step: reduced[step]))  # type: ignore[misc]
         return values
+
+
+@dataclass(frozen=True)
+class Chain(Fused):
+    """Groups that each feed only the next. `steps` are those of all; it is made only for a target with a template.
+
+    Each of `links` takes the chain's operands, and after them the result of the link before it.
+    """
+
+    links: tuple[Fused, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return "chain"

@@ -34,6 +34,8 @@ def flatten(index: Sequence[DimLike], shape: Shape) -> Dim:
 
 
 def unflatten(position: Dim, shape: Sequence[Dim]) -> Index:
+    if len(shape) > 1 and shape[0] == 1:
+        return (dim(0), *unflatten(position, shape[1:]))
     index = []
     for extent in reversed(shape[1:]):
         quotient = position // extent

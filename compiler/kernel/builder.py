@@ -67,11 +67,16 @@ class KernelBuilder:
             {new: self._spelt_out(old) for new, old in self._bound.items() if new.symbol in x.leaves}
         ).dim(x)
 
+    @property
+    def worker(self) -> Dim:
+        """Inside a parallel loop: which thread this is."""
+        assert self._worker is not None
+        return self._worker
+
     def private(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
         """Inside a parallel loop: scratch that no other thread uses. `size` does not depend on the item."""
-        assert self._worker is not None
         padded = d.round_up(size, 64)
-        return self.pointer(self.scratch(hint, dtype, padded * THREADS), padded * self._worker)
+        return self.pointer(self.scratch(hint, dtype, padded * THREADS), padded * self.worker)
 
     def packed(self, operand: int, dtype: DType, packing: Packing) -> Buffer:
         buffer = self.parameter("packed", dtype)
@@ -123,15 +128,19 @@ class KernelBuilder:
         self._bound[symbol] = bounded
         return symbol
 
+    def position(self, value: Expr, extent: Dim) -> Dim:
+        """Like `bind`, for an integer that is known to lie below `extent`."""
+        counter = d.counter(self._fresh("at"), extent)
+        self.emit(ir.Let(counter.symbol, value))
+        return counter
+
     def locate(self, item: Dim, grid: Sequence[DimLike]) -> Index:
         """The index of an item in a row-major grid, as symbols whose bounds let later guards fold."""
 
         def bound(i: Dim, extent: Dim) -> Dim:
             if extent == 1 or i.value is not None:
                 return d.ZERO if extent == 1 else i
-            position = d.counter(self._fresh("at"), extent)
-            self.emit(ir.Let(position.symbol, lift(i)))
-            return position
+            return self.position(lift(i), extent)
 
         return tuple(map(bound, unflatten(item, d.shape_of(grid)), d.shape_of(grid)))
 
@@ -193,7 +202,11 @@ class KernelBuilder:
 
     @contextmanager
     def parallel(self, count: DimLike, cost: DimLike) -> Iterator[Dim]:
-        """`cost` estimates one item in cycles."""
+        """`cost` estimates one item in cycles. Inside another, it is a plain loop."""
+        if self._worker is not None:
+            with self.loop(0, count) as position:
+                yield position
+            return
         if count == 1:
             self._worker = dim(0)
             yield dim(0)

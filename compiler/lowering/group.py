@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 
-from ..ir.dims import ZERO, Dim, DimLike, Index, Shape
+from ..ir.dims import ZERO, Dim, DimLike, Index, Shape, dim
 from ..ir.fused import Fused, Step
 from ..ir.indexing import point
 from ..ir.primitives import Elements
@@ -24,25 +25,46 @@ class Operand:
     is_constant: bool
 
 
+@dataclass(frozen=True)
+class Rows:
+    """A part of a convolution's result: `count` positions from `first` on its first spatial axis, in one image."""
+
+    image: Dim
+    first: Dim
+    count: Dim
+
+
 class Group:
-    """`value` is stored at `offset` for the domain's general point. `results` stand in it for the reductions."""
+    """`value` is stored at `offset` for the domain's general point. `results` stand in it for the reductions.
+
+    The kernel computes the `extents` of the domain from `corner` on. That is all of it, except in a link.
+    """
 
     def __init__(self, k: KernelBuilder, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> None:
-        self.k, self.fused, self._operands = k, fused, operands
-        self._buffers = [k.parameter("in", x.type.dtype) for x in operands]
-        sources = [
-            Strided(buffer, x.type, x.strides).elements for buffer, x in zip(self._buffers, operands, strict=True)
-        ]
+        self.k, self._operands = k, operands
+        self._sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides) for x in operands]
         result_type = fused.steps[-1].type
-        self.destination = Strided(k.parameter("out", result_type.dtype), result_type, result_strides)
+        self._bind(fused, self._sources, Strided(k.parameter("out", result_type.dtype), result_type, result_strides))
+
+    def _bind(self, fused: Fused, sources: list[Strided], destination: Strided) -> None:
+        self.fused, self.destination = fused, destination
+        self.corner, self.extents = (ZERO,) * len(fused.domain), fused.domain
         self.results = {
             step: Variable(f"reduced{number}", step.type.dtype.compute).value
             for number, step in enumerate(fused.reductions)
         }
-        self._values = fused.values(sources, self.results)
+        self._values = fused.values([source.elements for source in sources], self.results)
         self.result = self._values[-1]
-        self.offset: Dim = self.destination.offset(fused.placement)
+        self.offset: Dim = destination.offset(fused.placement)
         self.value = self.result[fused.placement]
+
+    def link(self, fused: Fused, received: Strided | None, passed: Strided | None, rows: Rows) -> Group:
+        """Some rows of one link of a chain. The first link receives nothing, and the last passes nothing on."""
+        link = copy.copy(self)
+        link._bind(fused, [*self._sources, received or self.destination], passed or self.destination)
+        link.corner = (rows.image, ZERO, rows.first, *link.corner[3:])
+        link.extents = (dim(1), fused.domain[1], rows.count, *fused.domain[3:])
+        return link
 
     def operands_of(self, step: Step) -> list[Elements]:
         """The load hooks: reading one of these runs the prologue."""
@@ -55,26 +77,33 @@ class Group:
 
     def constant_behind(self, buffer: Buffer) -> int | None:
         """Likewise for an operand's buffer."""
-        return next((n for n, x in enumerate(self._operands) if x.is_constant and self._buffers[n] is buffer), None)
+        return next(
+            (n for n, x in enumerate(self._operands) if x.is_constant and self._sources[n].buffer is buffer), None
+        )
 
     def packed(self, number: int, packing: Packing) -> Buffer:
         return self.k.packed(number, self._operands[number].type.dtype, packing)
 
+    def _at(self, index: Index) -> Substitution:
+        firsts = {counter: ZERO for counter, _ in self.fused.copies}
+        return Substitution(dict(zip(point(self.fused.domain), index, strict=True)) | firsts)
+
+    def placed(self, index: Index) -> tuple[Dim, Expr]:
+        """The offset and the value that `store` would compute."""
+        return self._at(index).dim(self.offset), self._at(index).expr(self.value)
+
     def prefetch(self, index: Index) -> None:
         """Asks for the memory that `store` will stream through at `index`: the result's, and a residual's."""
-        element = point(self.fused.domain)
-        here = Substitution(
-            dict(zip(element, index, strict=True)) | {counter: ZERO for counter, _ in self.fused.copies}
-        )
+        counters = {i.symbol for i in point(self.fused.domain) if i != 0}
         streams = [(load.attr, load.dims[0]) for load in find("load", self.value)]
         for buffer, offset in [(self.destination.buffer, self.offset), *streams]:
-            if all(i == 0 or i.symbol in offset.leaves for i in element) and not find("load", offset):
-                self.k.prefetch(buffer, here.dim(offset))
+            if counters <= offset.leaves and not find("load", offset):
+                self.k.prefetch(buffer, self._at(index).dim(offset))
 
     def store(self, index: Index, reduced: Expr, mask: DimLike = 1) -> None:
         """The store hook: runs the epilogue on the anchor's result at `index`."""
         (result,) = self.results.values()
         counters = (*point(self.fused.domain), *(counter for counter, _ in self.fused.copies))
-        with self.k.nest([count for _, count in self.fused.copies]) as copy:
-            here = Substitution(dict(zip(counters, index + copy, strict=True)), {result: reduced}.get)
+        with self.k.nest([count for _, count in self.fused.copies]) as replica:
+            here = Substitution(dict(zip(counters, index + replica, strict=True)), {result: reduced}.get)
             self.k.store(self.destination.buffer, here.dim(self.offset), here.expr(self.value), mask)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..ir.attention import Attention
+from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
 from ..ir.verifier import verify
 from .attention import recognise_attention
+from .chains import chain_convolutions
 from .copies import insert_copies
 from .dead_code import remove_dead_code
 from .folding import fold_constants
@@ -47,4 +49,7 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     fuse(graph, fusion)
     remove_dead_code(graph)
     choose_layouts(graph)
+    if fusion and Chain in templates:
+        chain_convolutions(graph)
+        remove_dead_code(graph)
     verify(graph)

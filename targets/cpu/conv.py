@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+
 from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, Index, dim
+from ...compiler.ir.dims import ZERO, Dim, Index, dim
 from ...compiler.ir.fused import Step
+from ...compiler.ir.indexing import replaced
 from ...compiler.ir.primitives import Conv, Elements, Window
 from ...compiler.ir.scalars import Expr, const
 from ...compiler.ir.types import TensorType
@@ -40,20 +43,23 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
         lambda index: w[index[0] * features + index[-1], index[-2], *index[1:-2]],
     )
 
+    def place(batch: Index, row: Index, column: Dim) -> Index:
+        return tuple(map(operator.add, group.corner, (row[0], batch[0] * features + column, *row[1:])))
+
     def row_start(batch: Index, row: Index) -> Dim:
-        corner = (i * stride for i, stride in zip(row[1:], window.strides, strict=True))
-        return source.offset((row[0], batch[0] * channels, *corner))
+        image, _, *position = place(batch, row, ZERO)
+        return source.offset((image, batch[0] * channels, *map(operator.mul, position, window.strides)))
 
     tap_strides = (stride * gap for stride, gap in zip(source.strides[2:], window.dilations, strict=True))
     product = Product(
         batch=(dim(conv.groups),),
-        rows=(x.shape[0], *window.extents),
+        rows=replaced(group.extents, 1),
         depth=Depth.of((*window.kernel, channels), (*tap_strides, source.strides[1]), is_paired),
         columns=features,
         left=source.buffer,
         row_start=row_start,
         right=panels_of(group, filters, machine.panel_width(dtype), len(window.kernel) + 1),
-        index=lambda batch, row, column: (row[0], batch[0] * features + column, *row[1:]),
+        index=place,
     )
     multiply(group, machine, product)
     return True

@@ -11,16 +11,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, Index, Shape, dim
+from ...compiler.ir.dims import ZERO, Dim, Index, Shape, dim
+from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import unflatten
-from ...compiler.ir.scalars import Expr
+from ...compiler.ir.scalars import Expr, walk
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from .machines import Machine
 from .panels import Panel, Panels
-from .rows import RowTiles, even_parts
+from .rows import RowTiles, Tile, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile
 
 _CYCLES_PER_ITEM = 2048
@@ -85,8 +86,10 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
                 first_tile + which, product.left, lambda row: product.row_start(batch, unflatten(row, product.rows))
             )
 
+            row_index = _row_indices(fused, product, batch, tile)
+
             def place(row: Dim, column: Dim) -> Index:
-                return product.index(batch, unflatten(k.bind(tile.first + row), product.rows), column)
+                return product.index(batch, row_index(row), column)
 
             with k.loop(0, panels) as number:
                 panel = k.bind(first_panel + number)
@@ -103,6 +106,26 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
                     chosen.multiply(product.depth, source, staged, width, ahead)
                 for row, columns, value in staged_results(k, staged, tile.height, panel, width, product.columns):
                     fused.store(place(row, columns.index), value, columns.mask)
+
+
+def _row_indices(fused: Group, product: Product, batch: Index, tile: Tile) -> Callable[[Dim], Index]:
+    """Where the epilogue would have to divide to place a row, that is done once for all the panels."""
+    k, rank, general = fused.k, len(product.rows), d.symbol("any_row")
+
+    def divided(row: Dim) -> Index:
+        return unflatten(k.bind(tile.first + row), product.rows)
+
+    terms = walk(*fused.placed(product.index(batch, unflatten(general, product.rows), ZERO)))
+    if not any(isinstance(x, d.Operation) and x.kind == "floordiv" and general.symbol in x.leaves for x in terms):
+        return divided
+    table = k.local("rows", DType.i64, len(tile.starts) * rank)
+    with k.loop(0, tile.height) as row:
+        for axis, i in enumerate(divided(row)):
+            k.store(table, row * rank + axis, i)
+    return lambda row: tuple(
+        ZERO if extent == 1 else k.position(table[row * rank + axis], extent)
+        for axis, extent in enumerate(product.rows)
+    )
 
 
 def _widen(k: KernelBuilder, panel: Panel, result: Buffer, first_step: Dim, depth: Dim, machine: Machine) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...compiler.ir.attention import Attention
-from ...compiler.ir.fused import Step
+from ...compiler.ir.fused import Chain, Step
 from ...compiler.ir.graph import Primitive
 from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.lowering.group import Group
 from .attention import lower_attention
+from .chains import lower_chain
 from .conv import lower_conv
 from .machines import Machine
 from .matmul import lower_matmul
@@ -22,11 +23,15 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     Conv: [lower_window, lower_winograd, lower_conv],
     Pool: [lower_window],
     Attention: [lower_attention],
+    Chain: [],
 }
 
 
 def lower_anchor(group: Group, machine: Machine, compact: bool) -> bool:
     """`compact` rules out what buys speed with larger weights."""
+    if isinstance(group.fused, Chain):
+        lower_chain(group, group.fused, machine)
+        return True
     anchor = group.fused.anchor
     if anchor is None:
         return False

@@ -67,7 +67,9 @@ def tiled_for(machine: Machine, columns: Dim, dtype: DType) -> Machine:
     others = [replace(machine, tile_rows=min(sums // n, most_rows), tile_vectors=n) for n in (1, 2, 3)]
 
     def cost(choice: Machine) -> float:
-        return int(d.round_up(columns, choice.panel_width(dtype))) * (1 if choice is machine else 1.15)
+        return int(d.round_up(columns, choice.panel_width(dtype))) * (
+            1 if choice is machine else 1.6 if choice.tile_vectors == 1 else 1.1
+        )
 
     return min([machine, *others], key=cost)
 

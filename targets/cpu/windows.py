@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 
 from ...compiler.ir import dims as d
@@ -9,7 +10,7 @@ from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Index, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.indexing import flatten
+from ...compiler.ir.indexing import flatten, replaced
 from ...compiler.ir.primitives import Conv, Elements, Pool, Window
 from ...compiler.ir.scalars import identity_of, when
 from ...compiler.ir.types import TensorType
@@ -51,11 +52,11 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
     lanes = machine.lanes(DType.f32 if dtype.bytes < 4 else dtype)
     slide = _Slide(stored.elements, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None)
 
-    *outer, length = window.extents
+    images, _, *outer, length = group.extents
     run = _run_length(length)
-    grid = [x.shape[0], *outer, d.ceildiv(length, run)]
+    grid = [images, *outer, d.ceildiv(length, run)]
     with k.parallel(d.product(grid), d.ceildiv(channels, lanes) * run * (d.product(window.kernel) + 2)) as item:
-        image, *position, which = k.locate(item, grid)
+        image, *position, which = map(operator.add, k.locate(item, grid), replaced(group.corner, 1))
         first = (*position, which * run)
         # With a fixed length, the guards fold but for the first and last columns.
         for is_inside in k.either(dim(0) if length.value and length % run == 0 else _is_inside(slide, first, run)):

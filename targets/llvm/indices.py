@@ -112,7 +112,12 @@ class Indices:
                 result = operate(body, "select", operate(body, "eq", result, literal(1)), other, result)
             else:
                 result = operate(body, atom.kind, result, other)
-        return result
+        return self._hidden(result)
+
+    def _hidden(self, x: Operand) -> Operand:
+        """Strength reduction would otherwise compute a bound anew in each trip of an inner loop."""
+        call = f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)'
+        return x if x.width > 1 else self._body.value(call, DType.i64)
 
     def _floordiv(self, x: Dim, divisor: Dim) -> Operand:
         body, value = self._body, self.dim(x)

@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from support import Graph, assert_agrees, assert_close, normal, oracle, run
+from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle, run
+import tensorkiln
 from tensorkiln.api.compiling import Compilation, find_targets
 
 
@@ -76,3 +77,20 @@ def test_integer_convolutions_are_exact(channels, groups, size):
         g.input("x", ["n", *x.shape[1:]], np.uint8), w, np.uint8(5), np.uint8(2), pads=[1] * 4, group=groups
     )
     assert_agrees(g.model(y), {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("links", "kernel", "stride", "dilation"), [("wdn", 3, 1, 1), ("wdn", 3, 2, 1), ("wd", 5, 1, 2), ("dn", 2, 3, 1)]
+)
+def test_a_depthwise_convolution_runs_with_its_pointwise_neighbours(links, kernel, stride, dilation):
+    g = Graph()
+    x = g.Conv(g.input("x", ["n", 3, "h", "w"]), normal(20 if "w" in links else 68, 3, 3, 3), pads=[1] * 4)
+    y = g.Relu(g.Conv(x, normal(68, 20, 1, 1), normal(68))) if "w" in links else x
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [kernel // 2 * dilation] * 4}
+    y = g.Relu(g.Conv(y, normal(68, 1, kernel, kernel), normal(68), group=68, **window))
+    y = g.Conv(y, normal(20, 68, 1, 1)) if "n" in links else y
+    model = g.model(g.Add(y, x) if (links, stride) == ("wdn", 1) else y)
+    assert kernels_of(model) == ["conv", "chain"]
+    compiled = tensorkiln.compile(model, threads=3)
+    for feeds in ({"x": normal(n, 3, h, w)} for n, h, w in [(1, 1, 1), (2, 5, 9), (1, 61, 47), (3, 20, 150)]):
+        assert_close(list(compiled.run(feeds).values()), oracle(model, feeds))
