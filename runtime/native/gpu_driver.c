@@ -5,7 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#ifdef _WIN32
+#if defined(KILN_NO_GPU) || defined(__arm__) /* A static program cannot open a library. */
+#define DRIVER_FILE "support for which is left out of this runtime"
+static void *open_driver_file(void) { return NULL; }
+static void *driver_symbol(void *library, const char *name) { return (void)name, library; }
+#elif defined(_WIN32)
 #include <windows.h>
 #define DRIVER_FILE "nvcuda.dll"
 static void *open_driver_file(void) { return LoadLibraryExA(DRIVER_FILE, NULL, LOAD_LIBRARY_SEARCH_SYSTEM32); }

@@ -1,0 +1,285 @@
+"""The names that printed kernels call.
+
+Numba's own operators widen integers, promote to float64 and fuse multiplies with adds, any of which would change
+results, and they take it several times as long to compile. Each function here is one instruction instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.extending import intrinsic
+
+from .statements import RUN_BYTES
+
+_I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+_SHARED_SPACE = 3
+_Build = Callable[..., Any]
+
+TYPES = {
+    "boolean": types.boolean,
+    "f32": types.float32,
+    "f64": types.float64,
+    **{f"i{bits}": getattr(types, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(types, f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+NAMESPACE: dict[str, Any] = {**TYPES, "inf": math.inf, "nan": math.nan}
+
+
+def _define(name: str, arity: int, result: Callable[..., Any], build: _Build, literal: int | None = None) -> None:
+    """`result` gives the type from the operands'. `build` gets LLVM's builder, all those types, and the operands.
+
+    The operand numbered `literal` must be a number in the source, and is then part of its type.
+    """
+
+    def typer(_: Any, *given: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+            value = build(builder, _Types(context, given, signature.return_type), *args)
+            return context.get_dummy_value() if signature.return_type is types.void else value
+
+        if literal is not None and not isinstance(given[literal], types.IntegerLiteral):
+            return None
+        return result(*map(types.unliteral, given))(*given), generate
+
+    # Numba reads the number of operands from the function's own signature.
+    parameters = [Parameter(f"x{number}", Parameter.POSITIONAL_OR_KEYWORD) for number in range(arity + 1)]
+    vars(typer)["__signature__"], typer.__name__ = Signature(parameters), name
+    NAMESPACE[name] = intrinsic(typer)
+
+
+class _Types:
+    def __init__(self, context: Any, operands: tuple[Any, ...], result: Any) -> None:
+        self.operands, self.result = operands, context.get_value_type(result)
+        self.is_signed = bool(operands) and getattr(operands[0], "signed", False)
+        self.is_float = bool(operands) and isinstance(operands[0], types.Float)
+        self.result_is_signed = getattr(result, "signed", False)
+        self.converted = lambda builder, x: context.cast(builder, x, types.unliteral(operands[0]), result)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _assembly(builder: Any, text: str, constraints: str, result: Any, *args: Any, is_collective: bool = False) -> Any:
+    code = ir.InlineAsm(ir.FunctionType(result, [arg.type for arg in args]), text, constraints, is_collective)
+    return builder.call(code, args, attrs=("convergent",) if is_collective else ())
+
+
+def _first(*operands: Any) -> Any:
+    return operands[0]
+
+
+def _always(type: Any) -> Callable[..., Any]:
+    return lambda *_: type
+
+
+# Arithmetic
+
+
+def _libdevice(name: str) -> _Build:
+    """`name` has {} where a float's differs from a double's, or else ends in f for a float."""
+
+    def build(builder: Any, _: _Types, *args: Any) -> Any:
+        is_single = args[0].type == _F32
+        spelt = name.format("f" if is_single else "d") if "{}" in name else name + "f" * is_single
+        return _call(builder, f"__nv_{spelt}", args[0].type, *args)
+
+    return build
+
+
+def _by_kind(floating: _Build, signed: str, unsigned: str) -> _Build:
+    def build(builder: Any, given: _Types, *args: Any) -> Any:
+        if given.is_float:
+            return floating(builder, given, *args)
+        return getattr(builder, signed if given.is_signed else unsigned)(*args)
+
+    return build
+
+
+def _instruction(name: str) -> _Build:
+    return lambda builder, _, *args: getattr(builder, name)(*args)
+
+
+def _comparison(sign: str) -> _Build:
+    def build(builder: Any, given: _Types, a: Any, b: Any) -> Any:
+        integers = builder.icmp_signed if given.is_signed else builder.icmp_unsigned
+        return (builder.fcmp_ordered if given.is_float else integers)(sign, a, b)
+
+    return build
+
+
+_BINARY = {
+    "add": _by_kind(_instruction("fadd"), "add", "add"),
+    "sub": _by_kind(_instruction("fsub"), "sub", "sub"),
+    "mul": _by_kind(_libdevice("{}mul_rn"), "mul", "mul"),  # With a rounding named, it is never fused.
+    "div": _by_kind(_instruction("fdiv"), "sdiv", "udiv"),
+    "rem": _by_kind(_libdevice("fmod"), "srem", "urem"),
+    "shr": _by_kind(_instruction("lshr"), "ashr", "lshr"),
+    "shl": _instruction("shl"),
+    "and_": _instruction("and_"),
+    "or_": _instruction("or_"),
+    "xor": _instruction("xor"),
+    "pow": _libdevice("pow"),
+}
+_UNARY = {"abs": "fabs", "round": "rint", "sqrt": "{}sqrt_rn"}
+_UNARY |= {name: name for name in ("floor", "ceil", "exp", "expm1", "log", "log1p", "tanh", "erf", "atan")}
+
+for _name, _build in _BINARY.items():
+    _define(_name, 2, _first, _build)
+for _name, _function in _UNARY.items():
+    _define(_name, 1, _first, _libdevice(_function))
+for _name, _sign in {"eq": "==", "lt": "<", "le": "<="}.items():
+    _define(_name, 2, _always(types.boolean), _comparison(_sign))
+_define("fma", 3, _first, _libdevice("fma"))
+_define("not_", 1, _first, _instruction("not_"))
+_define("neg", 1, _first, _by_kind(lambda builder, _, x: builder.fsub(x.type(-0.0), x), "neg", "neg"))
+_define("select", 3, lambda _, a, b: a, _instruction("select"))
+
+
+# Dims, which are all i64
+
+
+def _quotient(bits: int) -> _Build:
+    def build(builder: Any, _: _Types, a: Any, b: Any) -> Any:
+        return builder.zext(builder.udiv(*(builder.trunc(x, ir.IntType(bits)) for x in (a, b))), _I64)
+
+    return build
+
+
+def _flag(sign: str) -> _Build:
+    return lambda builder, _, x: builder.zext(builder.icmp_signed(sign, x, _I64(0)), _I64)
+
+
+def _extreme(sign: str) -> _Build:
+    return lambda builder, _, a, b: builder.select(builder.icmp_signed(sign, a, b), a, b)
+
+
+_define("quotient", 2, _always(types.int64), _quotient(64))
+_define("quotient32", 2, _always(types.int64), _quotient(32))
+_define("negative", 1, _always(types.int64), _flag("<"))
+_define("zero", 1, _always(types.int64), _flag("=="))
+_define("min", 2, _always(types.int64), _extreme("<"))
+_define("max", 2, _always(types.int64), _extreme(">"))
+_define("broadcast", 2, _first, lambda builder, _, a, b: builder.select(builder.icmp_signed("==", b, _I64(1)), a, b))
+_define("truth", 1, _always(types.boolean), lambda builder, _, x: builder.icmp_signed("!=", x, x.type(0)))
+
+
+# Conversions
+
+
+def _named_type(_: Any, type: Any) -> Any:
+    return type.instance_type
+
+
+def _saturate(builder: Any, given: _Types, x: Any, _: Any) -> Any:
+    source = "float" if x.type == _F32 else "double"
+    target = ("" if given.result_is_signed else "u") + ("int" if given.result == _I32 else "ll")
+    return _call(builder, f"__nv_{source}2{target}_rz", given.result, x)
+
+
+def _converter(instruction: str, constraints: str) -> _Build:
+    return lambda builder, given, x: _assembly(builder, f"{instruction} $0, $1;", constraints, given.result, x)
+
+
+_define("bitcast", 2, _named_type, lambda builder, given, x, _: builder.bitcast(x, given.result))
+_define("convert", 2, _named_type, lambda builder, given, x, _: given.converted(builder, x))
+_define("saturate", 2, _named_type, _saturate)
+_define("from_half", 1, _always(types.float32), _converter("cvt.f32.f16", "=f,h"))
+_define("to_half", 1, _always(types.uint16), _converter("cvt.rn.f16.f32", "=h,f"))
+
+
+# Memory
+
+
+def _pointer_to_named(_: Any, type: Any) -> Any:
+    return types.CPointer(type.instance_type)
+
+
+def _local(builder: Any, given: _Types, *_: Any) -> Any:
+    slot = cgutils.alloca_once(builder, ir.ArrayType(given.result.pointee, given.operands[0].literal_value))
+    slot.align = RUN_BYTES
+    return builder.bitcast(slot, given.result)
+
+
+def _shared(builder: Any, given: _Types, *_: Any) -> Any:
+    type, module = ir.ArrayType(given.result.pointee, given.operands[0].literal_value), builder.module
+    array = ir.GlobalVariable(module, type, f"shared{len(module.globals)}", _SHARED_SPACE)
+    array.linkage, array.align, array.initializer = "internal", RUN_BYTES, type(ir.Undefined)
+    return builder.bitcast(builder.addrspacecast(array, type.as_pointer()), given.result)
+
+
+def _move(builder: Any, given: _Types, destination: Any, source: Any, _: Any) -> None:
+    size, element = given.operands[2].literal_value, source.type.pointee
+    element = element if element in (_F32, ir.DoubleType()) else _I32
+    whole = ir.VectorType(element, size // (8 if element == ir.DoubleType() else 4)).as_pointer()
+    value = builder.load(builder.bitcast(source, whole), align=size)
+    builder.store(value, builder.bitcast(destination, whole), align=size)
+
+
+def _fail(builder: Any, _: _Types, record: Any, message: Any, *numbers: Any) -> None:
+    exchange = builder.cmpxchg(record, _I64(0), message, "monotonic", "monotonic")
+    with builder.if_then(builder.extract_value(exchange, 1)):
+        for position, number in enumerate(numbers, 1):
+            builder.store(number, builder.gep(record, [_I64(position)]))
+
+
+_define("local", 2, _pointer_to_named, _local, literal=0)
+_define("shared", 2, _pointer_to_named, _shared, literal=0)
+_define("pointer", 2, _pointer_to_named, lambda builder, given, x, _: builder.inttoptr(x, given.result))
+_define("recast", 2, _pointer_to_named, lambda builder, given, x, _: builder.bitcast(x, given.result))
+_define("address", 1, _always(types.int64), lambda builder, _, x: builder.ptrtoint(x, _I64))
+_define("advance", 2, _first, lambda builder, _, x, offset: builder.gep(x, [offset]))
+_define("load", 2, lambda x, _: x.dtype, lambda builder, _, x, offset: builder.load(builder.gep(x, [offset])))
+_define("store", 3, _always(types.void), lambda builder, _, x, at, value: builder.store(value, builder.gep(x, [at])))
+_define("move", 3, _always(types.void), _move, literal=2)
+_define("fail", 6, _always(types.void), _fail)
+
+
+# Threads
+
+
+def _register(name: str) -> _Build:
+    return lambda builder, _: builder.zext(_call(builder, f"llvm.nvvm.read.ptx.sreg.{name}", _I32), _I64)
+
+
+def _shuffle(builder: Any, _: _Types, x: Any, distance: Any) -> Any:
+    every_lane, butterfly, last_lane = _I32(-1), _I32(3), _I32(31)
+    result = ir.LiteralStructType([_I32, ir.IntType(1)])
+    arguments = every_lane, butterfly, x, builder.trunc(distance, _I32), last_lane
+    return builder.extract_value(_call(builder, "llvm.nvvm.shfl.sync.i32", result, *arguments), 0)
+
+
+def _mma(type: str, words: int) -> _Build:
+    depth, fields = words * (4 if type == "tf32" else 8), iter(range(8 + 3 * words))
+    groups = ("{" + ", ".join(f"${next(fields)}" for _ in range(count)) + "}" for count in (4, 2 * words, words, 4))
+    text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{type}.{type}.f32 {', '.join(groups)};"
+    constraints = ",".join(["=f"] * 4 + ["r"] * 3 * words + ["f"] * 4)
+
+    def build(builder: Any, _: _Types, sums: Any, left: Any, right: Any) -> None:
+        fragments = (left, 2 * words), (right, words), (sums, 4)
+        places = [builder.gep(start, [_I64(i)]) for start, count in fragments for i in range(count)]
+        result = ir.LiteralStructType([_F32] * 4)
+        values = [builder.load(place) for place in places]
+        if type == "tf32":  # The tensor cores would only drop the last bits.
+            singles = [builder.bitcast(word, _F32) for word in values[:-4]]
+            values[:-4] = [_assembly(builder, "cvt.rna.tf32.f32 $0, $1;", "=r,f", _I32, x) for x in singles]
+        totals = _assembly(builder, text, constraints, result, *values, is_collective=True)
+        for position, place in enumerate(places[-4:]):
+            builder.store(builder.extract_value(totals, position), place)
+
+    return build
+
+
+_define("block_number", 0, _always(types.int64), _register("ctaid.x"))
+_define("thread_number", 0, _always(types.int64), _register("tid.x"))
+_define("barrier", 0, _always(types.void), lambda builder, _: _call(builder, "llvm.nvvm.barrier0", ir.VoidType()))
+_define("shuffle", 2, _first, _shuffle)
+for _name, _type in {"f16": "f16", "bf16": "bf16", "f32": "tf32"}.items():
+    for _words in (1, 2):
+        _define(f"mma_{_name}_{_words}", 3, _always(types.void), _mma(_type, _words))

@@ -1,0 +1,136 @@
+"""What the kernel IR gains on a GPU: blocks of threads, and the ways in which their threads work together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ...compiler.ir import dims as d
+from ...compiler.ir.dims import Dim, DimLike, Symbol, dim
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.scalars import Expr, when
+from ...compiler.ir.terms import Leaf
+from ...compiler.kernel import ir
+from ...compiler.kernel.builder import KernelBuilder
+from ...compiler.kernel.ir import Buffer, Variable
+
+WARP = 32
+# The widest access. Every operand, packed constant, scratch, shared and local buffer starts at a multiple of it.
+RUN_BYTES = 16
+MAX_BLOCKS = 2**31 - 1
+
+
+@dataclass(eq=False)
+class Grid(ir.Compound):
+    """One launch: each of `threads` threads in each of `count` blocks runs the body."""
+
+    block: Symbol
+    thread: Symbol
+    count: Dim
+    threads: int
+
+    @property
+    def scopes(self) -> tuple[Leaf, ...]:
+        return (self.block, self.thread)
+
+
+@dataclass(eq=False)
+class Shared(ir.Definition):
+    """A buffer that the threads of a block share."""
+
+    target: Buffer
+    size: int
+
+
+@dataclass(eq=False)
+class Barrier(ir.Statement):
+    """Every thread of the block must reach it."""
+
+
+@dataclass(eq=False)
+class Shuffle(ir.Definition):
+    """The u32 `value` of the lane whose number differs by the bits of `distance`. Every lane must reach it."""
+
+    target: Variable
+    value: Expr
+    distance: int
+
+
+@dataclass(eq=False)
+class Move(ir.Statement):
+    """Copies `size` bytes in one access. Both addresses are multiples of `size`."""
+
+    destination: Expr
+    source: Expr
+    size: int
+
+
+@dataclass(eq=False)
+class Mma(ir.Statement):
+    """A warp adds a 16 by 8 product to `sums`, on the tensor cores. Each address is that of a lane's fragment.
+
+    The fragments hold `dtype` (f32 stands for TF32): `words` 32-bit words of `right`, and twice as many of `left`.
+    """
+
+    sums: Expr
+    left: Expr
+    right: Expr
+    dtype: DType
+    words: int
+
+
+class GpuBuilder(KernelBuilder):
+    @contextmanager
+    def grid(self, blocks: DimLike, threads: int) -> Iterator[tuple[Dim, Dim]]:
+        """Yields the numbers of the block and of the thread in it."""
+        block = d.counter(self._fresh("block"), d.minimum(blocks, MAX_BLOCKS))
+        thread = d.counter(self._fresh("thread"), threads)
+        statement = Grid(block.symbol, thread.symbol, dim(blocks), threads)
+        self.emit(statement)
+        with self._inside(statement.body):
+            yield block, thread
+
+    def shared(self, hint: str, dtype: DType, size: int) -> Buffer:
+        buffer = Buffer(self._fresh(hint), dtype)
+        self.emit(Shared(buffer, size))
+        return buffer
+
+    def barrier(self) -> None:
+        self.emit(Barrier())
+
+    def move(self, destination: Buffer, to: DimLike, source: Buffer, start: DimLike, count: int) -> None:
+        """`count` elements, in as few accesses as they fit."""
+        size = min(count * source.dtype.bytes, RUN_BYTES)
+        for done in range(0, count, size // source.dtype.bytes):
+            self.emit(Move(destination.address(to + done), source.address(start + done), size))
+
+    def fill(self, hint: str, value: Expr, size: int) -> Buffer:
+        """A local buffer. It stays in registers if every loop that indexes it is short and of a fixed length."""
+        buffer = self.local(hint, value.dtype, size)
+        with self.loop(0, size) as position:
+            self.store(buffer, position, value)
+        return buffer
+
+    def shuffle(self, value: Expr, distance: int) -> Expr:
+        if value.dtype.bytes == 8:
+            bits = self.let(value.bitcast(DType.u64))
+            low, high = (self.shuffle(half.cast(DType.u32), distance).cast(DType.u64) for half in (bits, bits >> 32))
+            return (high << 32 | low).bitcast(value.dtype)
+        result, is_float = Variable(self._fresh("other"), DType.u32), value.dtype is DType.f32
+        self.emit(Shuffle(result, value.bitcast(DType.u32) if is_float else value.cast(DType.u32), distance))
+        return result.value.bitcast(DType.f32) if is_float else result.value.cast(value.dtype)
+
+    def across_warp(self, combiner: str, value: Expr) -> Expr:
+        """Every lane gets the combination of them all."""
+        for distance in (16, 8, 4, 2, 1):
+            value = self.let(value.apply(combiner, value, self.shuffle(value, distance)))
+        return value
+
+    def across_block(self, combiner: str, value: Expr, thread: Dim, identity: Expr) -> Expr:
+        """The same for a block. Not for a loop, since no barrier follows the reads."""
+        warps = (thread.high + 1) // WARP
+        totals, lane = self.shared("totals", value.dtype, warps), thread % WARP
+        self.store(totals, thread // WARP, self.across_warp(combiner, value), d.equal(lane, 0))
+        self.barrier()
+        return self.across_warp(combiner, self.let(when(d.less(lane, warps), totals[lane], identity)))

@@ -1,0 +1,186 @@
+/* A GPU's memory and its scheduling, with the checks of a sanitizer. Threads run one at a time, the last first,
+ * each as far as it can go: an order that any missing barrier shows in. */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "machine.h"
+
+enum { ALLOCATION_BITS = 34, MOST_ALLOCATIONS = 1 << 19, MOST_SHARED = 48 << 10, SEVERAL = -1 };
+enum { INVALID_VALUE = 1, ILLEGAL_ADDRESS = 700 };
+
+static struct { u8 *bytes; u64 size; } allocations[MOST_ALLOCATIONS];
+static u64 allocation_count;
+
+/* The first breach of a rule, for the tests to read. */
+char violation[256];
+int checks_races = 1;
+
+static int violate(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    if (!*violation) vsnprintf(violation, sizeof violation, format, arguments);
+    va_end(arguments);
+    return INVALID_VALUE;
+}
+
+/* Fresh memory holds NaNs, and no address is ever used twice. */
+static u64 allocate(u64 size) {
+    u8 *bytes = allocation_count < MOST_ALLOCATIONS ? malloc(size) : NULL;
+    if (!bytes) return 0;
+    allocations[allocation_count].bytes = memset(bytes, 0xff, size);
+    allocations[allocation_count].size = size;
+    return GLOBAL_BASE + (allocation_count++ << ALLOCATION_BITS);
+}
+
+static u8 *global_bytes(u64 address, u64 bytes) {
+    u64 number = (address - GLOBAL_BASE) >> ALLOCATION_BITS, offset = address & ((1ull << ALLOCATION_BITS) - 1);
+    if (number >= allocation_count || offset + bytes > allocations[number].size) return NULL;
+    return allocations[number].bytes ? allocations[number].bytes + offset : NULL;
+}
+
+static const kernel *running;
+static jmp_buf trap;
+static _Alignas(16) u8 shared[MOST_SHARED];
+/* Who has touched each shared byte since the last barrier. Each barrier starts a new epoch. */
+static struct { u32 written, read; s16 writer, reader; } uses[MOST_SHARED];
+static u32 epoch;
+
+#define TRAP(...) (violate(__VA_ARGS__), longjmp(trap, 1))
+
+static void note_use(s16 tid, u64 at, int writes) {
+    if ((uses[at].written == epoch && uses[at].writer != tid) || (writes && uses[at].read == epoch && uses[at].reader != tid))
+        TRAP("thread %d races with another on shared byte %d", tid, (int)at);
+    if (writes) uses[at].written = epoch, uses[at].writer = tid;
+    else uses[at].reader = uses[at].read == epoch && uses[at].reader != tid ? SEVERAL : tid, uses[at].read = epoch;
+}
+
+void *reach(thread *t, enum space space, u64 address, u32 bytes, int writes) {
+    enum space actual = address >= GLOBAL_BASE ? GLOBAL : address >= SHARED_BASE ? SHARED : LOCAL;
+    if (address & (bytes - 1)) TRAP("a misaligned access of %u bytes", bytes);
+    u8 *found = actual == GLOBAL ? global_bytes(address, bytes) : NULL;
+    if (address - LOCAL_BASE + bytes <= running->local_bytes && address >= LOCAL_BASE) found = t->local + (address - LOCAL_BASE);
+    if (address - SHARED_BASE + bytes <= running->shared_bytes && address >= SHARED_BASE) {
+        found = shared + (address - SHARED_BASE);
+        for (u32 i = 0; checks_races && i < bytes; i++) note_use((s16)t->tid, address - SHARED_BASE + i, writes);
+    }
+    if (!found || (space != GENERIC && space != actual))
+        TRAP("thread %u of block %u is out of bounds at %#llx", t->tid, t->ctaid, (unsigned long long)address);
+    return found;
+}
+
+/* To the warp's next barrier or its end. `stops` starts as AT_BARRIER for the lanes that have not exited. */
+static void run_warp(thread *lanes, enum stop *stops, u32 count) {
+    static u32 seen[WARP][OFFER_WORDS];
+    for (;;) {
+        u32 meeting = 0;
+        for (u32 i = count; i--;) {
+            lanes[i].seen = seen;
+            if (stops[i] != EXITED) stops[i] = running->run(&lanes[i]);
+            meeting += stops[i] == AT_COLLECTIVE;
+        }
+        if (!meeting) return;
+        for (u32 i = 0; i < count; i++) {
+            if (meeting < WARP || lanes[i].resume != lanes->resume) TRAP("a warp diverges at a shuffle or an mma");
+            memcpy(seen[i], lanes[i].offer, sizeof seen[i]);
+        }
+    }
+}
+
+static void run_block(thread *threads, u32 count) {
+    enum stop stops[1024];
+    for (u32 i = 0; i < count; i++) stops[i] = AT_BARRIER;
+    memset(shared, 0xff, running->shared_bytes);
+    do {
+        epoch++;
+        for (u32 warp = (count + WARP - 1) / WARP; warp--;) {
+            u32 first = warp * WARP;
+            run_warp(threads + first, stops + first, count - first < WARP ? count - first : WARP);
+        }
+        for (u32 i = 0; i < count; i++)
+            if (stops[i] != *stops || (*stops == AT_BARRIER && threads[i].resume != threads->resume))
+                TRAP("not every thread of a block reaches a barrier");
+    } while (*stops == AT_BARRIER);
+}
+
+static int run_grid(const kernel *code, u32 blocks, u32 count, const u64 *parameters) {
+    thread *threads = calloc(count, sizeof *threads);
+    u64 *registers = calloc((u64)count * code->registers + 1, sizeof *registers);
+    u64 local_pitch = (code->local_bytes + 15) / 16 * 16;
+    u8 *local = calloc(count * local_pitch + 1, 1);
+    running = code;
+    int result = setjmp(trap) ? ILLEGAL_ADDRESS : 0;
+    for (u32 block = blocks; !result && block--;) {
+        for (u32 i = 0; i < count; i++)
+            threads[i] = (thread){registers + i * code->registers, local + i * local_pitch, parameters, i, block};
+        run_block(threads, count);
+    }
+    free(threads), free(registers), free(local);
+    return result;
+}
+
+/* Instructions */
+
+f32 from_half(u16 bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    f32 size = exponent == 31 ? (fraction ? NAN : INFINITY)
+               : exponent     ? ldexpf((f32)(1024 + fraction), exponent - 25)
+                              : ldexpf((f32)fraction, -24);
+    return bits >> 15 ? -size : size;
+}
+
+u16 to_half(f32 x) {
+    u16 sign = signbit(x) ? 0x8000 : 0;
+    if (!(fabsf(x) < 65520)) return isnan(x) ? 0x7fff : sign | 0x7c00;
+    int exponent = fabsf(x) < 0x1p-14f ? -14 : ilogbf(x);
+    return sign | (u16)(((exponent + 14) << 10) + (int)rintf(ldexpf(fabsf(x), 10 - exponent)));
+}
+
+/* `mode` is the last letter of rz, rm or rp. */
+f32 narrowed(f64 x, char mode) {
+    f32 near = (f32)x;
+    int down = mode == 'm' || (mode == 'z' && x > 0);
+    return (down ? near > x : near < x) ? nextafterf(near, down ? -INFINITY : INFINITY) : near;
+}
+
+f32 flushed(f32 x) { return fpclassify(x) == FP_SUBNORMAL ? copysignf(0, x) : x; }
+
+u32 permuted(u32 a, u32 b, u32 selectors) {
+    u32 result = 0;
+    for (int i = 0; i < 4; i++, selectors >>= 4) {
+        u8 byte = (u8)(((u64)b << 32 | a) >> 8 * (selectors & 7));
+        result |= (u32)(selectors & 8 ? (byte >> 7) * 255 : byte) << 8 * i;
+    }
+    return result;
+}
+
+/* Element `i` of the fragment that starts at `words`. `type` is h for f16, b for bf16 and t for tf32. */
+static f32 fragment_element(const u32 *words, int i, char type) {
+    if (type == 't') return AS_f32(words[i] & 0xffffe000);
+    u16 bits = (u16)(words[i / 2] >> 16 * (i % 2));
+    return type == 'h' ? from_half(bits) : AS_f32((u32)bits << 16);
+}
+
+/* The layouts are those of the PTX manual's sections "Matrix Fragments for mma.m16n8k4", "k8" and "k16", in its
+ * terms. An offer is the 2 * `words` registers of A, and then the `words` of B. */
+void mma(thread *t, char type, int words, f32 sums[4]) {
+    static f32 a[16][16], b[16][8];
+    int per_word = type == 't' ? 1 : 2, depth = 4 * words * per_word;
+    for (int lane = 0; t->tid % WARP == WARP - 1 && lane < WARP; lane++) { /* The first to resume unpacks for all. */
+        int group = lane >> 2, in_group = lane % 4;
+        for (int i = 0; i < depth / 2; i++) {
+            int row = group + (type == 't' ? i % 2 : i / 2 % 2) * 8;
+            int column = type == 't' ? in_group + i / 2 * 4 : in_group * 2 + (i & 1) + i / 4 * 8;
+            a[row][column] = fragment_element(t->seen[lane], i, type);
+        }
+        for (int i = 0; i < depth / 4; i++) {
+            int row = type == 't' ? in_group + i * 4 : in_group * 2 + (i & 1) + i / 2 * 8;
+            b[row][group] = fragment_element(t->seen[lane] + 2 * words, i, type);
+        }
+    }
+    for (int i = 0, lane = t->tid % WARP; i < 4; i++)
+        for (int k = 0; k < depth; k++) sums[i] += a[(lane >> 2) + i / 2 * 8][k] * b[k][lane % 4 * 2 + (i & 1)];
+}
