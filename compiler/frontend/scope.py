@@ -77,7 +77,7 @@ class Scope:
             domain = _domain(node.domain)
             if function := self._function(node):
                 yield from self._entering(function).unsupported(function.node, function.output)
-            elif not is_supported(domain, node.op_type, opset := self.opsets.get(domain, 1)):
+            elif not is_supported(domain, node.op_type, opset := self._opset(domain)):
                 yield printable(f"{domain}.{node.op_type}" if domain else f"{node.op_type} (opset {opset})")
             for graph in subgraphs(node):
                 yield from self.unsupported(graph.node, [value.name for value in graph.output])
@@ -124,7 +124,7 @@ class Scope:
             return self._call(function, node, inputs, attributes)
 
         domain = _domain(node.domain)
-        opset = self.opsets.get(domain, 1)
+        opset = self._opset(domain)
         schema = find_schema(domain, node.op_type, opset)
         protos = {name: attribute for name, (attribute, _) in attributes.items()}
         if any(x is not None and isinstance(x.type, OptionalType) for x in inputs) and not takes_optionals(schema):
@@ -167,6 +167,10 @@ class Scope:
             outputs = [value.name for value in attribute.g.output]
             return Subgraph(attribute.g, lambda arguments: self.graph(attribute.g, arguments, outputs))
         return plain_attribute(attribute)
+
+    def _opset(self, domain: str) -> int:
+        """Files forget to import a domain."""
+        return self.opsets.get(domain, NEWEST_OPSETS.get(domain, 1))
 
     def _function(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((node.domain, node.op_type, node.overload))

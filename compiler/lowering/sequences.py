@@ -85,7 +85,8 @@ def _zip(host: Host, result: Value, keys: Value, values: Value) -> None:
     k, (rows, columns) = host.k, values.shape
     block = host.memory.obtain(Service.ALLOCATE, (2 + 3 * rows) * len(ValueField) * WORD_BYTES)
     host.places[result] = Place(block, owner=block)
-    host.take(keys), host.take(values)
+    for operand in (keys, values):
+        host.take(operand)
     whole = Record(k, block)
     shared, maps, items = whole.following(1), whole.following(2), whole.following(2 + rows)
     shared.describe({})

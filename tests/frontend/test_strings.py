@@ -47,6 +47,28 @@ def test_operators_that_move_elements_move_strings():
     assert_agrees(model, {"x": strings(*WORDS)}, {"x": strings("p", "q", "r")})
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: g.Resize(x, None, None, [1, 4, 3, 5]),
+        lambda g, x: g.SpaceToDepth(g.DepthToSpace(x, blocksize=2), blocksize=2),
+        lambda g, x: g.CenterCropPad(x, [3, 4], axes=[1, 2]),
+        lambda g, x: g.Pad(x, [1, 0, 0, 1], None, [2, 3], mode="reflect"),
+        lambda g, x: g.ReverseSequence(x, [3], batch_axis=0, time_axis=1),
+        lambda g, x: g.ScatterND(x, [[0, 1]], g.GatherND(x, [[0, 3]])),
+        lambda g, x: g.TensorScatter(x, g.Slice(x, [0], [1], [2]), [1]),
+        lambda g, x: g.GatherElements(g.Flatten(x), [[5, -1]], axis=1),
+        lambda g, x: g.ArrayFeatureExtractor(x, [1, 0, 1], domain=ML),
+    ],
+)
+def test_strings_move_as_numbers_do(build):
+    numbers = np.arange(1, 17, dtype=np.float32).reshape(1, 4, 2, 2)
+    names, g = strings("", *"abcdefghijklmnop"), Graph()
+    model = g.model(build(g, g.input("x", numbers.shape)), build(g, g.input("s", numbers.shape, object)), opset=24)
+    moved, text = run(model, {"x": numbers, "s": names[numbers.astype(int)]})
+    assert text.tolist() == names[moved.astype(int)].tolist()
+
+
 def test_what_is_filled_in_is_the_empty_string():
     g = Graph()
     x = g.input("x", [2, 2], object)

@@ -38,6 +38,8 @@ def loop(limit: Value | None = None, condition: Value | None = None, *initial: V
         # Like ONNX Runtime, give these two the rank that the body declares.
         ones = [[1] * min(len(value.type.tensor_type.shape.dim), 1) for value in declared[:2]]
         again, *results = body(t.full(ones[0], trip, DType.i64), t.full(ones[1], True, DType.bool), *state)
+        if not isinstance(again.type, TensorType) or again.dtype is not DType.bool:
+            raise refusal(f"the first output of its body must be a truth value, not {again.type}")
         return t.dim_of(again), results[:count], results[count:]
 
     trips = d.dim(MAX_DATA_DIM) if limit is None else t.dim_of(limit)
@@ -92,7 +94,7 @@ def scan(
 
     def arranged(x: Value, axis: int, is_backward: int) -> Value:
         if is_backward:
-            x = t.strided(x, [length - 1] + [0] * (x.rank - 1), [-1] + [1] * (x.rank - 1), x.shape)
+            x = t.flip(x, [0])
         axis = axis_in(axis, x.rank)
         return t.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.rank)])
 

@@ -32,7 +32,7 @@ moves_strings("ArrayFeatureExtractor", "Compress", "Gather", "GatherElements", "
 moves_strings("CenterCropPad", "DepthToSpace", "Pad", "ReverseSequence", "SpaceToDepth", "TensorScatter", "Trilu")
 moves_strings("RandomNormalLike", "RandomUniformLike", "Shape", "Size")
 moves_strings("Scatter", "ScatterElements", "ScatterND", reduction="none")
-moves_strings("Resize", "Upsample", mode="nearest")
+moves_strings("Resize", "Upsample", mode="nearest", extrapolation_value=0)
 
 
 def _broadcast(*xs: Value) -> list[Value]:
