@@ -87,7 +87,7 @@ def multiply_tile(
     sums = [[k.variable(const(0, dtype), lanes, "sum") for _ in range(machine.tile_vectors)] for _ in rows]
     cursor = k.variable(ahead.address, hint="ahead") if ahead else None
     interval = 1 if 2 * len(rows) <= machine.tile_rows else 2
-    for steps in _unrolled(k, depth):
+    for steps in _unrolled(k, depth, _UNROLL if machine.multiplies_by_lane else _MAX_UNROLLED_STEPS):
         terms = _terms(k, rows, [offset for offset, _ in steps], lanes if machine.multiplies_by_lane else 1)
         for number, ((_, step), lefts) in enumerate(zip(steps, terms, strict=True)):
             if ahead and cursor and number % interval == 0:
@@ -123,7 +123,7 @@ def _terms(k: KernelBuilder, rows: Sequence[Buffer], offsets: list[Dim], lanes: 
             offsets = rest
 
 
-def _unrolled(k: KernelBuilder, depth: Depth) -> Iterator[list[tuple[Dim, Dim]]]:
+def _unrolled(k: KernelBuilder, depth: Depth, most_steps: int) -> Iterator[list[tuple[Dim, Dim]]]:
     """Loops over the depth. Yields the steps of each body: a term's offset in a row, and its number."""
     extents = depth.extents
 
@@ -134,7 +134,7 @@ def _unrolled(k: KernelBuilder, depth: Depth) -> Iterator[list[tuple[Dim, Dim]]]
         with k.nest(extents) as position:
             yield [at(*position)]
         return
-    split = next(n for n in range(len(extents) + 1) if 0 < (d.product(extents[n:]).value or 0) <= _MAX_UNROLLED_STEPS)
+    split = next(n for n in range(len(extents) + 1) if 0 < (d.product(extents[n:]).value or 0) <= most_steps)
     if split < len(extents):
         with k.nest(extents[:split]) as position:
             yield [at(*position, *inner) for inner in itertools.product(*(range(int(n)) for n in extents[split:]))]

@@ -40,6 +40,7 @@ def split_lanes(x: Dim) -> tuple[Dim, Dim] | None:
 class Indices:
     def __init__(self, body: Body, evaluate: Callable[[Expr], Operand]) -> None:
         self._body, self._evaluate = body, evaluate
+        self._on_data: dict[Term, bool] = {}
 
     def define(self, leaf: Leaf, value: Operand | str) -> None:
         """A symbol's value or a buffer's pointer, for the rest of the scope."""
@@ -49,13 +50,17 @@ class Indices:
         return self._body.recall(("leaf", leaf))[0]  # type: ignore[no-any-return]
 
     def _level(self, term: Term) -> int:
-        match term:
-            case Symbol():
-                return 0 if term.width > 1 else int(self._body.recall(("leaf", term))[1])
-            case Dim() | Operation():
-                parts: Iterable[Term] = term.atoms() if isinstance(term, Dim) else term.args
-                return max(map(self._level, parts), default=0)
-        return _IN_PLACE
+        if self._depends_on_data(term):
+            return _IN_PLACE
+        symbols = (leaf for leaf in term.leaves if isinstance(leaf, Symbol) and leaf.width == 1)
+        return max((self._body.recall(("leaf", symbol))[1] for symbol in symbols), default=0)
+
+    def _depends_on_data(self, term: Term) -> bool:
+        # Remembered, since a term is a DAG, and may be exponentially large as a tree.
+        if term not in self._on_data:
+            parts = term.atoms() if isinstance(term, Dim) else term.args if isinstance(term, Operation) else ()
+            self._on_data[term] = isinstance(term, Computed) or any(map(self._depends_on_data, parts))
+        return self._on_data[term]
 
     def _once(self, key: object, level: int, compute: Callable[[], T]) -> T:
         if level == _IN_PLACE:

@@ -15,6 +15,7 @@ OPERATIONS = {
     "matmul": lambda g: g.MatMul(g.input("x", ["rows", 384]), normal(384, 384)),
     "conv 1x1": lambda g: g.Conv(g.Conv(g.input("x", ["n", 96, 28, 28]), normal(96, 96, 1, 1)), normal(192, 96, 1, 1)),
     "conv 3x3": lambda g: g.Conv(g.input("x", ["n", 64, 56, 56]), normal(192, 64, 3, 3), strides=[2, 2], pads=[1] * 4),
+    "first conv": lambda g: g.Conv(g.input("x", ["n", 3, 224, 224]), normal(32, 3, 3, 3), strides=[2, 2], pads=[1] * 4),
     "winograd": lambda g: g.Conv(g.input("x", ["n", 96, 56, 56]), normal(96, 96, 3, 3), pads=[1] * 4),
 }
 TRIPLES = {"neoverse-n1": ("aarch64", "neoverse-n1"), "x86-64-v4": ("x86_64", "icelake-server")}
