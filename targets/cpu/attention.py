@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.arithmetic import exp, is_nan, where
+from ...compiler.ir.arithmetic import is_nan, where
 from ...compiler.ir.attention import Attention
 from ...compiler.ir.dims import ZERO, Dim
 from ...compiler.ir.dtypes import DType
@@ -21,6 +21,7 @@ from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.reductions import across
 from ...compiler.lowering.storage import Strided
+from ..llvm.shortcuts import softmax_weight
 from .machines import Machine
 from .panels import panels_of
 from .products import staged_results
@@ -90,7 +91,7 @@ def _exponentiate(k: KernelBuilder, line: Buffer, length: Dim, score: Callable[[
         k.assign(peaks, where(value > peaks.value, value, peaks.value))  # A NaN shows in the total anyway.
     peak, totals = k.let(across("max", peaks)), k.variable(identity_of("add", DType.f32), VIRTUAL_LANES, "total")
     for lanes in k.vectors(d.round_up(length, VIRTUAL_LANES), VIRTUAL_LANES):
-        weight = k.let(exp(line[lanes.index] - peak))
+        weight = k.let(softmax_weight(line[lanes.index] - peak))
         k.store(line, lanes.index, weight)
         k.assign(totals, totals.value + weight)
     return k.let(across("add", totals))

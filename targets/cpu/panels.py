@@ -89,7 +89,9 @@ def _copied(k: KernelBuilder, matrices: Elements, width: int, split: int) -> Pan
 
     def element(at: Index) -> Expr:
         column = at[split] * width + at[-1]
-        return when(d.less(column, columns), matrices[*map(mul, at, repeats), *at[split + 1 : -1], column], 0)
+        value = matrices[*map(mul, at, repeats), *at[split + 1 : -1], column]
+        # Only the last panel needs masks, which make a strided load a slow gather.
+        return when(d.at_most((at[split] + 1) * width, columns), value, when(d.less(column, columns), value, 0))
 
     count = d.ceildiv(columns, width)
     copy = materialise(k, Elements(TensorType(matrices.type.dtype, (*distinct, count, *depth, dim(width))), element))

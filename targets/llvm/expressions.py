@@ -14,6 +14,7 @@ from .accesses import Accesses
 from .expansions import expand
 from .indices import Indices
 from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate
+from .shortcuts import shortcut
 from .text import Body, Operand, literal, type_name
 
 
@@ -62,6 +63,8 @@ class Expressions:
                 return self._when(x)
             case "fault":
                 return self._fault(x)
+        if (cheaper := shortcut(x)) is not None:
+            return self.evaluate(cheaper)
         args = [self.evaluate(arg) for arg in x.args]
         if (expansion := expand(x, body.module.features)) is not None:
             return self.evaluate(expansion)

@@ -1,5 +1,7 @@
 """The matmul template, at the edges of its tiles and panels, and on every kind of operand."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -84,3 +86,11 @@ def test_a_scale_for_each_block_of_the_depth_stays_inside_the_sum():
     model = g.model(g.MatMul(x, g.DequantizeLinear(codes, np.abs(normal(20, 40)), axis=0, block_size=32)))
     assert Compilation(model, host_target()).program.weights.size < 2 * codes.size
     assert_agrees(model, *({"x": rng.integers(0, 256, (rows, 640)).astype(np.uint8)} for rows in (1, 20)))
+
+
+def test_gelu_is_accurate_far_into_both_tails():
+    g = Graph()
+    x = np.concatenate([np.linspace(-30, 30, 60001), [-3e38, -1e6, 1e6, 3e38, np.inf, np.nan]]).astype(np.float32)
+    (result,) = run(g.model(g.Gelu(g.input("x", ["n"]))), {"x": x})
+    exact = [0.5 * value * math.erfc(-value / math.sqrt(2)) for value in x.tolist()]
+    np.testing.assert_allclose(result, exact, rtol=4e-7, atol=1e-7)
