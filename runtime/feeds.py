@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .abi import Kind
+from .dlpack import borrow, is_on_gpu
 from .errors import InputError
 from .signature import Port, numpy_dtype
 
@@ -63,9 +64,14 @@ def _strings(value: object, port: Port) -> np.ndarray:
     return array
 
 
-def _tensor(value: object, port: Port, dtype: np.dtype[Any]) -> np.ndarray:
+def _tensor(value: object, port: Port, dtype: np.dtype[Any]) -> object:
     if dtype.kind == "O":
         return _strings(value, port)
+    if is_on_gpu(value):
+        try:
+            return borrow(value, dtype)
+        except ValueError as error:
+            raise _mismatch(port, *error.args) from None
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

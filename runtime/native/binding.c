@@ -44,6 +44,8 @@ static PyObject *execute(Runner *self, frame *call) {
     kiln_value *outputs = call->values + self->model->inputs;
     kiln_error error;
     kiln_status status;
+    for (int i = 0; i < self->model->inputs; i++) /* With any feed on the GPU, the outputs stay there. */
+        for (int j = 0; call->values[i].device && j < self->model->outputs; j++) outputs[j].device = 1;
     call->context->call.random_seed = (kiln_word)self->seed;
     call->context->call.random_counter = (kiln_word)(self->runs++ << 32);
     Py_BEGIN_ALLOW_THREADS
@@ -166,7 +168,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition), *runner = PyType_FromSpec(&spec);
     Failure = PyErr_NewException("tensorkiln.runtime._native.Failure", NULL, NULL);
-    if (!module || PyModule_AddObjectRef(module, "Runner", runner) || PyModule_AddObjectRef(module, "Failure", Failure))
+    if (!module || PyModule_AddObjectRef(module, "Runner", runner) || PyModule_AddObjectRef(module, "Failure", Failure) ||
+        kiln_add_dlpack(module))
         Py_CLEAR(module);
     Py_XDECREF(runner);
     return module;

@@ -18,4 +18,9 @@ enum { PORT_NAME, PORT_DTYPE, PORT_KEY_DTYPE };
 bool kiln_view_feed(PyObject *object, const kiln_port *port, PyObject *fields, PyObject *held, kiln_value *value);
 PyObject *kiln_take_result(kiln_context *context, PyObject *fields, const kiln_value *value);
 
+/* binding_dlpack.c */
+bool kiln_view_borrowed(PyObject *object, int code, kiln_value *value);
+PyObject *kiln_take_from_gpu(PyObject *dtype, const kiln_value *value);
+int kiln_add_dlpack(PyObject *module);
+
 #endif

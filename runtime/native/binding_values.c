@@ -37,7 +37,7 @@ static bool view_strings(PyArrayObject *array, PyObject *held, kiln_value *value
 }
 
 static bool view_tensor(PyObject *object, int code, PyObject *dtype, PyObject *held, kiln_value *value) {
-    if (!PyArray_CheckExact(object)) return false;
+    if (!PyArray_CheckExact(object)) return kiln_view_borrowed(object, code, value);
     PyArrayObject *array = (PyArrayObject *)object;
     PyArray_Descr *wanted = (PyArray_Descr *)dtype;
     if (!PyArray_ISCARRAY_RO(array)) return false;
@@ -143,6 +143,8 @@ static PyObject *copy_sequence(PyObject *fields, const kiln_value *value) {
 }
 
 PyObject *kiln_take_result(kiln_context *context, PyObject *fields, const kiln_value *value) {
+    if (value->kind == KILN_TENSOR && value->device)
+        return kiln_take_from_gpu(PyTuple_GetItem(fields, PORT_DTYPE), value);
     if (value->kind == KILN_TENSOR)
         return value->dtype == KILN_STRING ? copy_tensor(fields, value) : take_tensor(context, fields, value);
     if (value->kind != KILN_MAP) return value->kind == KILN_ABSENT ? Py_NewRef(Py_None) : copy_sequence(fields, value);
