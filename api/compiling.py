@@ -21,6 +21,7 @@ from ..runtime.signature import Signature
 from ..targets.bare.objects import BareModel, compile_bare
 from ..targets.cpu.machines import find_machines
 from ..targets.cpu.target import CpuTarget
+from ..targets.cuda.target import CudaTarget, find_cuda_target
 from .cache import cached
 from .extending import has_custom_operators
 
@@ -59,6 +60,8 @@ def compile(
 def find_targets(names: object, favor: object = "speed") -> list[CpuTarget]:
     if favor not in ("speed", "size"):
         raise Error(f"favor must be 'speed' or 'size', not {favor!r}")
+    if gpu := find_cuda_target(names):
+        return [gpu]
     return [CpuTarget(machine, compact=favor == "size") for machine in find_machines(names)]
 
 
@@ -101,7 +104,7 @@ class Compilation:
 
     @cached_property
     def program(self) -> Program:
-        return lower(self.graph, self.target)
+        return self.target.link(self.graph) if isinstance(self.target, CudaTarget) else lower(self.graph, self.target)
 
     def model(self, threads: int | None = None, others: Sequence[CpuTarget] = ()) -> Model:
         """With an image for each of the `others` too. They share the weights that they pack alike."""
@@ -109,11 +112,17 @@ class Compilation:
         return assemble(self.program, self.target, self.signature, self._imported.metadata, threads, programs)
 
     def bare(self, prefix: str) -> BareModel:
+        if isinstance(self.target, CudaTarget):
+            raise Error("a GPU model needs the runtime, so it cannot be an object file; compile it to a .kiln")
         return compile_bare(self.graph, self.signature, self._ranges, self.target, prefix)
 
     def listing(self, stage: str) -> str:
-        """The graph, the kernels, the LLVM IR or the assembly, as text."""
+        """The graph, the kernels, the LLVM IR, the assembly or the PTX, as text."""
         match stage:
+            case "kernels" | "ptx" if isinstance(self.target, CudaTarget):
+                return self.target.listing(self.graph, stage)
+            case "ptx":
+                raise Error("PTX is for NVIDIA GPUs; add --target cuda")
             case "graph":
                 return print_graph(self.graph)
             case "kernels":

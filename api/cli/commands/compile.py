@@ -22,7 +22,7 @@ _SUFFIXES = {None: ".kiln", "object": ".o"}
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="Pin a named dim, or bound it: batch=1..32.")
 @click.option(
     "--emit",
-    type=click.Choice(["object", "graph", "kernels", "llvm", "asm"]),
+    type=click.Choice(["object", "graph", "kernels", "llvm", "asm", "ptx"]),
     help="Instead write an object file and its header, which need no runtime; or list a stage as text.",
 )
 @click.option("--prefix", metavar="NAME", help="What an object's C names start with; by default its file's name.")
@@ -41,7 +41,8 @@ def command(
     favor: str | None,
 ) -> None:
     """Compile a model to a .kiln, which runs without the compiler."""
-    first, *others = targets = find_targets(names or "host", favor or ("size" if emit == "object" else "speed"))
+    default = "cuda" if emit == "ptx" else "host"
+    first, *others = targets = find_targets(names or default, favor or ("size" if emit == "object" else "speed"))
     if emit is not None and others:
         raise Error(f"--emit {emit} takes one target; only a .kiln holds several")
     if prefix is not None and emit != "object":
