@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_close, kernels_of, normal, oracle, run
+from tensorkiln.api.compiling import Compilation, host_target
 
 
 class Fixed:
@@ -256,3 +257,12 @@ def test_gather_block_quantized():
     indices, scales = np.int64([[4, 0], [-1, 2]]), Fixed(normal(5, 3))
     check("GatherBlockQuantized", Fixed(codes(5, 24)), indices, scales, Fixed(codes(5, 2)), block_size=16)
     check("GatherBlockQuantized", Fixed(codes(5, 40, dtype=ml_dtypes.int4)), indices, scales, block_size=16)
+
+
+def test_packed_layers_share_their_code():
+    g = Graph()
+    x = g.input("x", [None, 32])
+    for seed in range(3):
+        x = g.MatMulNBits(x, codes(32, 1, 16, seed=seed), normal(32), K=32, N=32, block_size=32, domain="com.microsoft")
+    program = Compilation(g.model(x), host_target()).program
+    assert [kernel.name for kernel in program.kernels].count("coded_matmul") == 1

@@ -208,3 +208,9 @@ def test_malformed_trees_are_refused(model, cause):
 def test_too_few_features_are_refused():
     with pytest.raises(tensorkiln.Error, match="read 4 features, but its input has 3"):
         run(regressor(STUMP), {"x": normal(2, 3)})
+
+
+def test_string_labels():
+    attributes = listed(grow(4, 3, leaf=lambda rng: dict(enumerate(rng.random(3)))), "class")
+    model = model_of("TreeEnsembleClassifier", outputs=2, classlabels_strings=["yes", "", "naïve"], **attributes)
+    assert run(model, rows(30))[0].tolist() == oracle(model, rows(30))[0].tolist()

@@ -69,13 +69,8 @@ def class_labels(integers: Sequence[int] | None, strings: Sequence[str] | None) 
 
 def label_at(labels: np.ndarray, position: Value) -> Value:
     """[rows] from positions or truth values of [rows, 1]."""
-    return t.generate(
-        DType.of(labels.dtype),
-        position.shape[:1],
-        lambda index, table, which: table[(as_dim(which[*index, 0]),)],
-        t.constant(labels),
-        position,
-    )
+    table = t.constant(labels)
+    return t.generate(table.dtype, position.shape[:1], lambda i, x, at: x[(as_dim(at[*i, 0]),)], table, position)
 
 
 def best_label(labels: np.ndarray, scores: Value) -> Value:
