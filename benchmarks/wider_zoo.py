@@ -55,7 +55,9 @@ def segformer_b0(path: Path) -> Feeds:
 @model
 def swin_tiny(path: Path) -> Feeds:
     """Attention in shifted windows."""
-    return export(first_output(seeded("SwinForImageClassification")), {"image": normal(1, 3, 224, 224)}, path, {})
+    return export(
+        first_output(seeded("SwinForImageClassification")), {"image": normal(1, 3, 224, 224)}, path, {}, dynamo=False
+    )
 
 
 @model

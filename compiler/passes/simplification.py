@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from ..ir import dims as d
 from ..ir import tensors as t
 from ..ir.control import Check
+from ..ir.dims import Shape
 from ..ir.dtypes import FLOATS
 from ..ir.folding import splat
 from ..ir.graph import Node, Region, Value
-from ..ir.primitives import Broadcast, Cast, Constant, Elementwise, Reduce, Reshape, Slice, Transpose
+from ..ir.primitives import Broadcast, Cast, Constant, Elementwise, Pool, Reduce, Reshape, Slice, Transpose, Window
 from .rewriter import rewrite
 
 _MAX_UNIFORM_ELEMENTS = 1 << 16
+_MAX_USUAL_TAPS = 32
 
 
 def simplify(graph: Region) -> bool:
@@ -27,6 +31,8 @@ def _simpler(node: Node) -> Value | list[Value] | None:
             return []
         case Broadcast(shape), Value() as x if (constant := x.made_by(Constant)) and _is_uniform(constant.array):
             return t.broadcast_to(t.constant(constant.array.flat[0]), shape)
+        case Pool(op, window), Value() as x if (trimmed := _trimmed(window, x.shape[2:])) != window:
+            return t.emit(Pool(op, trimmed), x)
         case Reshape() | Broadcast() | Reduce(), Value() as x if x.shape == node.output.shape:
             return x
         case Slice(starts, steps, shape), Value() as x if shape == x.shape and {*starts} <= {0} and {*steps} <= {1}:
@@ -46,6 +52,17 @@ def _simpler(node: Node) -> Value | list[Value] | None:
         case Elementwise(op), Value() as a, Value() as b:
             return _with_constant(op, a, b) or (_with_constant(op, b, a) if op in ("add", "mul") else None)
     return None
+
+
+def _trimmed(window: Window, shape: Shape) -> Window:
+    """Without the taps that lie beyond the input in every position, as when a huge window stands for a global one."""
+    axes = zip(shape, window.before, window.dilations, strict=True)
+    reaches = (d.maximum(d.ceildiv(extent + before, gap), 1) for extent, before, gap in axes)
+    kernel = (
+        d.minimum(taps, reach) if reach.value or taps.low > _MAX_USUAL_TAPS else taps
+        for taps, reach in zip(window.kernel, reaches, strict=True)
+    )
+    return replace(window, kernel=tuple(kernel))
 
 
 def _is_uniform(array: np.ndarray) -> bool:

@@ -17,7 +17,6 @@ from ...compiler.ir.scalars import Expr, identity_of
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
-from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.reductions import across
 from ...compiler.lowering.storage import Strided
@@ -29,6 +28,8 @@ from .rows import RowTiles, even_parts
 from .tiles import Depth, cycles_of_tile
 
 _TILES_PER_BLOCK = 4
+# Enough independent work to hide the exponential's latency; the same on every CPU, since it orders a sum.
+_LANES = 32
 
 
 def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
@@ -39,7 +40,7 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
     queries = Strided.behind(q) or materialise(k, q)
     packed_keys, packed_values = panels_of(group, keys, width), panels_of(group, values, width)
     key_panels, value_panels = packed_keys.count, packed_values.count
-    pitch, tiles = k.bind(d.round_up(key_panels * width, VIRTUAL_LANES), "pitch"), RowTiles(k, machine, rows)
+    pitch, tiles = k.bind(d.round_up(key_panels * width, _LANES), "pitch"), RowTiles(k, machine, rows)
     blocks, block = even_parts(k, tiles.count, _TILES_PER_BLOCK)
     most_rows = _TILES_PER_BLOCK * machine.tile_rows
 
@@ -84,13 +85,13 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
 def _exponentiate(k: KernelBuilder, line: Buffer, length: Dim, score: Callable[[Dim], Expr]) -> Expr:
     """Leaves a row's weights in `line`, not yet divided by their total, which it returns."""
     lowest = identity_of("max", DType.f32)
-    peaks = k.variable(lowest, VIRTUAL_LANES, "peak")
-    for lanes in k.vectors(length, VIRTUAL_LANES):
+    peaks = k.variable(lowest, _LANES, "peak")
+    for lanes in k.vectors(length, _LANES):
         value = k.let(lanes.guard(score(lanes.index), lowest))
         k.store(line, lanes.index, value)
         k.assign(peaks, where(value > peaks.value, value, peaks.value))  # A NaN shows in the total anyway.
-    peak, totals = k.let(across("max", peaks)), k.variable(identity_of("add", DType.f32), VIRTUAL_LANES, "total")
-    for lanes in k.vectors(d.round_up(length, VIRTUAL_LANES), VIRTUAL_LANES):
+    peak, totals = k.let(across("max", peaks)), k.variable(identity_of("add", DType.f32), _LANES, "total")
+    for lanes in k.vectors(d.round_up(length, _LANES), _LANES):
         weight = k.let(softmax_weight(line[lanes.index] - peak))
         k.store(line, lanes.index, weight)
         k.assign(totals, totals.value + weight)

@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle, run
 import tensorkiln
+from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle, run
 from tensorkiln.api.compiling import Compilation, find_targets
 
 
@@ -94,3 +94,11 @@ def test_a_depthwise_convolution_runs_with_its_pointwise_neighbours(links, kerne
     compiled = tensorkiln.compile(model, threads=3)
     for feeds in ({"x": normal(n, 3, h, w)} for n, h, w in [(1, 1, 1), (2, 5, 9), (1, 61, 47), (3, 20, 150)]):
         assert_close(list(compiled.run(feeds).values()), oracle(model, feeds))
+
+
+@pytest.mark.parametrize("size", [(7, 7), "hw"])
+def test_a_window_far_larger_than_its_input_takes_only_the_taps_that_exist(size):
+    g = Graph()
+    model = g.model(g.AveragePool(g.input("x", [1, 8, *size]), kernel_shape=[99, 99], strides=[99, 99], ceil_mode=1))
+    assert "kernel=[99" not in Compilation(model, find_targets("host")[0]).listing("graph")
+    assert_agrees(model, {"x": normal(1, 8, 7, 7)})

@@ -88,9 +88,15 @@ def test_a_scale_for_each_block_of_the_depth_stays_inside_the_sum():
     assert_agrees(model, *({"x": rng.integers(0, 256, (rows, 640)).astype(np.uint8)} for rows in (1, 20)))
 
 
-def test_gelu_is_accurate_far_into_both_tails():
+@pytest.mark.parametrize(
+    ("op", "definition", "absolute"),
+    [
+        ("Gelu", lambda x: 0.5 * x * math.erfc(-x / math.sqrt(2)), 1e-7),
+        ("Sigmoid", lambda x: 1 / (1 + math.exp(min(-x, 700))), 2e-38),
+    ],
+)
+def test_activations_are_accurate_far_into_both_tails(op, definition, absolute):
     g = Graph()
-    x = np.concatenate([np.linspace(-30, 30, 60001), [-3e38, -1e6, 1e6, 3e38, np.inf, np.nan]]).astype(np.float32)
-    (result,) = run(g.model(g.Gelu(g.input("x", ["n"]))), {"x": x})
-    exact = [0.5 * value * math.erfc(-value / math.sqrt(2)) for value in x.tolist()]
-    np.testing.assert_allclose(result, exact, rtol=4e-7, atol=1e-7)
+    x = np.concatenate([np.linspace(-100, 100, 200001), [-3e38, -1e6, 1e6, 3e38, np.inf, np.nan]]).astype(np.float32)
+    (result,) = run(g.model(getattr(g, op)(g.input("x", ["n"]))), {"x": x})
+    np.testing.assert_allclose(result, list(map(definition, x.tolist())), rtol=4e-7, atol=absolute)
