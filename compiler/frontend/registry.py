@@ -6,7 +6,7 @@ An operator is a function from values to a value, or to a list of them:
 - Its keyword parameters are the attributes. Defaults come from ONNX's schema. Where ONNX has none, as for
   com.microsoft, the function's own signature gives the defaults and the types.
 - An attribute that a later opset made an input arrives as a constant, in the parameter of that name.
-- A keyword parameter `outputs` gets the number of the node's outputs.
+- A keyword parameter `outputs` gets the number of the node's outputs, and one named `rebuild` a `Rebuild`.
 - It sees strings only if it was registered for them, or is listed by `moves_strings`: they are addresses, and
   arithmetic on one would make a wild one.
 """
@@ -33,6 +33,7 @@ from .schemas import plain_attribute, spelling, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+_ABOUT_NODE = "outputs", "rebuild"
 _STRING_MOVERS: dict[str, dict[str, object]] = {}
 
 
@@ -58,7 +59,7 @@ class Operator:
         return self.for_strings or (needs is not None and all(attributes.get(key, x) == x for key, x in needs.items()))
 
     def call(
-        self, schema: OpSchema | None, inputs: list[Value | None], attributes: dict[str, Any], outputs: int
+        self, schema: OpSchema | None, inputs: list[Value | None], attributes: dict[str, Any], **about_node: object
     ) -> list[Value]:
         """The node has been checked against its schema, if it has one."""
         while inputs and inputs[-1] is None:
@@ -67,8 +68,7 @@ class Operator:
             arguments = self._from_schema(schema, attributes)
         else:
             inputs, arguments = self._own_inputs(inputs), self._own_attributes(attributes)
-        if "outputs" in self._parameters:
-            arguments["outputs"] = outputs
+        arguments |= {name: value for name, value in about_node.items() if name in self._parameters}
         results = self.function(*inputs, **arguments)
         results = list(results) if isinstance(results, list | tuple) else [results]
         if strays := [result for result in results if not isinstance(result, Value | None)]:
@@ -106,7 +106,9 @@ class Operator:
         return inputs
 
     def _own_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        known = {name: x for name, x in self._parameters.items() if x.kind is x.KEYWORD_ONLY and name != "outputs"}
+        known = {
+            name: x for name, x in self._parameters.items() if x.kind is x.KEYWORD_ONLY and name not in _ABOUT_NODE
+        }
         takes_any = any(x.kind is x.VAR_KEYWORD for x in self._parameters.values())
         for name, value in attributes.items():
             if name not in known and not takes_any:

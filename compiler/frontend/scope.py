@@ -68,6 +68,7 @@ class Scope:
     opsets: dict[str, int]
     values: Names = field(default_factory=ChainMap)
     attributes: Attributes = field(default_factory=dict)
+    nodes: Sequence[NodeProto] = ()
     depth: int = 0
     # Inside the body that ONNX gives an operator, errors name that operator's node, which the user knows.
     is_expansion: bool = False
@@ -90,10 +91,16 @@ class Scope:
         return scope._run(graph.node, outputs)
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
-        self._build(schedule(nodes, outputs), outputs)
+        replace(self, nodes=nodes)._build(schedule(nodes, outputs), outputs)
         if missing := [name for name in outputs if self.values.get(name) is None]:
             raise refusal(f"nothing defines the output {missing[0]!r}")
         return [value for name in outputs if (value := self.values[name]) is not None]
+
+    def _rebuild(self, given: dict[str, Value], name: str) -> Value:
+        if self.depth == MAX_FUNCTION_DEPTH:
+            raise refusal("it depends on its own result")
+        inner = replace(self, values=self.values.new_child(dict(given)), depth=self.depth + 1)
+        return inner._run([node for node in self.nodes if given.keys().isdisjoint(node.output)], [name])[0]
 
     def _build(self, nodes: list[NodeProto], wanted: Collection[str]) -> None:
         position = 0
@@ -140,7 +147,7 @@ class Scope:
             decoded = {name: scope._decode(attribute) for name, (attribute, scope) in attributes.items()}
             if has_strings and not operator.accepts_strings(node.op_type, decoded):
                 raise refusal("it cannot compute with strings")
-            return operator.call(schema, inputs, decoded, len(node.output))
+            return operator.call(schema, inputs, decoded, outputs=len(node.output), rebuild=self._rebuild)
         if schema is None or not has_body(schema):
             raise refusal(f"it needs the operator {node.op_type}, which is not supported")
         body = body_of(schema, opset, _resolved(node, protos, inputs), inputs)

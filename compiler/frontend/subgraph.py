@@ -10,6 +10,9 @@ from onnx import GraphProto
 from ..ir.builder import refusal
 from ..ir.graph import Value
 
+# Builds a named value of the graph around a node again, with other values for some names.
+Rebuild = Callable[[dict[str, Value], str], Value]
+
 
 @dataclass(frozen=True)
 class Subgraph:

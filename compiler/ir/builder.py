@@ -60,6 +60,11 @@ def is_building() -> bool:
     return _CURSOR.get(None) is not None
 
 
+def nodes() -> list[Node]:
+    """Those of the current region so far."""
+    return _CURSOR.get().nodes
+
+
 def origins() -> tuple[str, ...]:
     return _CURSOR.get().origins
 
