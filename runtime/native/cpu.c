@@ -5,7 +5,7 @@
 enum { X86_64 = 1, X86_64_V2, X86_64_V3, X86_64_V4, AARCH64 = 16, AARCH64_DOTPROD, AARCH64_I8MM, ARM = 32, ARMV7 };
 enum { FAMILY_SIZE = 16, CORE_SHIFT = 16 };
 
-static inline bool has(unsigned long bits, unsigned long wanted) { return (bits & wanted) == wanted; }
+#define HAS(bits, wanted) (((bits) & (wanted)) == (wanted))
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -17,13 +17,13 @@ static uint32_t detect_cpu(void) {
     __get_cpuid(1, &a, &b, &basic, &d);
     __get_cpuid_count(7, 0, &a, &structured, &c, &d);
     __get_cpuid(0x80000001, &a, &b, &extended, &d);
-    if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) return X86_64;
-    if (!has(basic, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE)) return X86_64_V2;
+    if (!HAS(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) return X86_64;
+    if (!HAS(basic, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE)) return X86_64_V2;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!has(saved, SAVES_YMM) || !has(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended, bit_LZCNT))
+    if (!HAS(saved, SAVES_YMM) || !HAS(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !HAS(extended, bit_LZCNT))
         return X86_64_V2;
     unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
-    return has(saved, SAVES_ZMM) && has(structured, avx512) ? X86_64_V4 : X86_64_V3;
+    return HAS(saved, SAVES_ZMM) && HAS(structured, avx512) ? X86_64_V4 : X86_64_V3;
 }
 
 enum { IEEE_MODE = 0x1f80, STICKY_FLAGS = 0x3f };
@@ -43,10 +43,10 @@ void kiln_restore_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static uint32_t detect_cpu(void) {
     enum { HALF_VECTORS = 3 << 9, ID_REGISTERS = 1 << 11, DOTPROD = 1 << 20, I8MM = 1 << 13, MADE_BY_ARM = 0x41 };
     unsigned long basic = getauxval(AT_HWCAP), identity = 0;
-    if (has(basic, ID_REGISTERS)) __asm__("mrs %0, midr_el1" : "=r"(identity));
+    if (HAS(basic, ID_REGISTERS)) __asm__("mrs %0, midr_el1" : "=r"(identity));
     uint32_t core = (identity >> 24 & 0xff) == MADE_BY_ARM ? (identity >> 4 & 0xfff) << CORE_SHIFT : 0;
-    if (!has(basic, HALF_VECTORS | DOTPROD)) return core | AARCH64;
-    return core | (has(getauxval(AT_HWCAP2), I8MM) ? AARCH64_I8MM : AARCH64_DOTPROD);
+    if (!HAS(basic, HALF_VECTORS | DOTPROD)) return core | AARCH64;
+    return core | (HAS(getauxval(AT_HWCAP2), I8MM) ? AARCH64_I8MM : AARCH64_DOTPROD);
 }
 #elif defined(__APPLE__)
 static uint32_t detect_cpu(void) { return AARCH64_DOTPROD; } /* Every Mac has at least this. */
@@ -70,7 +70,7 @@ void kiln_restore_float_mode(uint64_t mode) {
 
 static uint32_t detect_cpu(void) {
     enum { NEON = 1 << 12, VFPV4 = 1 << 16 };
-    return has(getauxval(AT_HWCAP), NEON | VFPV4) ? ARMV7 : ARM;
+    return HAS(getauxval(AT_HWCAP), NEON | VFPV4) ? ARMV7 : ARM;
 }
 
 uint64_t kiln_enter_float_mode(void) {
