@@ -149,6 +149,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _broadcast_extents(a: Dim, b: Dim) -> Dim:
+    for whole, part in ((a, b), (b, a)):
+        if part.high == 1 and part == d.minimum(whole, 1):
+            return whole
     result = d.broadcast(a, b)
     # An extent that absorbs the other symbolically has been checked against it before.
     if result.value is not None or result.low > 1 or result not in (a, b):

@@ -60,13 +60,18 @@ class Axes:
         return [d.choose(flag, -1, axis - d.total(self.flags[:axis])) for axis, flag in enumerate(self.flags)]
 
 
+def _one_of(*extents: Dim) -> Dim:
+    """All but one are 0."""
+    return d.maximum(*[extent for extent in extents if extent != 0] or [0])
+
+
 def _extent_at(wanted: DimLike, places: Iterable[DimLike], shape: Shape) -> Dim:
-    return d.maximum(0, *(d.equal(place, wanted) * extent for place, extent in zip(places, shape, strict=True)))
+    return _one_of(*(d.equal(place, wanted) * extent for place, extent in zip(places, shape, strict=True)))
 
 
 def either(condition: Dim, a: DimLike, b: DimLike) -> Dim:
     """One of two extents, as a single atom, since products of `dims.choose` grow exponentially."""
-    return d.maximum(condition * a, (1 - condition) * b)
+    return _one_of(condition * a, (1 - condition) * b)
 
 
 def regroup(x: Value, shape: Iterable[DimLike]) -> Value:

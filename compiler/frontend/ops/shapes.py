@@ -13,7 +13,8 @@ from ...ir.builder import check, refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
-from ...ir.scalars import Substitution, as_dim, lift
+from ...ir.scalars import as_dim, lift
+from ...ir.terms import of_kind
 from ..registry import operator
 from .axes import Axes
 from .operands import axis_in, extents_of, from_end, only_element, require_one_of
@@ -95,8 +96,17 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 def _copying_zero(extent: Dim, x: Value, axis: int) -> Dim:
-    """0 copies the input's extent. An extent of the input itself stands as it is, since 0 then means it is empty."""
-    if axis >= x.rank or (extent.value is None and Substitution({extent: 0}).dim(x.tensor.size) == 0):
+    """0 copies the input's extent. One that was computed from sizes stands as it is: there, 0 means empty.
+
+    Allowing for a copy would make every later shape a choice between two, layer upon layer.
+    """
+    if axis >= x.rank:
+        return extent
+    symbols = of_kind(d.Symbol, extent.leaves)
+    if symbols and all(symbol.low >= 0 for symbol in symbols):
+        is_factor = x.tensor.size // extent * extent == x.tensor.size
+        text = f"the extent computed for axis {axis} is 0, but its input is not empty; to copy one, give a constant 0"
+        check(d.dim(1) if is_factor else d.any_of(1 - d.equal(extent, 0), d.equal(x.tensor.size, 0)), text)
         return extent
     return extent + d.equal(extent, 0) * x.shape[axis]
 
@@ -188,5 +198,7 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
         step = d.clamp(step, -d.MAX_EXTENT, d.MAX_EXTENT)
         start = d.clamp(from_end(first, extent), 0, extent - backward)
         end = d.clamp(from_end(last, extent), -backward, extent - backward)
-        ranges.append((start, step, steps_between(start, end, step)))
+        # Spelt so, the last few elements are known to broadcast with the whole.
+        is_tail = step == 1 and first.high < 0 and end == extent
+        ranges.append((start, step, d.minimum(-first, extent) if is_tail else steps_between(start, end, step)))
     return t.strided(x, *zip(*ranges, strict=True)) if ranges else x

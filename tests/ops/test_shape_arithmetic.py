@@ -1,0 +1,42 @@
+"""Extents must stay simple through the idioms that exporters write, or they grow with every layer."""
+
+import numpy as np
+import pytest
+import tensorkiln
+from one_node import ints
+from support import Graph, assert_agrees, normal, run
+from tensorkiln.compiler.frontend.importer import import_model
+
+
+def shapes_of(model):
+    return [value.shape for value in import_model(model, {}).graph.results]
+
+
+def test_the_last_row_broadcasts_with_the_whole():
+    g = Graph()
+    x = g.input("x", ["rows", 3])
+    ratio = g.Div(x, g.Slice(x, ints(-1), ints(2**63 - 1), ints(0)))
+    model = g.model(x, g.Squeeze(g.Unsqueeze(ratio, ints(1)), ints(1)))
+    before, after = shapes_of(model)
+    assert before == after
+    assert_agrees(model, *({"x": normal(rows, 3)} for rows in (0, 1, 5)))
+
+
+def test_a_reshape_takes_a_computed_extent_as_it_is():
+    g = Graph()
+    flat = g.Flatten(g.input("x", ["height", "width", 6]), axis=2)
+    length = g.Shape(flat, end=1)
+    model = g.model(flat, g.Reshape(flat, g.Concat(length, ints(-1, 2), axis=0)))
+    before, after = shapes_of(model)
+    assert after == (before[0], 3, 2)
+    assert_agrees(model, {"x": normal(2, 5, 6)})
+
+
+def test_only_a_zero_that_is_given_copies_an_extent():
+    g = Graph()
+    x = g.input("x", ["rows", 3])
+    given = g.model(g.Reshape(x, g.input("shape", [2], np.int64)))
+    assert_agrees(given, {"x": normal(2, 3), "shape": ints(0, -1)})
+    computed = g.model(g.Reshape(x, g.Shape(g.input("like", ["m", "n"]))))
+    with pytest.raises(tensorkiln.Error, match="give a constant 0"):
+        run(computed, {"x": normal(2, 3), "shape": ints(0, 0), "like": normal(0, 3)})
