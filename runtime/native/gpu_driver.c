@@ -42,10 +42,11 @@ bool kiln_driver_did(kiln_call *call, int result, const char *action) {
     return kiln_gpu_fail(call, KILN_SYSTEM_ERROR, "the GPU could not %s: %s (CUDA error %d)", action, reason, result);
 }
 
-bool kiln_driver_too_old(kiln_call *call, int version) {
+bool kiln_driver_too_old(kiln_call *call, int version, bool for_ptx) {
     return kiln_gpu_fail(call, KILN_SYSTEM_ERROR,
-                         "the NVIDIA driver supports CUDA %d.%d, but the model needs CUDA %d.%d; update the driver",
-                         kiln_cuda.version / 1000, kiln_cuda.version % 1000 / 10, version / 1000, version % 1000 / 10);
+                         "the NVIDIA driver supports CUDA %d.%d, but the model needs CUDA %d.%d; update the driver%s",
+                         kiln_cuda.version / 1000, kiln_cuda.version % 1000 / 10, version / 1000, version % 1000 / 10,
+                         for_ptx ? ", or name this GPU's architecture in the target" : "");
 }
 
 static bool find_in_driver(kiln_call *call, void *library, const char *name, void *function) {
@@ -80,7 +81,8 @@ bool kiln_driver_open(kiln_call *call, int version) {
     /* The version comes first, since an old driver also lacks functions. */
     int (*get_version)(int *);
     if (!find_in_driver(call, library, "cuDriverGetVersion", &get_version)) return false;
-    if (!get_version(&kiln_cuda.version) && kiln_cuda.version < version) return kiln_driver_too_old(call, version);
+    if (!get_version(&kiln_cuda.version) && kiln_cuda.version < version)
+        return kiln_driver_too_old(call, version, false);
 #define KILN_FIND(name, ...) \
     if (!kiln_cuda.name && !find_in_driver(call, library, #name, &kiln_cuda.name)) return false;
     KILN_DRIVER_FUNCTIONS(KILN_FIND)

@@ -58,7 +58,7 @@ extern kiln_driver kiln_cuda;
 
 /* Fills `kiln_cuda`, for a model that needs `version`. The caller holds the lock on the loaded programs. */
 bool kiln_driver_open(kiln_call *call, int version);
-bool kiln_driver_too_old(kiln_call *call, int version);
+bool kiln_driver_too_old(kiln_call *call, int version, bool for_ptx);
 /* `action` completes "the GPU could not". */
 bool kiln_driver_did(kiln_call *call, int result, const char *action);
 bool kiln_gpu_fail(kiln_call *call, kiln_status status, const char *format, ...) __attribute__((format(printf, 3, 4)));

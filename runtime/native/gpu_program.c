@@ -13,8 +13,9 @@ static void lock_programs(void) {
 
 /* Machine code serves one generation of GPUs; PTX serves every later one too, but only a driver as new as itself. */
 static bool suits_gpu(const kiln_gpu_image *image) {
-    int own = kiln_cuda.architecture;
-    return image->architecture <= own && (image->is_ptx || image->architecture / 10 == own / 10);
+    enum { ORIN = 87 }; /* NVIDIA does not promise that it runs the machine code of desktop GPUs. */
+    int own = kiln_cuda.architecture, oldest = image->is_ptx ? 0 : own == ORIN ? own : own / 10 * 10;
+    return oldest <= image->architecture && image->architecture <= own;
 }
 
 static const kiln_gpu_image *choose_gpu_image(kiln_call *call, const kiln_gpu_package *package) {
@@ -23,7 +24,7 @@ static const kiln_gpu_image *choose_gpu_image(kiln_call *call, const kiln_gpu_pa
     for (const kiln_gpu_image *image = images; image < end; image++) {
         if (!suits_gpu(image)) continue;
         if (image->driver_version <= kiln_cuda.version) return image;
-        return kiln_driver_too_old(call, (int)image->driver_version), NULL;
+        return kiln_driver_too_old(call, (int)image->driver_version, image->is_ptx), NULL;
     }
     enum { OLDEST_TARGET = 75 };
     int own = kiln_cuda.architecture, needed = (int)end[-1].architecture;

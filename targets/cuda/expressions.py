@@ -48,7 +48,7 @@ class Expressions:
     def __init__(self, number_of_message: Callable[[str], int]) -> None:
         self._number_of_message = number_of_message
         self._scopes, self._serial = [_Scope()], itertools.count()
-        self._values: dict[Expr, str] = {}
+        self._values: dict[Expr | Dim, str] = {}
 
     @property
     def lines(self) -> list[str]:
@@ -106,7 +106,9 @@ class Expressions:
             return self.value(x.atom.expr)
         depth = self._depth(x)
         if depth is None:
-            return self._named(self._spell(x))
+            if x not in self._values:
+                self._values[x] = self._named(self._spell(x))
+            return self._values[x]
         if x not in self._scopes[depth].known:
             name = self._named(self._spell(x), depth)
             self._scopes[depth].known[x] = name

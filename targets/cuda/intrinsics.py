@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from inspect import Parameter, Signature
 from typing import Any
 
 from llvmlite import ir
 from numba.cuda import cgutils, types
-from numba.cuda.extending import intrinsic
+from numba.cuda.extending import lower_builtin
+from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
 from .statements import RUN_BYTES
 
@@ -31,25 +31,28 @@ TYPES = {
 NAMESPACE: dict[str, Any] = {**TYPES, "inf": math.inf, "nan": math.nan}
 
 
-def _define(name: str, arity: int, result: Callable[..., Any], build: _Build, literal: int | None = None) -> None:
+def _define(name: str, result: Callable[..., Any], build: _Build, literal: int | None = None) -> None:
     """`result` gives the type from the operands'. `build` gets LLVM's builder, all those types, and the operands.
 
-    The operand numbered `literal` must be a number in the source, and is then part of its type.
+    The operand numbered `literal` must be a number in the source, and is then part of its type. Numba's own
+    `@intrinsic` would serve, but it reloads every registry for each call that it types.
     """
 
-    def typer(_: Any, *given: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-            value = build(builder, _Types(context, given, signature.return_type), *args)
-            return context.get_dummy_value() if signature.return_type is types.void else value
+    def function() -> None: ...
 
+    def generic(_: Any, given: tuple[Any, ...], keywords: Any) -> Any:
         if literal is not None and not isinstance(given[literal], types.IntegerLiteral):
             return None
-        return result(*map(types.unliteral, given))(*given), generate
+        return result(*map(types.unliteral, given))(*given)
 
-    # Numba reads the number of operands from the function's own signature.
-    parameters = [Parameter(f"x{number}", Parameter.POSITIONAL_OR_KEYWORD) for number in range(arity + 1)]
-    vars(typer)["__signature__"], typer.__name__ = Signature(parameters), name
-    NAMESPACE[name] = intrinsic(typer)
+    def generate(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+        value = build(builder, _Types(context, signature.args, signature.return_type), *args)
+        return context.get_dummy_value() if signature.return_type is types.void else value
+
+    template = type(name, (AbstractTemplate,), {"key": function, "generic": generic})
+    infer_global(function, types.Function(template))
+    lower_builtin(function, types.VarArg(types.Any))(generate)
+    NAMESPACE[name] = function
 
 
 class _Types:
@@ -131,15 +134,15 @@ _UNARY = {"abs": "fabs", "round": "rint", "sqrt": "{}sqrt_rn"}
 _UNARY |= {name: name for name in ("floor", "ceil", "exp", "expm1", "log", "log1p", "tanh", "erf", "atan")}
 
 for _name, _build in _BINARY.items():
-    _define(_name, 2, _first, _build)
+    _define(_name, _first, _build)
 for _name, _function in _UNARY.items():
-    _define(_name, 1, _first, _libdevice(_function))
+    _define(_name, _first, _libdevice(_function))
 for _name, _sign in {"eq": "==", "lt": "<", "le": "<="}.items():
-    _define(_name, 2, _always(types.boolean), _comparison(_sign))
-_define("fma", 3, _first, _libdevice("fma"))
-_define("not_", 1, _first, _instruction("not_"))
-_define("neg", 1, _first, _by_kind(lambda builder, _, x: builder.fsub(x.type(-0.0), x), "neg", "neg"))
-_define("select", 3, lambda _, a, b: a, _instruction("select"))
+    _define(_name, _always(types.boolean), _comparison(_sign))
+_define("fma", _first, _libdevice("fma"))
+_define("not_", _first, _instruction("not_"))
+_define("neg", _first, _by_kind(lambda builder, _, x: builder.fsub(x.type(-0.0), x), "neg", "neg"))
+_define("select", lambda _, a, b: a, _instruction("select"))
 
 
 # Dims, which are all i64
@@ -160,14 +163,14 @@ def _extreme(sign: str) -> _Build:
     return lambda builder, _, a, b: builder.select(builder.icmp_signed(sign, a, b), a, b)
 
 
-_define("quotient", 2, _always(types.int64), _quotient(64))
-_define("quotient32", 2, _always(types.int64), _quotient(32))
-_define("negative", 1, _always(types.int64), _flag("<"))
-_define("zero", 1, _always(types.int64), _flag("=="))
-_define("min", 2, _always(types.int64), _extreme("<"))
-_define("max", 2, _always(types.int64), _extreme(">"))
-_define("broadcast", 2, _first, lambda builder, _, a, b: builder.select(builder.icmp_signed("==", b, _I64(1)), a, b))
-_define("truth", 1, _always(types.boolean), lambda builder, _, x: builder.icmp_signed("!=", x, x.type(0)))
+_define("quotient", _always(types.int64), _quotient(64))
+_define("quotient32", _always(types.int64), _quotient(32))
+_define("negative", _always(types.int64), _flag("<"))
+_define("zero", _always(types.int64), _flag("=="))
+_define("min", _always(types.int64), _extreme("<"))
+_define("max", _always(types.int64), _extreme(">"))
+_define("broadcast", _first, lambda builder, _, a, b: builder.select(builder.icmp_signed("==", b, _I64(1)), a, b))
+_define("truth", _always(types.boolean), lambda builder, _, x: builder.icmp_signed("!=", x, x.type(0)))
 
 
 # Conversions
@@ -187,11 +190,11 @@ def _converter(instruction: str, constraints: str) -> _Build:
     return lambda builder, given, x: _assembly(builder, f"{instruction} $0, $1;", constraints, given.result, x)
 
 
-_define("bitcast", 2, _named_type, lambda builder, given, x, _: builder.bitcast(x, given.result))
-_define("convert", 2, _named_type, lambda builder, given, x, _: given.converted(builder, x))
-_define("saturate", 2, _named_type, _saturate)
-_define("from_half", 1, _always(types.float32), _converter("cvt.f32.f16", "=f,h"))
-_define("to_half", 1, _always(types.uint16), _converter("cvt.rn.f16.f32", "=h,f"))
+_define("bitcast", _named_type, lambda builder, given, x, _: builder.bitcast(x, given.result))
+_define("convert", _named_type, lambda builder, given, x, _: given.converted(builder, x))
+_define("saturate", _named_type, _saturate)
+_define("from_half", _always(types.float32), _converter("cvt.f32.f16", "=f,h"))
+_define("to_half", _always(types.uint16), _converter("cvt.rn.f16.f32", "=h,f"))
 
 
 # Memory
@@ -229,16 +232,16 @@ def _fail(builder: Any, _: _Types, record: Any, message: Any, *numbers: Any) -> 
             builder.store(number, builder.gep(record, [_I64(position)]))
 
 
-_define("local", 2, _pointer_to_named, _local, literal=0)
-_define("shared", 2, _pointer_to_named, _shared, literal=0)
-_define("pointer", 2, _pointer_to_named, lambda builder, given, x, _: builder.inttoptr(x, given.result))
-_define("recast", 2, _pointer_to_named, lambda builder, given, x, _: builder.bitcast(x, given.result))
-_define("address", 1, _always(types.int64), lambda builder, _, x: builder.ptrtoint(x, _I64))
-_define("advance", 2, _first, lambda builder, _, x, offset: builder.gep(x, [offset]))
-_define("load", 2, lambda x, _: x.dtype, lambda builder, _, x, offset: builder.load(builder.gep(x, [offset])))
-_define("store", 3, _always(types.void), lambda builder, _, x, at, value: builder.store(value, builder.gep(x, [at])))
-_define("move", 3, _always(types.void), _move, literal=2)
-_define("fail", 6, _always(types.void), _fail)
+_define("local", _pointer_to_named, _local, literal=0)
+_define("shared", _pointer_to_named, _shared, literal=0)
+_define("pointer", _pointer_to_named, lambda builder, given, x, _: builder.inttoptr(x, given.result))
+_define("recast", _pointer_to_named, lambda builder, given, x, _: builder.bitcast(x, given.result))
+_define("address", _always(types.int64), lambda builder, _, x: builder.ptrtoint(x, _I64))
+_define("advance", _first, lambda builder, _, x, offset: builder.gep(x, [offset]))
+_define("load", lambda x, _: x.dtype, lambda builder, _, x, offset: builder.load(builder.gep(x, [offset])))
+_define("store", _always(types.void), lambda builder, _, x, at, value: builder.store(value, builder.gep(x, [at])))
+_define("move", _always(types.void), _move, literal=2)
+_define("fail", _always(types.void), _fail)
 
 
 # Threads
@@ -276,10 +279,10 @@ def _mma(type: str, words: int) -> _Build:
     return build
 
 
-_define("block_number", 0, _always(types.int64), _register("ctaid.x"))
-_define("thread_number", 0, _always(types.int64), _register("tid.x"))
-_define("barrier", 0, _always(types.void), lambda builder, _: _call(builder, "llvm.nvvm.barrier0", ir.VoidType()))
-_define("shuffle", 2, _first, _shuffle)
+_define("block_number", _always(types.int64), _register("ctaid.x"))
+_define("thread_number", _always(types.int64), _register("tid.x"))
+_define("barrier", _always(types.void), lambda builder, _: _call(builder, "llvm.nvvm.barrier0", ir.VoidType()))
+_define("shuffle", _first, _shuffle)
 for _name, _type in {"f16": "f16", "bf16": "bf16", "f32": "tf32"}.items():
     for _words in (1, 2):
-        _define(f"mma_{_name}_{_words}", 3, _always(types.void), _mma(_type, _words))
+        _define(f"mma_{_name}_{_words}", _always(types.void), _mma(_type, _words))

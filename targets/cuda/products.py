@@ -11,7 +11,7 @@ from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Index, Shape, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import flatten
-from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.scalars import Expr, const, estimate
 from ...compiler.kernel.ir import Buffer
 from .cores import THREADS, Cores, ScalarCores, TensorCores
 from .gpus import Gpu, Tile
@@ -52,19 +52,23 @@ def multiply(k: GpuBuilder, gpu: Gpu, tf32: bool, product: Product) -> None:
     )
     large, small = gpu.tensor_tiles if words else gpu.tiles
     rows, columns = product.left.extent, product.right.extent
-    # Only the rows vary much from run to run, so an unknown number of columns is taken to be large.
-    is_thin = dim(1) if columns.high <= THIN else d.at_most(rows, THIN) * product.right.runs_along_depth(product.batch)
-    fills_large = d.at_most(gpu.multiprocessors, d.product(product.tiles(large))) * (product.dtype.bytes < 8)
-    for thin in k.either(is_thin):
-        if thin:
+    has_few_rows = _settled(d.at_most(rows, THIN), 0) * product.right.runs_along_depth(product.batch)
+    fills_gpu = d.at_most(gpu.multiprocessors, d.product(product.tiles(large))) * (product.dtype.bytes < 8)
+    for is_thin in k.either(dim(1) if columns.high <= THIN else has_few_rows):
+        if is_thin:
             _by_warps(k, product)
             continue
-        for is_large in k.either(fills_large * d.less(small.rows, rows) * d.less(small.columns, columns)):
+        for is_large in k.either(_settled(fills_gpu * d.less(small.rows, rows) * d.less(small.columns, columns), 1)):
             if is_large:
                 _by_tiles(k, product, large, cores, dim(1), lambda _: product.store)
             else:
                 depth = small.depth_bytes // (product.dtype if words else product.dtype.compute).bytes
                 _by_split_tiles(k, product, small, cores, d.ceildiv(product.left.depth, depth), 2 * gpu.multiprocessors)
+
+
+def _settled(choice: Dim, when_large: int) -> Dim:
+    """If open extents of 1 already choose as large ones do, the other kernels are not worth compiling."""
+    return dim(when_large) if estimate(choice, typical=1) == when_large else choice
 
 
 def _by_warps(k: GpuBuilder, product: Product) -> None:
@@ -94,7 +98,8 @@ def _by_split_tiles(
 ) -> None:
     """Shares out the depth too, until there are `wanted` blocks. A second launch adds the parts, in a fixed order."""
     shape = (*product.batch, product.left.extent, product.right.extent)
-    most = d.maximum(d.minimum(wanted // d.product(product.tiles(tile)), steps // _FEWEST_STEPS_IN_A_SPLIT), 1)
+    room = _settled(d.maximum(wanted // d.product(product.tiles(tile)), 1), 1)
+    most = d.maximum(d.minimum(room, steps // _FEWEST_STEPS_IN_A_SPLIT), 1)
     if most == 1:
         _by_tiles(k, product, tile, cores, most, lambda _: product.store)
         return

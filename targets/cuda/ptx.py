@@ -38,7 +38,10 @@ def _compile(source: Source, architecture: int) -> str:
     except ImportError as error:
         raise Error(f"compiling for CUDA needs numba-cuda ({error}); {INSTALL}") from None
     names = {**NAMESPACE, "__name__": "tensorkiln"}
-    exec(source.text, names)
+    try:
+        exec(source.text, names)
+    except SyntaxError as error:  # Python limits how deeply blocks nest.
+        raise Error(f"a kernel is too intricate for Numba ({error.msg}); compile the model for 'host'") from None
     signature = types.void(*(types.int64 if x is None else types.CPointer(TYPES[x]) for x in source.pointees))
     text, _ = compile_ptx(names[FUNCTION], signature, cc=divmod(architecture, 10), launch_bounds=source.threads)
     return str(text)
