@@ -22,13 +22,15 @@ from .operands import axis_in
 Reducer = Callable[[Value, list[int]], Value]
 
 
-def _register(name: str, reducer: Reducer, needs_floats: bool = False) -> None:
+def _register(name: str, reducer: Reducer, needs_floats: bool = False, is_one_step: bool = False) -> None:
+    """One step accumulates in the compute type by itself; a cast back would round a result that is never stored."""
+
     @operator(name)
     def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
         chosen = Axes(() if axes is None else axes, x.rank)
         if not chosen and not noop_with_empty_axes:
             chosen = Axes(range(x.rank), x.rank)
-        wide = DType.f64 if needs_floats and x.dtype not in FLOATS else x.dtype.compute
+        wide = DType.f64 if needs_floats and x.dtype not in FLOATS else x.dtype if is_one_step else x.dtype.compute
         result = t.cast(_along(chosen, reducer, t.cast(x, wide)), x.dtype)
         return result if keepdims else chosen.squeeze(result)
 
@@ -52,10 +54,10 @@ def log_sum_exp(x: Value, axes: list[int]) -> Value:
     return log(t.reduce("add", exp(x - shift), axes)) + shift
 
 
-_register("ReduceSum", lambda x, axes: t.reduce("add", x, axes))
-_register("ReduceProd", lambda x, axes: t.reduce("mul", x, axes))
-_register("ReduceMax", lambda x, axes: t.reduce("max", x, axes))
-_register("ReduceMin", lambda x, axes: t.reduce("min", x, axes))
+_register("ReduceSum", lambda x, axes: t.reduce("add", x, axes), is_one_step=True)
+_register("ReduceProd", lambda x, axes: t.reduce("mul", x, axes), is_one_step=True)
+_register("ReduceMax", lambda x, axes: t.reduce("max", x, axes), is_one_step=True)
+_register("ReduceMin", lambda x, axes: t.reduce("min", x, axes), is_one_step=True)
 _register("ReduceMean", t.mean)
 _register("ReduceL1", lambda x, axes: t.reduce("add", abs(x), axes))
 _register("ReduceSumSquare", lambda x, axes: t.reduce("add", x * x, axes))
