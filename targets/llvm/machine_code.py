@@ -28,6 +28,8 @@ class Processor:
 def _initialise() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # This pass of 32-bit Arm can fold the wrong offset into a load of several registers (LLVM 22).
+    llvm.set_option("tensorkiln", "-arm-load-store-opt=false")
 
 
 def _optimised(source: str, processor: Processor) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:

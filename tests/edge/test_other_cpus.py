@@ -94,6 +94,14 @@ def test_armv7_does_without_a_library_what_it_has_no_instructions_for():
     assert_same_bits(outputs, tensorkiln.compile(model).run(feeds).values())
 
 
+def test_armv7_reads_a_padded_row_from_its_start():
+    g = Graph()
+    model = g.model(g.Conv(g.input("x", [1, 1, 7, 5]), g.input("w", [1, 1, 3, 3]), pads=[1, 0, 1, 0], strides=[2, 2]))
+    feeds = {"x": normal(1, 1, 7, 5), "w": normal(1, 1, 3, 3)}
+    with Device("arm") as device:
+        assert_close(device.run(tensorkiln.compile(model, target="armv7"), feeds), oracle(model, feeds))
+
+
 @functools.cache
 def telling(*names):
     """A file in which each target's image adds that target's position among all."""
