@@ -11,11 +11,11 @@ from ...ir.graph import Value
 from ...ir.indexing import unflatten
 from ...ir.routines import routine
 from ...ir.scalars import Expr
+from ...ir.tiles import PANEL, multiply, padded_to, row_tiles
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator
-from ..tiles import PANEL, multiply, padded_to, row_tiles
 from .gathers import gather
 from .operands import require_rank, require_same_type, require_shape
 

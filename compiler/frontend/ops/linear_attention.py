@@ -12,11 +12,11 @@ from ...ir.graph import Value
 from ...ir.indexing import flatten, unflatten
 from ...ir.routines import routine
 from ...ir.scalars import Expr, const
+from ...ir.tiles import PANEL
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder, Lanes
 from ...kernel.ir import Buffer
 from ..registry import operator
-from ..tiles import PANEL
 from .operands import require_one_of, require_rank, require_same_type, require_shape
 from .quantization import stretched
 

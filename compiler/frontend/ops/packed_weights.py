@@ -7,6 +7,7 @@ import numpy as np
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import refusal
+from ...ir.coded_products import multiply_packed
 from ...ir.dims import Dim, Index
 from ...ir.dtypes import DType
 from ...ir.folding import known
@@ -14,7 +15,6 @@ from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, as_dim, when
-from ..coded_products import multiply_codes
 from ..registry import operator
 from .gathers import gather
 from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape
@@ -53,7 +53,7 @@ def matmul_n_bits(
 
     match [known(x) for x in (codes, scales, zero_points)]:
         case [np.ndarray() as fixed, np.ndarray() as steps, np.ndarray() as zeros] if groups is None:
-            result = multiply_codes(rows, fixed, bits, steps, zeros)
+            result = multiply_packed(rows, fixed, bits, steps, zeros)
         case _:
             block_of = t.iota([K], 0) / block_size if groups is None else t.reshape(groups, [K])
             step, zero = (gather(t.broadcast_to(x, (N, blocks)), block_of, axis=1) for x in (scales, zero_points))

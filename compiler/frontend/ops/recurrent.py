@@ -13,8 +13,8 @@ from ...ir.arithmetic import tanh, where
 from ...ir.builder import refusal
 from ...ir.dims import DimLike
 from ...ir.graph import Value
+from ...ir.recurrence import Layer, Stage, Units, recur
 from ...ir.scalars import Expr
-from ..recurrence import Layer, Stage, Units, recur
 from ..registry import operator
 from . import activations as a
 from .operands import require_one_of, require_rank, require_same_type, require_shape

@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..ir import dims as d
-from ..ir import tensors as t
-from ..ir.arithmetic import fma
-from ..ir.dims import Dim
-from ..ir.folding import known
-from ..ir.graph import Value
-from ..ir.indexing import replaced
-from ..ir.scalars import Expr, const
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer
+from . import dims as d
+from . import tensors as t
+from .arithmetic import fma
+from .dims import Dim
+from .folding import known
+from .graph import Value
+from .indexing import replaced
+from .routines import LANES
+from .scalars import Expr, const
 
-LANES = 16
 # A tile is this many rows by one vector, or one row by about this many vectors: a panel.
 TILE = 4
 PANEL = TILE * LANES

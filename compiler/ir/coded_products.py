@@ -12,27 +12,28 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..ir import dims as d
-from ..ir import tensors as t
-from ..ir.arithmetic import fma
-from ..ir.builder import append
-from ..ir.control import Routine
-from ..ir.dims import Dim, Index
-from ..ir.dtypes import DType
-from ..ir.graph import Value
-from ..ir.indexing import unflatten
-from ..ir.primitives import Elements
-from ..ir.scalars import Expr, const, when
-from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Variable
-from .tiles import LANES, PANEL, row_tiles
+from . import dims as d
+from . import tensors as t
+from .arithmetic import fma
+from .builder import append
+from .control import Routine
+from .dims import Dim, Index
+from .dtypes import DType
+from .graph import Value
+from .indexing import unflatten
+from .primitives import Elements
+from .routines import LANES
+from .scalars import Expr, const, when
+from .tiles import PANEL, row_tiles
+from .types import TensorType
 
 _BAND = 64
 _PREFETCHED_WORDS = 512
 
 
-def multiply_codes(a: Value, codes: np.ndarray, bits: int, scales: np.ndarray, zero_points: np.ndarray) -> Value:
+def multiply_packed(a: Value, codes: np.ndarray, bits: int, scales: np.ndarray, zero_points: np.ndarray) -> Value:
     """[rows, columns] from float32 [rows, depth].
 
     `codes` are bytes [columns, blocks, any], with the first code in the lowest bits. `scales` are [columns, blocks],

@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..ir import dims as d
-from ..ir import tensors as t
-from ..ir.builder import message
-from ..ir.dims import Dim, Shape, dim
-from ..ir.graph import Value
-from ..ir.indexing import flatten, unflatten
-from ..ir.routines import routine
-from ..ir.scalars import Expr, as_dim, estimate
-from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder, Lanes
 from ..kernel.ir import Buffer
-from .tiles import LANES, PANEL, TILE, multiply, padded_to, row_tiles
+from . import dims as d
+from . import tensors as t
+from .builder import message
+from .dims import Dim, Shape, dim
+from .graph import Value
+from .indexing import flatten, unflatten
+from .routines import LANES, routine
+from .scalars import Expr, as_dim, estimate
+from .tiles import PANEL, TILE, multiply, padded_to, row_tiles
+from .types import TensorType
 
 # Larger weights do not stay in one core's cache, so threads share out each step instead of the sequences.
 _RESIDENT_BYTES = 192 << 10
