@@ -303,6 +303,8 @@ def cost_of(*roots: Expr) -> int:
 
 
 TYPICAL_EXTENT = 64
+# Of an image as it enters a CNN.
+TYPICAL_SIDE = 384
 
 
 def estimate(x: Dim, typical: int = TYPICAL_EXTENT) -> int:

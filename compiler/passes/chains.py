@@ -10,13 +10,12 @@ from ..ir.fused import Chain, Fused
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Conv
-from ..ir.scalars import estimate
+from ..ir.scalars import TYPICAL_SIDE, estimate
 from .rewriter import rewrite
 
 # Less than this for one image fits the threads' own caches anyway.
 _MIN_BYTES = 400 << 10
 _MIN_CHANNELS = 8
-_TYPICAL_SIDE = 256
 
 
 def chain_convolutions(graph: Region) -> None:
@@ -77,7 +76,7 @@ def _feeds(producer: Node, consumer: Node) -> bool:
         readings == 1
         and value.dtype is DType.f32
         and 0 not in value.shape
-        and estimate(value.tensor.bytes // value.shape[0], _TYPICAL_SIDE) >= _MIN_BYTES
+        and estimate(value.tensor.bytes // value.shape[0], TYPICAL_SIDE) >= _MIN_BYTES
     )
 
 

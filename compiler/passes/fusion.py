@@ -17,7 +17,7 @@ from ..ir.dtypes import FLOATS
 from ..ir.fused import Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
-from ..ir.primitives import Broadcast, Concat, Constant, Generate, Mapping, Reduction, Symbolic, View
+from ..ir.primitives import Broadcast, Concat, Constant, Elementwise, Generate, Mapping, Reduction, Symbolic, View
 from ..ir.scalars import const, cost_of
 from .epilogues import Core, grow, only_widens
 from .rewriter import rewrite
@@ -109,7 +109,14 @@ def _obstacle(node: Node, readers: list[_Group], is_needed_whole: bool) -> str |
 def _is_free(node: Node) -> bool:
     if isinstance(node.primitive, Generate):
         return not node.inputs and cost_of(node.primitive.body) <= _FREE_COST
-    return isinstance(node.primitive, View | Symbolic) or only_widens(node)
+    return isinstance(node.primitive, View | Symbolic) or only_widens(node) or _only_centres(node)
+
+
+def _only_centres(node: Node) -> bool:
+    """A broadcast subtracted from something that is stored anyway: cheaper to do again than to store too."""
+    if node.primitive != Elementwise("sub") or not node.inputs[1].made_by(Broadcast):
+        return False
+    return len(set(node.inputs[0].uses)) > 1 and not node.inputs[0].made_by(Broadcast)
 
 
 def _is_reread(node: Node, group: _Group) -> bool:

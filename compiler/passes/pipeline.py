@@ -14,6 +14,7 @@ from .copies import insert_copies
 from .dead_code import remove_dead_code
 from .folding import fold_constants
 from .fusion import fuse
+from .image_statistics import reduce_images_by_channel
 from .layout import choose_layouts
 from .narrowing import narrow_constants
 from .quantization import multiply_codes
@@ -42,7 +43,7 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     clean_up(graph)
     if fusion:
         # What a pass tried and gave up on must not count as a use in the next.
-        for recognise in [multiply_codes, *[recognise_attention] * (Attention in templates)]:
+        for recognise in [multiply_codes, reduce_images_by_channel, *[recognise_attention] * (Attention in templates)]:
             (clean_up if recognise(graph) else remove_dead_code)(graph)
         narrow_constants(graph)
     insert_copies(graph)

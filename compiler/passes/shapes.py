@@ -61,7 +61,9 @@ def _solve(condition: Dim) -> tuple[Dim, Dim] | None:
     if not (isinstance(condition.atom, Operation) and condition.atom.kind == "zero"):
         return None
     (difference,) = condition.atom.args
-    for atom in sorted(difference.atoms(), key=lambda atom: (len(atom.leaves), str(atom)), reverse=True):
+    for atom in sorted(
+        difference.atoms(), key=lambda atom: (len(atom.leaves), getattr(atom, "name", ""), atom.key), reverse=True
+    ):
         if isinstance(atom, Symbol) or (isinstance(atom, Operation) and atom.kind == "broadcast"):
             for value in (atom.dim - difference, atom.dim + difference):
                 is_simpler = value.atom or value.value is not None or isinstance(atom, Operation)

@@ -40,7 +40,7 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
     queries = Strided.behind(q) or materialise(k, q)
     packed_keys, packed_values = panels_of(group, keys, width), panels_of(group, values, width)
     key_panels, value_panels = packed_keys.count, packed_values.count
-    pitch, tiles = k.bind(d.round_up(key_panels * width, _LANES), "pitch"), RowTiles(k, machine, rows)
+    pitch, tiles = k.bind(d.round_up(key_panels * width, _LANES), "pitch"), RowTiles(k, machine, (rows,))
     blocks, block = even_parts(k, tiles.count, _TILES_PER_BLOCK)
     most_rows = _TILES_PER_BLOCK * machine.tile_rows
 
@@ -56,7 +56,7 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
         )
 
         with k.loop(first_tile, end_tile) as number:
-            tile = tiles.tile(number, queries.buffer, lambda row: queries.offset((*head, row, ZERO)))
+            tile = tiles.tile(number, queries.buffer, lambda row: queries.offset((*head, *row, ZERO)))
             with k.loop(0, key_panels) as panel:
                 result = k.pointer(scores, (tile.first - top) * pitch + panel * width)
                 tile.multiply(
@@ -74,7 +74,7 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
                 k.store(factors, row - top, where(total > 0, 1 / total, total))
 
         with k.loop(0, value_panels) as panel, k.loop(first_tile, end_tile) as number:
-            tile = tiles.tile(number, scores, lambda row: (row - top) * pitch)
+            tile = tiles.tile(number, scores, lambda row: (row[0] - top) * pitch)
             tile.multiply(Depth((length,), (d.dim(1),)), packed_values.panel(k, tuple(head), panel), staged, width)
             for row, columns, value in staged_results(k, staged, tile.height, panel, width, features):
                 index = (*head, k.bind(tile.first + row), columns.index)

@@ -6,6 +6,7 @@ next group is prefetched meanwhile. A tile's rows stay in the first level while 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,14 +15,14 @@ from ...compiler.ir import dims as d
 from ...compiler.ir.dims import ZERO, Dim, Index, Shape, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import unflatten
-from ...compiler.ir.scalars import Expr, walk
+from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from .machines import Machine
 from .panels import Panel, Panels
-from .rows import RowTiles, Tile, even_parts
+from .rows import RowTiles, Tile, divides, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile
 
 _CYCLES_PER_ITEM = 2048
@@ -52,7 +53,7 @@ class Product:
 
 def multiply(fused: Group, machine: Machine, product: Product) -> None:
     k, dtype, depth, right = fused.k, product.left.dtype, product.depth.size, product.right
-    width, tiles = machine.panel_width(dtype), RowTiles(k, machine, d.product(product.rows))
+    width, tiles = machine.panel_width(dtype), RowTiles(k, machine, product.rows)
     tile_cycles, bytes_per_step = cycles_of_tile(machine, depth), dtype.bytes * d.maximum(depth, 1)
 
     # With few tiles to pass it, a group is a few panels only: it is streamed rather than kept.
@@ -82,11 +83,8 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
                 _widen(k, right.panel(k, batch, first_panel + number), widened, number * depth, depth, machine)
 
         with k.loop(which_item * stack, d.minimum((which_item + 1) * stack, band, tiles.count - first_tile)) as which:
-            tile = tiles.tile(
-                first_tile + which, product.left, lambda row: product.row_start(batch, unflatten(row, product.rows))
-            )
-
-            row_index = _row_indices(fused, product, batch, tile)
+            tile = tiles.tile(first_tile + which, product.left, functools.partial(product.row_start, batch))
+            row_index = _row_indices(fused, product, batch, tiles, tile)
 
             def place(row: Dim, column: Dim) -> Index:
                 return product.index(batch, row_index(row), column)
@@ -108,20 +106,14 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
                     fused.store(place(row, columns.index), value, columns.mask)
 
 
-def _row_indices(fused: Group, product: Product, batch: Index, tile: Tile) -> Callable[[Dim], Index]:
-    """Where the epilogue would have to divide to place a row, that is done once for all the panels."""
+def _row_indices(fused: Group, product: Product, batch: Index, tiles: RowTiles, tile: Tile) -> Callable[[Dim], Index]:
+    """Where the epilogue would have to divide to place a row, the indices are found once for all the panels."""
     k, rank, general = fused.k, len(product.rows), d.symbol("any_row")
-
-    def divided(row: Dim) -> Index:
-        return unflatten(k.bind(tile.first + row), product.rows)
-
-    terms = walk(*fused.placed(product.index(batch, unflatten(general, product.rows), ZERO)))
-    if not any(isinstance(x, d.Operation) and x.kind == "floordiv" and general.symbol in x.leaves for x in terms):
-        return divided
+    if not divides(general, *fused.placed(product.index(batch, unflatten(general, product.rows), ZERO))):
+        return lambda row: unflatten(k.bind(tile.first + row), product.rows)
     table = k.local("rows", DType.i64, len(tile.starts) * rank)
-    with k.loop(0, tile.height) as row:
-        for axis, i in enumerate(divided(row)):
-            k.store(table, row * rank + axis, i)
+    for position, i in enumerate(i for index in tiles.indices(tile) for i in index):
+        k.store(table, position, i)
     return lambda row: tuple(
         ZERO if extent == 1 else k.position(table[row * rank + axis], extent)
         for axis, extent in enumerate(product.rows)

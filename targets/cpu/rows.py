@@ -6,8 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, DimLike
-from ...compiler.ir.scalars import estimate
+from ...compiler.ir.arithmetic import where
+from ...compiler.ir.dims import Dim, DimLike, Index, Shape
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.indexing import unflatten
+from ...compiler.ir.scalars import estimate, lift, walk
+from ...compiler.ir.terms import Term
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
 from .machines import Machine
@@ -21,10 +25,16 @@ def even_parts(k: KernelBuilder, total: Dim, most: DimLike) -> tuple[Dim, Dim]:
     return count, k.bind(d.maximum(d.ceildiv(total, d.maximum(count, 1)), 1), "part")
 
 
+def divides(row: Dim, *terms: Term) -> bool:
+    """Whether the terms need a row's number split into its index: in dense memory, that cancels."""
+    return any(isinstance(x, d.Operation) and x.kind == "floordiv" and row.symbol in x.leaves for x in walk(*terms))
+
+
 class RowTiles:
     """Heights differ by 1 at most, since a low tile waits on its own sums."""
 
-    def __init__(self, k: KernelBuilder, machine: Machine, rows: Dim) -> None:
+    def __init__(self, k: KernelBuilder, machine: Machine, shape: Shape) -> None:
+        self._shape, rows = shape, d.product(shape)
         self._k, self._machine, self._heights = k, machine, _heights(machine.tile_rows, rows)
         self.count = k.bind(d.ceildiv(rows, machine.tile_rows), "tiles")
         self._low = k.bind(rows // d.maximum(self.count, 1))
@@ -33,12 +43,34 @@ class RowTiles:
     def first_row(self, tile: Dim) -> Dim:
         return self._k.bind(d.maximum(tile * self._low + d.minimum(tile, self._taller), 0), "row")
 
-    def tile(self, number: Dim, left: Buffer, row_start: Callable[[Dim], Dim]) -> Tile:
-        """`row_start` gives a row's offset in `left`."""
+    def tile(self, number: Dim, left: Buffer, row_start: Callable[[Index], Dim]) -> Tile:
+        """`row_start` gives a row's offset in `left` from its index."""
         k, first = self._k, self.first_row(number)
         height = k.bind(d.maximum(self._low + d.less(number, self._taller), 1), "height")
-        rows = (k.bind(first + d.minimum(row, height - 1)) for row in range(self._heights[-1]))
-        return Tile(k, self._machine, first, height, [k.pointer(left, row_start(row)) for row in rows], self._heights)
+        general = d.symbol("any_row")
+        if divides(general, row_start(unflatten(general, self._shape))):
+            indices = list(self._counted(first, height))
+        else:
+            indices = [
+                unflatten(k.bind(first + d.minimum(n, height - 1)), self._shape) for n in range(self._heights[-1])
+            ]
+        starts = [k.pointer(left, row_start(index)) for index in indices]
+        return Tile(k, self._machine, first, height, starts, self._heights)
+
+    def indices(self, tile: Tile) -> list[Index]:
+        return list(self._counted(tile.first, tile.height))
+
+    def _counted(self, first: Dim, height: Dim) -> Iterator[Index]:
+        """Each row's index from the one before, since a division for each would cost a short tile dearly."""
+        k, index = self._k, [self._k.bind(i) for i in unflatten(first, self._shape)]
+        yield tuple(index)
+        for row in range(1, self._heights[-1]):
+            carry = d.less(row, height)
+            for axis, extent in reversed([(axis, n) for axis, n in enumerate(self._shape) if n != 1]):
+                stepped = index[axis] + carry
+                carry = d.equal(stepped, extent) if axis else d.ZERO
+                index[axis] = k.position(where(lift(carry, DType.bool), lift(0), lift(stepped)), extent)
+            yield tuple(index)
 
 
 @dataclass(frozen=True)

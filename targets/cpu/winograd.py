@@ -18,7 +18,7 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import unflatten
 from ...compiler.ir.primitives import Conv, Window
-from ...compiler.ir.scalars import Expr, const, estimate, lift
+from ...compiler.ir.scalars import TYPICAL_SIDE, Expr, const, estimate, lift
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
@@ -28,7 +28,7 @@ from .machines import Machine
 from .packing import as_panels, without_subnormals
 from .panels import Panel
 from .rows import RowTiles, even_parts
-from .tiles import Depth, Lookahead, cycles_of_tile
+from .tiles import Depth, Lookahead, cycles_of_tile, tiled_for
 from .toom_cook import F2, F4, TAPS, ToomCook
 
 _MIN_CHANNELS = 16
@@ -81,10 +81,11 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
     if min(int(features), int(channels)) < _MIN_CHANNELS or (scheme := _best_scheme(window.extents)) is None:
         return False
 
+    machine = tiled_for(machine, features, DType.f32)
     source, width, side = channels_last(k, x), machine.panel_width(DType.f32), scheme.inputs
     filters, lanes = group.packed(number, TransformedFilters(scheme, width)), machine.lanes(DType.f32)
     patches = [x.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
-    tiles, panels = RowTiles(k, machine, d.product(patches)), d.ceildiv(features, width)
+    tiles, panels = RowTiles(k, machine, (d.product(patches),)), d.ceildiv(features, width)
     fitting = machine.cache_bytes // (side * side * int(channels + features) * machine.tile_rows * 4)
     most_tiles = _TILES_PER_BLOCK[fitting < _TILES_PER_BLOCK[0]]
     blocks, block = even_parts(k, tiles.count, most_tiles)
@@ -129,7 +130,7 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
             right = k.pointer(filters, (position * panels + first_panel + panel) * channels * width)
             step = 1 + d.equal(panel + 1, own_panels) * (panels - own_panels)
             with k.loop(first_tile, end_tile) as which:
-                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row - top) * channels)
+                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row[0] - top) * channels)
                 ahead = Lookahead(right.address(step * channels * width) + (which - first_tile) * channels * pace, pace)
                 result = k.pointer(sums, position * sums_pitch + ((tile.first - top) * panels + panel) * width)
                 tile.multiply(Depth((channels,), (dim(1),)), Panel.stored(right, width), result, panels * width, ahead)
@@ -163,7 +164,7 @@ def _best_scheme(extents: Shape) -> ToomCook | None:
     """From the shape of one image alone, since the choice changes the rounding."""
 
     def cost(products: int, outputs: int) -> int:
-        uses = estimate(d.product(d.ceildiv(extent, outputs) for extent in extents))
+        uses = estimate(d.product(d.ceildiv(extent, outputs) for extent in extents), TYPICAL_SIDE)
         return products * max(uses, _USES_PER_FETCH) + products * _USES_PER_FETCH // 2
 
     best = min(F2, F4, key=lambda scheme: cost(scheme.inputs**2, scheme.outputs))

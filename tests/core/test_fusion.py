@@ -8,7 +8,7 @@ from tensorkiln.api.compiling import Compilation, host_target
 
 def test_conv_batchnorm_add_relu_is_one_kernel():
     g = Graph()
-    x, skip = g.input("x", ["n", 8, 9, 9]), g.input("skip", ["n", 12, 9, 9])
+    x, skip = g.input("x", ["n", 8, 9, 9]), g.input("skip", ["m", 12, 9, 9])
     y = g.Conv(x, normal(12, 8, 3, 3), pads=[1] * 4)
     y = g.BatchNormalization(y, *(normal(12, seed=n) for n in range(3)), np.abs(normal(12)))
     model = g.model(g.Relu(g.Add(y, skip)))
@@ -99,3 +99,26 @@ def test_common_subexpressions_and_dead_code_leave_no_kernel():
     x, w = g.input("x", ["n", 8]), normal(8, 8)
     g.Softmax(x)
     assert kernels_of(g.model(g.Add(g.MatMul(x, w), g.MatMul(x, g.Transpose(g.Transpose(w)))))) == ["matmul"]
+
+
+def exported_group_norm(g, x):
+    grouped = g.InstanceNormalization(g.Reshape(x, [0, 4, -1]), normal(4), normal(4, seed=1))
+    return g.Mul(g.Reshape(grouped, g.Shape(x)), normal(20, 1, 1))
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        exported_group_norm,
+        lambda g, x: g.GroupNormalization(x, normal(20), normal(20, seed=1), num_groups=4),
+        lambda g, x: g.InstanceNormalization(x, normal(20), normal(20, seed=1)),
+    ],
+)
+def test_a_norm_between_convolutions_keeps_the_image_channels_last(norm):
+    g = Graph()
+    x = g.Conv(g.input("x", ["n", 3, "h", "w"]), normal(20, 3, 1, 1), normal(20))
+    model = g.model(g.Conv(norm(g, x), normal(8, 20, 1, 1)))
+    stored = [node.output for node in Compilation(model, host_target()).graph.nodes[1:-2] if node.outputs]
+    images = [value for value in stored if len(value.tensor.size.leaves) == 3]
+    assert [value.innermost for value in images] == [1]
+    assert_agrees(model, {"x": normal(2, 3, 9, 14)}, {"x": normal(1, 3, 1, 3)})
