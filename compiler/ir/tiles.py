@@ -39,10 +39,14 @@ def padded_to(x: Value, axis: int, multiple: int) -> Value:
 def row_tiles(k: KernelBuilder, first: Dim, end: Dim, width: int, most: Dim) -> Iterator[tuple[list[Dim], list[Dim]]]:
     """Covers the rows from `first` to `end`, which are at `most` so many. Yields a tile's rows and its vectors."""
     rest, lane = first, d.lane(LANES)
-    if most.high >= TILE:
-        rest = k.bind(end - (end - first) % TILE)
+    if most.high >= TILE - 1:
+        # A tile that lacks one row repeats its last, which costs less than reading the weights for each.
+        rest = k.bind(d.minimum(end + 1 - (end + 1 - first) % TILE, end))
         with k.loop(0, width, LANES) as column, k.loop(first, rest, TILE) as row:
-            yield [row + number for number in range(TILE)], [column + lane]
+            yield (
+                [*(row + number for number in range(TILE - 1)), k.bind(d.minimum(row + TILE, end) - 1)],
+                [column + lane],
+            )
     with k.loop(rest, end) as row:
         yield [row], [column + lane for column in range(0, width, LANES)]
 
