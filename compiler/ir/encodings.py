@@ -65,8 +65,10 @@ def encode(x: Expr, dtype: DType) -> Expr:
     if dtype is DType.bf16:
         code = where(is_nan(x), (_bits(x) >> 16) | 0x40, _rounded(_bits(x), 16))
     elif dtype is DType.f8e8m0:
-        exponent = where(x > 2.0**-_BIAS, (_bits(x) + (1 << _MANTISSA - 1)) >> _MANTISSA, 0)
-        code = where(x > 0, exponent, 0xFF)
+        # On the bits, since the least power is subnormal, and the vectors of armv7 compare that as 0.
+        half = 1 << _MANTISSA - 1
+        exponent = where(_bits(x) > half, (_bits(x) + half) >> _MANTISSA, 0)
+        code = where(_bits(x) - 1 < 0x7F800000, exponent, 0xFF)
     else:
         code = _encode_float(x, _format(dtype))
     return code.cast(_unsigned(dtype)).bitcast(dtype)
