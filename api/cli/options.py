@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import click
@@ -10,6 +11,8 @@ from ...runtime.errors import Error
 from ...runtime.files import map_file
 from ...runtime.format import MAGIC
 from ...runtime.model import Model, load
+
+Shapes = dict[str, list[int | str | None]]
 
 
 def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
@@ -20,6 +23,20 @@ def _parse_dims(context: click.Context, parameter: click.Parameter, texts: tuple
     return {name: int(size) for name, _, size in pairs}
 
 
+def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Shapes:
+    shapes: Shapes = {}
+    for text in texts:
+        name, _, listed = text.rpartition("=")
+        axes = listed.split(",") if listed else []
+        if not name or not all(re.fullmatch(r"[0-9]{1,18}|[^\W\d]\w*|\?", axis) for axis in axes):
+            raise Error(f"--shape takes NAME=AXIS,AXIS with sizes, names or ?, as in x=batch,3,224,224, not {text!r}")
+        shapes[name] = [int(axis) if axis.isdigit() else None if axis == "?" else axis for axis in axes]
+    return shapes
+
+
+shapes = click.option(
+    "--shape", "shapes", multiple=True, metavar="NAME=1,n,?", callback=_parse_shapes, help="Replace an input's shape."
+)
 dims = click.option(
     "--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_parse_dims, help="Pin a named dim of the inputs."
 )
@@ -31,10 +48,12 @@ def is_compiled(path: str) -> bool:
     return path.endswith(".kiln") or map_file(path)[: len(MAGIC)].tobytes() == MAGIC
 
 
-def open_model(path: str, dims: Mapping[str, int], threads: int | None) -> Model:
+def open_model(path: str, dims: Mapping[str, int], shapes: Shapes, threads: int | None) -> Model:
     """A .kiln as it is, without importing the compiler; anything else compiled for this CPU."""
     if is_compiled(path):
+        if shapes:
+            raise Error(f"{path!r} is compiled already; give --shape when compiling it")
         return load(path, threads=threads)
     from ..compiling import compile
 
-    return compile(path, dims=dims, threads=threads)
+    return compile(path, dims=dims, shapes=shapes, threads=threads)

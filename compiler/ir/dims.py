@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 from .terms import Leaf, Term
 
 MAX_EXTENT = 2**47
+_REMEMBERED = 1 << 13
 Monomial: TypeAlias = tuple["Atom", ...]
 DimLike: TypeAlias = "Dim | int"
 Shape: TypeAlias = tuple["Dim", ...]
@@ -134,7 +135,7 @@ class Dim(Term):
         return polynomial(terms)
 
     def __add__(self, other: DimLike) -> Dim:
-        return total((self, other)) if isinstance(other, Dim | int) else NotImplemented
+        return _add(self, dim(other)) if isinstance(other, Dim | int) else NotImplemented
 
     def __mul__(self, other: DimLike) -> Dim:
         return _multiply(self, dim(other)) if isinstance(other, Dim | int) else NotImplemented
@@ -192,7 +193,7 @@ def polynomial(terms: Mapping[Monomial, int]) -> Dim:
     return Dim.intern(tuple(kept))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def _constant(value: int) -> Dim:
     return polynomial({(): value})
 
@@ -230,10 +231,16 @@ def total(terms: Iterable[DimLike]) -> Dim:
     return polynomial(sums)
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def _add(a: Dim, b: Dim) -> Dim:
+    return total((a, b))
+
+
 def product(factors: Iterable[DimLike]) -> Dim:
     return reduce(_multiply, map(dim, factors), dim(1))
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def _multiply(a: Dim, b: Dim) -> Dim:
     if a.value == 1 or b.value == 1:
         return b if a.value == 1 else a
@@ -253,6 +260,7 @@ def _operation(kind: str, args: Iterable[Dim], low: int, high: int) -> Dim:
 # Order
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def never_negative(x: Dim, effort: int = 5) -> bool:
     """Whether x >= 0 can be proved, by moving atoms to the ends of their ranges one at a time."""
     if x.low >= 0 or x.high < 0 or not effort:
@@ -346,6 +354,7 @@ def broadcast(*extents: DimLike) -> Dim:
 # Division
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def floordiv(x: Dim, divisor: Dim) -> Dim:
     """Rounds down. A symbolic divisor is never negative; one of 0 gives 0, unless it has cancelled."""
     if divisor.value is not None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Container
 
 from ..ir.attention import Attention
+from ..ir.control import Routine
 from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
 from ..ir.verifier import verify
 from .attention import recognise_attention
 from .chains import chain_convolutions
+from .coded_weights import pack_coded_weights
 from .copies import insert_copies
 from .dead_code import remove_dead_code
 from .folding import fold_constants
@@ -24,6 +26,13 @@ from .subexpressions import share_subexpressions
 
 _CLEANUPS = (simplify, fold_constants, share_subexpressions, remove_dead_code)
 _MAX_ROUNDS = 6
+# Each with the primitive that it makes, where only some targets are good at that.
+_RECOGNISERS = (
+    (multiply_codes, None),
+    (pack_coded_weights, Routine),
+    (reduce_images_by_channel, None),
+    (recognise_attention, Attention),
+)
 
 
 def clean_up(graph: Region) -> None:
@@ -42,9 +51,10 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     refine_shapes(graph)
     clean_up(graph)
     if fusion:
-        # What a pass tried and gave up on must not count as a use in the next.
-        for recognise in [multiply_codes, reduce_images_by_channel, *[recognise_attention] * (Attention in templates)]:
-            (clean_up if recognise(graph) else remove_dead_code)(graph)
+        for recognise, result in _RECOGNISERS:
+            if result is None or result in templates:
+                # What a pass tried and gave up on must not count as a use in the next.
+                (clean_up if recognise(graph) else remove_dead_code)(graph)
         narrow_constants(graph)
     insert_copies(graph)
     fuse(graph, fusion)

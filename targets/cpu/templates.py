@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...compiler.ir.attention import Attention
+from ...compiler.ir.control import Routine
 from ...compiler.ir.fused import Chain, Step
 from ...compiler.ir.graph import Primitive
 from ...compiler.ir.primitives import Conv, MatMul, Pool
@@ -23,7 +24,9 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     Conv: [lower_window, lower_winograd, lower_conv],
     Pool: [lower_window],
     Attention: [lower_attention],
+    # These need no choosing, and are listed so that the passes make them.
     Chain: [],
+    Routine: [],
 }
 
 

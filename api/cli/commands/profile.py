@@ -20,14 +20,17 @@ from ..arrays import feeds_for
 @click.argument("path", metavar="MODEL.onnx")
 @options.inputs
 @options.dims
+@options.shapes
 @options.threads
 @click.option("--trace", metavar="FILE.json", help="Also write a trace for Perfetto or chrome://tracing.")
-def command(path: str, inputs: str | None, dims: dict[str, int], threads: int | None, trace: str | None) -> None:
+def command(
+    path: str, inputs: str | None, dims: dict[str, int], shapes: options.Shapes, threads: int | None, trace: str | None
+) -> None:
     """Show where a run's time goes, the slowest kernel first."""
     if options.is_compiled(path):
         raise Error(f"{path!r} is compiled already, without clocks; profile the .onnx that it came from")
     thread_count(threads)
-    compilation = Compilation(path, host_target(), dims)
+    compilation = Compilation(path, host_target(), dims, shapes=shapes)
     kernels = profile(compilation, feeds_for(compilation.signature, inputs, dims), threads)
     if trace is not None:
         with replacing(trace) as file:

@@ -14,10 +14,13 @@ from ..arrays import feeds_for, show_arrays, write_arrays
 @options.inputs
 @click.option("-o", "--output", metavar="FILE.npz", help="Write the outputs here.")
 @options.dims
+@options.shapes
 @options.threads
-def command(path: str, inputs: str | None, output: str | None, dims: dict[str, int], threads: int | None) -> None:
+def command(
+    path: str, inputs: str | None, output: str | None, dims: dict[str, int], shapes: options.Shapes, threads: int | None
+) -> None:
     """Run a .onnx or a .kiln once, and show its outputs."""
-    model = options.open_model(path, dims, threads)
+    model = options.open_model(path, dims, shapes, threads)
     feeds = feeds_for(model._signature, inputs, dims)
     start = time.perf_counter()
     outputs = model.run(feeds)
