@@ -43,7 +43,8 @@ def _compile(source: Source, architecture: int) -> str:
     except SyntaxError as error:  # Python limits how deeply blocks nest.
         raise Error(f"a kernel is too intricate for Numba ({error.msg}); compile the model for 'host'") from None
     signature = types.void(*(types.int64 if x is None else types.CPointer(TYPES[x]) for x in source.pointees))
-    text, _ = compile_ptx(names[FUNCTION], signature, cc=divmod(architecture, 10), launch_bounds=source.threads)
+    # Unless it is told that one block on a multiprocessor will do, ptxas spills registers to fit in more.
+    text, _ = compile_ptx(names[FUNCTION], signature, cc=divmod(architecture, 10), launch_bounds=(source.threads, 1))
     return str(text)
 
 
