@@ -23,23 +23,23 @@ def erf(x):
 
 # The meaning, and the bounds for float32 and float64.
 FUNCTIONS = {
-    "Exp": (np.exp, 9, 9),
-    "Expm1": (np.expm1, 9, 9),
-    "Log": (np.log, 9, 9),
-    "Log1p": (np.log1p, 9, 9),
-    "Erf": (erf, 9, 9),
-    "Sin": (np.sin, 9, 9),
-    "Cos": (np.cos, 9, 9),
-    "Tan": (np.tan, 9, 9),
-    "Asin": (np.arcsin, 9, 9),
-    "Acos": (np.arccos, 9, 9),
-    "Atan": (np.arctan, 9, 9),
-    "Sinh": (np.sinh, 9, 9),
-    "Cosh": (np.cosh, 9, 9),
-    "Tanh": (np.tanh, 9, 9),
-    "Asinh": (np.arcsinh, 9, 9),
-    "Acosh": (np.arccosh, 9, 9),
-    "Atanh": (np.arctanh, 9, 9),
+    "Exp": (np.exp, 1.1, 1.1),
+    "Expm1": (np.expm1, 1.7, 2),
+    "Log": (np.log, 1, 1),
+    "Log1p": (np.log1p, 2, 2),
+    "Erf": (erf, 2, 5),
+    "Sin": (np.sin, 0.6, 3),
+    "Cos": (np.cos, 0.6, 3),
+    "Tan": (np.tan, 2.5, 4.5),
+    "Asin": (np.arcsin, 3, 3),
+    "Acos": (np.arccos, 3, 3),
+    "Atan": (np.arctan, 2.5, 2.5),
+    "Sinh": (np.sinh, 3, 3),
+    "Cosh": (np.cosh, 3, 3),
+    "Tanh": (np.tanh, 3, 3),
+    "Asinh": (np.arcsinh, 2.5, 2.5),
+    "Acosh": (np.arccosh, 3, 3),
+    "Atanh": (np.arctanh, 3, 3),
 }
 TYPES = [np.float32, np.float64]
 
@@ -97,7 +97,7 @@ def test_a_sample(op, dtype, count):
 
 
 @pytest.mark.parametrize("count", [10_000, pytest.param(1_000_000, marks=pytest.mark.long)])
-@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 9), (np.float64, 9)])
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 0.6), (np.float64, 1.1)])
 @np.errstate(all="ignore")
 def test_powers(dtype, bound, count):
     rng, x = np.random.default_rng(0), sample(dtype, count)

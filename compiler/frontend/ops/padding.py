@@ -21,10 +21,16 @@ def reflected(position: Dim, extent: Dim) -> Dim:
     return d.minimum(position % period, period - position % period)
 
 
-_SOURCES: dict[str, Callable[[Dim, Dim], Dim]] = {
-    "edge": lambda position, extent: d.clamp(position, 0, extent - 1),
-    "reflect": reflected,
-    "wrap": lambda position, extent: position % extent,
+def _clamped(position: Dim, extent: Dim) -> Dim:
+    return d.clamp(position, 0, extent - 1)
+
+
+_Move = Callable[[Dim, Dim], Dim]
+# Where a position outside an extent reads: without a division if the pads are narrower than the extent, and in general.
+_SOURCES: dict[str, tuple[_Move, _Move]] = {
+    "edge": (_clamped, _clamped),
+    "reflect": (lambda i, extent: d.minimum(d.maximum(i, -i), 2 * extent - 2 - i), reflected),
+    "wrap": (lambda i, extent: i + (d.less(i, 0) - d.at_most(extent, i)) * extent, Dim.__mod__),
 }
 
 
@@ -47,14 +53,20 @@ def pad(
         has_source = d.any_of(d.less(0, kept[axis]), d.equal(shape[axis], 0))
         check(has_source, f"axis {axis} is empty, so it cannot be padded in {mode} mode")
 
+    is_narrow = d.product(d.less(d.maximum(before[axis], after[axis]), kept[axis]) for axis in padded)
+
     def element(index: Index, data: Elements, filling: Elements) -> Expr:
         source = tuple(i - d.maximum(first, 0) for i, first in zip(index, before, strict=True))
         # The inside has a branch of its own, so that it is read in whole vectors.
         is_inside = d.product(d.within(source[axis], kept[axis]) for axis in padded)
         if mode == "constant":
             return when(is_inside, data[source], filling[()])
-        moved = tuple(_SOURCES[mode](i, kept[axis]) if axis in padded else i for axis, i in enumerate(source))
-        return when(is_inside, data[source], data[moved])
+
+        def read(move: _Move) -> Expr:
+            return data[tuple(move(i, kept[axis]) if axis in padded else i for axis, i in enumerate(source))]
+
+        near, anywhere = map(read, _SOURCES[mode])
+        return when(is_inside, data[source], near if near is anywhere else when(is_narrow, near, anywhere))
 
     return t.generate(x.dtype, shape, element, x, t.scalar(0, x.dtype) if value is None else value)
 

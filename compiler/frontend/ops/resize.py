@@ -18,7 +18,7 @@ from ...ir.dtypes import INTEGERS, DType, value_range
 from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, const, lift
+from ...ir.scalars import Expr, as_dim, const, estimate, lift
 from ..registry import operator
 from .axes import regroup
 from .interpolation import (
@@ -175,14 +175,19 @@ def _weighted(
 
 
 def _resample(x: Value, tables: list[Taps]) -> Value:
-    """One axis at a time, except that axes with few taps share a pass."""
-    while tables:
-        counts = [taps.positions.shape[0].value or math.inf for taps in tables]
-        together = sum(math.prod(counts[: n + 1]) <= _MAX_UNROLLED_TAPS for n in range(len(counts)))
-        batch, tables = tables[: together or 1], tables[together or 1 :]
-        extents = {taps.axis: taps.positions.shape[1] for taps in batch}
-        shape = tuple(extents.get(axis, extent) for axis, extent in enumerate(x.shape))
-        x = interpolate(x, shape, batch) if together else _sum_of_taps(x, shape, batch[0])
+    """One axis at a time. The last may need gathers, so its turn comes when the tensor is smallest."""
+
+    def resized(*axes: Taps) -> Shape:
+        extents = {taps.axis: taps.positions.shape[1] for taps in axes}
+        return tuple(extents.get(axis, extent) for axis, extent in enumerate(x.shape))
+
+    if all(taps.weights is None for taps in tables):
+        return interpolate(x, resized(*tables), tables) if tables else x
+    grows = estimate(d.product(resized(*tables))) >= estimate(x.tensor.size)
+    for taps in sorted(tables, key=lambda taps: taps.axis, reverse=grows):
+        count = taps.positions.shape[0].value
+        is_short = count is not None and count <= _MAX_UNROLLED_TAPS
+        x = interpolate(x, resized(taps), [taps]) if is_short else _sum_of_taps(x, resized(taps), taps)
     return x
 
 

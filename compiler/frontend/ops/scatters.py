@@ -129,6 +129,7 @@ def scatter_nd(data: Value, indices: Value, updates: Value, *, reduction: str = 
 def tensor_scatter(cache: Value, update: Value, starts: Value | None = None, *, mode: str, axis: int) -> Value:
     require_one_of("mode", mode, ("linear", "circular"))
     require_rank(update, cache.rank, cache.rank, "its update")
+    require_same_type(cache, update)
     if (axis := axis_in(axis, cache.rank)) == 0:
         raise refusal("its axis cannot be the batch axis")
     length, capacity = update.shape[axis], cache.shape[axis]
