@@ -266,3 +266,12 @@ def test_packed_layers_share_their_code():
         x = g.MatMulNBits(x, codes(32, 1, 16, seed=seed), normal(32), K=32, N=32, block_size=32, domain="com.microsoft")
     program = Compilation(g.model(x), host_target()).program
     assert [kernel.name for kernel in program.kernels].count("coded_matmul") == 1
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "kind"),
+    [("Gelu", [FLAGS], "floats"), ("RotaryEmbedding", [normal(2, 3, 32), normal(2, 3), *TABLES], "integers")],
+)
+def test_operands_of_the_wrong_kind_are_refused(op, operands, kind):
+    with pytest.raises(tensorkiln.Error, match=f"{op}.*where it needs {kind}"):
+        tensorkiln.compile(build(op, *operands)[0])

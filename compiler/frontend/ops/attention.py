@@ -17,6 +17,7 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, as_dim, lift, when
 from ..reading import element_type
 from ..registry import operator
+from .contrib import require_reals
 from .normalization import softmax
 from .operands import require_one_of, require_rank, require_same_type, require_shape
 from .quantization import stretched
@@ -39,6 +40,7 @@ def attend(
     Runs of query heads may share a head of keys and values. The `biases` broadcast to the scores. `sinks` has a score
     for each head, which takes part in the softmax and has no value.
     """
+    require_reals(q, k, v, sinks, *biases)
     batch, heads, queries, size = q.shape
     k = require_shape(k, (batch, k.shape[1], k.shape[2], size), "the keys")
     v = require_shape(v, (*k.shape[:3], v.shape[3]), "the values")

@@ -15,24 +15,18 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, as_dim, const, fault, lift, when
 from ..registry import operator
 from .attention import Attended, as_bias, attend, before, join_heads, split_heads, window
+from .contrib import MICROSOFT, refuse_unless_absent, require_integers, require_reals
 from .integer_products import matmul_integer, rescaled
 from .linear import matmul
 from .operands import require_one_of, require_rank, require_same_type, require_shape
-from .quantization import MICROSOFT
 from .rotary import counting_from, rotate_to
 
 _PENALTY = -10000.0
 
 
-def refuse_unless_absent(**features: object) -> None:
-    """For inputs and attributes that are not supported. A number counts as absent when it is 0."""
-    for name, value in features.items():
-        if isinstance(value, Value) or value:
-            raise refusal(f"its {name} is not supported; export the model without it")
-
-
 def _padding(mask: Value, batch: Dim, keys: Dim) -> Value:
     """Which keys are seen. A vector has each item's end, and may go on with each item's start."""
+    require_integers(mask)
     require_rank(mask, 1, 3, "its mask")
     if mask.rank > 1:
         return t.unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]) > 0
@@ -111,6 +105,7 @@ def quantized_attention(
 ) -> list[Value]:  # fmt: skip
     refuse_unless_absent(past_present_share_buffer=past_present_share_buffer, do_rotary=do_rotary)
     require_rank(weights, 2, 2, "its weights")
+    require_reals(x_scale, weight_scale)
     multiplier = t.cast(t.reshape(x_scale, ()), DType.f32) * t.cast(weight_scale, DType.f32)
     product = rescaled(matmul_integer(x, weights, x_zero, weight_zero), multiplier)
     projected = t.cast(product, bias.dtype) + require_shape(bias, weights.shape[1:], "its bias")
@@ -195,6 +190,7 @@ def group_query_attention(
 ) -> list[Value | None]:  # fmt: skip
     if further or {k_quant_type, v_quant_type} != {"NONE"}:
         raise refusal("quantized caches, normalized queries and query_seqlens are not supported")
+    require_integers(seqlens_k, total_length)
     require_one_of("qk_output", qk_output, range(3))
     require_same_type(q, k, v, past_key, past_value)
     require_rank(q, 3, 3, "its query")

@@ -13,17 +13,19 @@ from ...ir.graph import Value
 from ..reading import element_type
 from ..registry import operator
 from . import activations as a
+from .contrib import MICROSOFT, require_integers, require_reals
 from .gathers import gather
 from .linear import gemm, matmul
 from .normalization import standardise
 from .operands import axis_in, require_one_of, require_rank, require_same_type, require_shape
-from .quantization import MICROSOFT, dequantize, stretched
+from .quantization import dequantize, stretched
 from .recurrent import ACTIVATIONS
 from .windows import Integers, conv
 
 
 def _sum(x: Value, *terms: Value | None) -> Value:
     """In the compute type. The terms broadcast to `x`."""
+    require_reals(x, *terms)
     total = t.cast(x, x.dtype.compute)
     for term in terms:
         if term is not None:
@@ -46,6 +48,7 @@ def fast_gelu(x: Value, bias: Value | None = None) -> Value:
 
 @operator("QuickGelu", domain=MICROSOFT)
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
+    require_reals(x)
     return x * a.sigmoid(x * alpha)
 
 
@@ -67,6 +70,7 @@ def gemm_fast_gelu(x: Value, weights: Value, bias: Value | None = None) -> Value
 
 
 def _activated(x: Value, name: str, parameters: Sequence[float | None]) -> Value:
+    require_reals(x)
     further: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
         "": (lambda x: x, {}),
         "clip": (clip, {"low": -float("inf"), "high": float("inf")}),
@@ -116,6 +120,8 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Value:
+    require_reals(a, b)
+
     def arranged(x: Value, swaps: int, rows_lead: int) -> Value:
         if x.rank < 2:
             return x
@@ -133,6 +139,7 @@ def _inverse_size(x: Value, axes: Sequence[int], epsilon: float) -> Value:
 
 
 def _affine(x: Value, gain: Value, shift: Value | None) -> Value:
+    require_reals(gain)
     return t.cast(_sum(x * stretched(t.cast(gain, x.dtype), x.shape, "its scale"), shift), gain.dtype)
 
 
@@ -178,11 +185,13 @@ def embed_layer_normalization(
     *, epsilon: float = 1e-12, mask_index_type: int = 1,
 ) -> list[Value]:  # fmt: skip
     del mask_index_type  # It only tells shape inference whether there is a second output.
+    require_integers(ids, segment_ids, mask)
     require_rank(ids, 2, 2, "input_ids")
     require_rank(words, 2, 2, "word_embedding")
     require_same_type(words, places, segments, gain, shift)
     if (segment_ids is None) != (segments is None):
         raise refusal("its segment_ids and segment_embedding go together")
+    require_integers(positions)
     terms = [gather(places, t.iota(ids.shape[1:], 0) if positions is None else positions, axis=0)]
     if segments is not None and segment_ids is not None:
         terms.append(gather(segments, segment_ids, axis=0))
@@ -198,6 +207,7 @@ def quantized_embed_layer_normalization(
     word_zero: Value, place_zero: Value, segment_zero: Value | None, gain_zero: Value, shift_zero: Value,
     *, epsilon: float = 1e-12,
 ) -> list[Value]:  # fmt: skip
+    require_integers(ids, segment_ids, mask)
     require_rank(ids, 2, 2, "input_ids")
     require_rank(words, 2, 2, "word_embedding")
     lookups = [(words, ids, word_scale, word_zero), (places, t.iota(ids.shape[1:], 0), place_scale, place_zero)]

@@ -11,10 +11,11 @@ from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ..registry import operator
 from .activations import leaky_relu, sigmoid
+from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .integer_products import matmul_integer, per_row, qlinear_conv, rescaled
 from .normalization import softmax
 from .operands import axes_in, axis_in, require_rank
-from .quantization import MICROSOFT, dequantize, dynamic_quantize_linear, encode, quantize, stretched
+from .quantization import dequantize, dynamic_quantize_linear, encode, quantize, stretched
 from .recurrent import Floats, lstm
 from .windows import Integers, average_pool, global_average_pool, max_pool
 
@@ -26,6 +27,7 @@ def matmul_integer_to_float(
     a: Value, b: Value, a_scale: Value, b_scale: Value,
     a_zero: Value | None = None, b_zero: Value | None = None, bias: Value | None = None,
 ) -> Value:  # fmt: skip
+    require_reals(a_scale, b_scale)
     multiplier = t.cast(per_row(a_scale, a), DType.f32) * t.cast(b_scale, DType.f32)
     product = t.cast(rescaled(matmul_integer(a, b, a_zero, b_zero), multiplier), a_scale.dtype)
     return product if bias is None else product + stretched(bias, product.shape, "its bias")
@@ -35,6 +37,7 @@ def matmul_integer_to_float(
 def dynamic_quantize_matmul(
     a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
 ) -> Value:
+    require_reals(a)
     codes, scale, zero = dynamic_quantize_linear(t.cast(a, DType.f32))
     return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
 
@@ -44,6 +47,7 @@ def quantized_gemm(
     a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, bias: Value | None = None,
     scale: Value | None = None, zero: Value | None = None, *, alpha: float = 1, transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
+    require_reals(a_scale, b_scale, scale)
     require_rank(a, 2, 2, "A")
     require_rank(b, 2, 2, "B")
     a, b = (t.swap_last_axes(x) if swaps else x for x, swaps in ((a, transA), (b, transB)))
@@ -69,6 +73,8 @@ def quantized_conv(
     *, channels_last: int = 0, auto_pad: str = "NOTSET", group: int = 1, kernel_shape: Integers = None,
     pads: Integers = None, strides: Integers = None, dilations: Integers = None,
 ) -> Value:  # fmt: skip
+    require_reals(x_scale, w_scale, scale)
+
     def convolve(x: Value) -> Value:
         return qlinear_conv(
             x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias,
@@ -87,6 +93,9 @@ def dynamic_quantize_lstm(
     hidden_size: int | None = None,
 ) -> list[Value]:  # fmt: skip
     """Only the weights are quantized: ONNX Runtime's rounding of the activations is a means to speed."""
+
+    require_reals(x, peepholes)
+    require_integers(lengths)
 
     def real(codes: Value, *parameters: Value) -> Value:
         require_rank(codes, 3, 3, "its weights")
@@ -199,6 +208,8 @@ def channels_last_max_pool(
     *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
     pads: Integers = None, strides: Integers = None, dilations: Integers = None,
 ) -> Value:  # fmt: skip
+    require_numbers(x)
+
     def pool(x: Value) -> Value:
         return max_pool(
             x, auto_pad=auto_pad, kernel_shape=kernel_shape, ceil_mode=ceil_mode, outputs=1,

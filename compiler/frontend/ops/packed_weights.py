@@ -16,9 +16,10 @@ from ...ir.indexing import replaced
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, as_dim, when
 from ..registry import operator
+from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .gathers import gather
 from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape
-from .quantization import MICROSOFT, stretched
+from .quantization import stretched
 
 
 def _code(packed: Elements, index: Index, bits: int) -> Expr:
@@ -43,6 +44,9 @@ def matmul_n_bits(
     if min(K, N) < 1 or block_size < 16 or block_size.bit_count() != 1 or codes.dtype is not DType.u8:
         raise refusal("it needs a positive K and N, a block_size that is a power of two from 16, and weights in bytes")
     require_rank(a, 1)
+    require_reals(a)
+    require_numbers(zero_points)
+    require_integers(groups)
     require_same_type(a, scales, bias)
     blocks, leading = -(-K // block_size), a.shape[:-1]
     rows = t.reshape(t.cast(require_shape(a, (*leading, K), "A"), DType.f32), (d.product(leading), K))
@@ -81,7 +85,9 @@ def gather_block_quantized(
     axis, along = axis_in(gather_axis, data.rank), axis_in(quantize_axis, data.rank)
     bits = bits if data.dtype is DType.u8 else 8
     require_one_of("bits", bits, (2, 4, 8))
-    require_one_of("the type of its indices", indices.dtype.numpy.name, ("int32", "int64"))
+    require_integers(indices)
+    require_numbers(data)
+    require_reals(scales)
     require_same_type(data, zero_points)
     if block_size < 0:
         raise refusal("its block_size must not be negative")

@@ -17,13 +17,13 @@ from ...ir.scalars import Expr
 from ..reading import element_type
 from ..registry import operator
 from .casts import convert
+from .contrib import MICROSOFT, require_numbers, require_reals
 from .operands import axis_in, require_rank
-
-MICROSOFT = "com.microsoft"
 
 
 def centred(codes: Value, zero_point: Value | None) -> Value:
     """The codes less their zero point, which broadcasts to them. Integers become int32, so nothing is rounded."""
+    require_numbers(codes)
     wide = DType.f32 if codes.dtype in FLOATS else DType.i32
     if zero_point is None:
         return t.cast(codes, wide)
@@ -44,11 +44,13 @@ def stretched(parameter: Value, shape: d.Shape, what: str) -> Value:
 
 def dequantize(codes: Value, scale: Value, zero_point: Value | None = None) -> Value:
     """In float32."""
+    require_numbers(scale)
     return t.cast(centred(codes, zero_point), DType.f32) * stretched(t.cast(scale, DType.f32), codes.shape, "its scale")
 
 
 def encode(steps: Value, zero_point: Value | None, dtype: DType, saturate: bool = True) -> Value:
     """The nearest codes to numbers that have been divided by their scale."""
+    require_numbers(zero_point)
     offset = None if zero_point is None else stretched(t.cast(zero_point, DType.f32), steps.shape, "its zero point")
     steps = t.cast(steps, DType.f32)
     if dtype in FLOATS:
@@ -58,6 +60,7 @@ def encode(steps: Value, zero_point: Value | None, dtype: DType, saturate: bool 
 
 
 def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
+    require_reals(scale)
     return encode(x / stretched(t.cast(scale, x.dtype), x.shape, "its scale"), zero_point, dtype)
 
 
@@ -88,6 +91,7 @@ def quantize_linear(
     x: Value, scale: Value, zero_point: Value | None = None,
     *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
 ) -> Value:  # fmt: skip
+    require_numbers(x, scale)
     dtype = element_type(output_dtype, "output_dtype") if output_dtype else DType.u8
     if zero_point is not None:
         if output_dtype and dtype is not zero_point.dtype:

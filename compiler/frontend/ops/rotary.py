@@ -12,12 +12,14 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, as_dim, fault, when
 from ..registry import operator
 from .attention import join_heads, split_heads
+from .contrib import MICROSOFT, require_integers, require_reals
 from .operands import require_rank, require_shape
-from .quantization import MICROSOFT, stretched
+from .quantization import stretched
 
 
 def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     """Turns pairs of the first features of [batch, heads, length, size], by angles of [batch, length, pairs]."""
+    require_reals(x, cos, sin)
     require_rank(cos, 3, 3, "its cosines")
     pairs, size, wide = cos.shape[2], x.shape[3], t.cast(x, x.dtype.compute)
     check(d.at_most(2 * pairs, size), "it cannot turn {} pairs of {} features", pairs, size)
@@ -35,6 +37,7 @@ def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
 
 def rotate_to(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     """By the rows of two tables that `positions` [batch, length] name."""
+    require_integers(positions)
     require_rank(positions, 2, 2, "position_ids")
     require_rank(cos, 2, 2, "cos_cache")
     rows, pairs = cos.shape
@@ -51,6 +54,7 @@ def rotate_to(x: Value, positions: Value, cos: Value, sin: Value, interleaved: i
 
 def counting_from(starts: Value, length: Dim) -> Value:
     """[batch, length] from [batch]."""
+    require_integers(starts)
     return t.unsqueeze(t.cast(starts, DType.i64), [1]) + t.iota([length], 0)
 
 
