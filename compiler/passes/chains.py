@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..ir.builder import append, on_behalf_of
 from ..ir.dtypes import DType
-from ..ir.fused import Chain, Fused
+from ..ir.fused import Chain, Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Conv
@@ -83,7 +83,7 @@ def _feeds(producer: Node, consumer: Node) -> bool:
 def _joined(nodes: list[Node]) -> Value:
     passed = [node.output for node in nodes[:-1]]
     operands = list(dict.fromkeys(value for node in nodes for value in node.inputs if value not in passed))
-    links, steps = [], []
+    links, steps = list[Fused](), list[Step]()
     for node in nodes:
         links.append(_renumbered(node, operands, len(operands), len(operands) + 1))
         steps += _renumbered(node, operands, len(operands) + len(steps) - 1, len(operands) + len(steps)).steps

@@ -137,7 +137,7 @@ def _varying_scalars(groups: Iterable[_Group]) -> dict[_Group, set[Value]]:
         nodes = _in_order_of_use(group.core.nodes[-1], group.members)
         scalars = [x for node in nodes for x in node.inputs if x.dtype in FLOATS and _scalar_step(x)]
         alike[len(scalars), *((node.primitive, node.output.type) for node in nodes)][group] = scalars
-    varying = {}
+    varying: dict[_Group, set[Value]] = {}
     for family in alike.values():
         differs = [len(set(column)) > 1 for column in zip(*family.values(), strict=True)]
         varying |= {group: set(itertools.compress(scalars, differs)) for group, scalars in family.items()}

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 
 from ..ir import tensors as t
-from ..ir.dims import Shape, product
+from ..ir.dims import Shape, product, shape_of
 from ..ir.graph import Node, Region, Value
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Reduce, Reshape
 from ..ir.scalars import TYPICAL_SIDE, estimate
@@ -85,7 +85,7 @@ def _as_image(x: Value, shape: Shape) -> Value:
         (parameter,), (batch, channels, *sides) = y.operands, shape
         if parameter.tensor.size == 1:
             return t.broadcast_to(t.reshape(parameter, ()), shape)
-        size, aligned = channels // y.shape[1], (*[1] * (y.rank - parameter.rank), *parameter.shape)
+        size, aligned = channels // y.shape[1], shape_of([1] * (y.rank - parameter.rank)) + parameter.shape
         spread = t.broadcast_to(t.reshape(parameter, aligned[:3]), [batch, y.shape[1], size])
         # Stored, unlike a view, so that the division is not left to each vector of the image.
         by_channel = t.generate(

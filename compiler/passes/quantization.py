@@ -31,7 +31,7 @@ def _on_codes(node: Node) -> Value | None:
         return None
     if any(extent != 1 for axis, extent in enumerate(_aligned(b_scale, rank)) if axis != features):
         return None
-    per_feature = [b_scale.tensor.size, *[1] * (rank - 2)] if isinstance(primitive, Conv) else [b_scale.tensor.size]
+    per_feature = (b_scale.tensor.size, *shape_of([1] * (rank - 2 if isinstance(primitive, Conv) else 0)))
     return t.cast(t.emit(primitive, a, b), DType.f32) * (t.reshape(a_scale, ()) * t.reshape(b_scale, per_feature))
 
 

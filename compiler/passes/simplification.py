@@ -69,7 +69,7 @@ def _is_uniform(array: np.ndarray) -> bool:
     """Bit for bit, and with more than one element."""
     if not 1 < array.size <= _MAX_UNIFORM_ELEMENTS or array.dtype.hasobject:
         return False
-    return array.tobytes() == array.flat[0].tobytes() * array.size
+    return array.tobytes() == array.flat[:1].tobytes() * array.size
 
 
 def _with_constant(op: str, x: Value, other: Value) -> list[Value] | None:

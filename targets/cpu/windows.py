@@ -96,7 +96,7 @@ def _combine(
     identity = identity_of(slide.combiner, x.type.dtype.compute)
     width = vector.index.width
     totals = [k.variable(identity, width, "total") for _ in range(run)]
-    panel = slide.filters and slide.filters.panel(k, (), vector.index // width)
+    panel = slide.filters.panel(k, (), vector.index // width) if slide.filters else None
     taps = int(window.kernel[-1])
     unrolled = taps if taps <= _MAX_UNROLLED_TAPS else 1
     with k.nest([*window.kernel[:-1], taps // unrolled]) as (*outer, block):
@@ -107,7 +107,7 @@ def _combine(
                 for number, total in enumerate(totals):
                     uses.setdefault(number * window.strides[-1] + tap * window.dilations[-1], []).append((tap, total))
             weights = [
-                panel and k.let(panel.read(flatten((*outer, block + tap), window.kernel), d.lane(width)))
+                k.let(panel.read(flatten((*outer, block + tap), window.kernel), d.lane(width))) if panel else None
                 for tap in range(unrolled)
             ]
             for distance in sorted(uses):
