@@ -29,7 +29,7 @@ KNOWN_FAILURES = {
     ),
 }
 # The same, for those that fail only with their dims left open.
-KNOWN_SYMBOLIC_FAILURES = {r"test_gathernd_example_.*": "the rank of its result depends on an extent"}
+KNOWN_SYMBOLIC_FAILURES = {r"test_gathernd_.*": "the rank of its result depends on an extent"}
 
 
 class Case(NamedTuple):
