@@ -4,11 +4,23 @@ from pathlib import Path
 
 import numpy
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 NATIVE = Path("runtime/native")
 folders = [file.parent for top in ("api", "compiler", "runtime", "targets") for file in Path(top).rglob("__init__.py")]
 
+
+class BuildWithoutThisFile(build_py):
+    def find_package_modules(self, package, package_dir):
+        return [
+            entry
+            for entry in super().find_package_modules(package, package_dir)
+            if entry[:2] != ("tensorkiln", "setup")
+        ]
+
+
 setup(
+    cmdclass={"build_py": BuildWithoutThisFile},
     package_dir={"tensorkiln": "."},
     packages=["tensorkiln", *sorted(".".join(("tensorkiln", *folder.parts)) for folder in folders)],
     package_data={"tensorkiln": ["py.typed"], "tensorkiln.runtime": ["*.pyi", "native/*.[ch]", "native/tool/*"]},

@@ -15,7 +15,7 @@ from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import CALL, Buffer
 from ...compiler.lowering.records import Record
-from ...runtime.abi import ALIGNMENT, NUMBER_MARK, CallField, Service, Status, ValueField
+from ...runtime.abi import ALIGNMENT, NUMBER_MARK, NUMBERS_PER_MESSAGE, CallField, Service, Status, ValueField
 from ..llvm.functions import Procedure
 
 MESSAGE_BYTES = 256
@@ -51,7 +51,8 @@ def procedure(name: str, count: int, write: Callable[..., Expr | int]) -> Proced
 
 def refuse_if(k: KernelBuilder, condition: Expr, status: Status, text: str, *numbers: Expr) -> None:
     with k.branch(condition):
-        k.request(Service.FAIL, status, make("text", DType.i64, attr=text), *[*numbers, 0, 0, 0, 0][:4])
+        padding = [lift(0)] * (NUMBERS_PER_MESSAGE - len(numbers))
+        k.request(Service.FAIL, status, make("text", DType.i64, attr=text), *numbers, *padding)
         k.emit(ir.Return())
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import click
 
+from ....compiler.frontend.interface import Shapes
 from ....compiler.ir.dims import MAX_EXTENT
 from ....runtime.errors import Error
 from ....runtime.files import replacing
 from ....targets.bare.interface import require_identifier
 from ...compiling import Compilation, find_targets
+from .. import options
 
 _SUFFIXES = {None: ".kiln", "object": ".o"}
 
@@ -20,6 +22,7 @@ _SUFFIXES = {None: ".kiln", "object": ".o"}
 @click.option("-o", "--output", metavar="FILE", help="By default MODEL.kiln or MODEL.o here; for a listing, stdout.")
 @click.option("--target", "names", multiple=True, metavar="T", help="See `tensorkiln targets`. Repeat it for several.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="Pin a named dim, or bound it: batch=1..32.")
+@options.shapes
 @click.option(
     "--emit",
     type=click.Choice(["object", "graph", "kernels", "llvm", "asm", "ptx"]),
@@ -36,6 +39,7 @@ def command(
     output: str | None,
     names: tuple[str, ...],
     dims: tuple[str, ...],
+    shapes: Shapes,
     emit: str | None,
     prefix: str | None,
     favor: str | None,
@@ -55,7 +59,7 @@ def command(
         require_identifier(prefix)
 
     pins, bounds = _parse_dims(dims)
-    compilation = Compilation(path, first, pins, bounds=bounds)
+    compilation = Compilation(path, first, pins, shapes=shapes, bounds=bounds)
     if output is None:
         click.echo(compilation.listing(str(emit)), nl=False)
     elif emit is None:
