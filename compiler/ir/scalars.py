@@ -14,6 +14,7 @@ Besides the operations of `arithmetic.OPS`, an expression is one of:
     address    the address of the element `dims[0]` of the buffer `attr`
     text       the address of the string `attr`
     pair_dot   the sum of the products of the signed halves of its two arguments
+    quad_dot   likewise of unsigned and signed bytes, where no pair of products overflows 16 bits
     pick       the lane `attr` of its argument
     across     the lanes of its argument, combined pairwise with the operation `attr`
 """

@@ -6,23 +6,39 @@ import copy
 from dataclasses import dataclass
 
 from ..ir.dims import ZERO, Dim, DimLike, Index, Shape, dim
+from ..ir.dtypes import DType
 from ..ir.fused import Fused, Step
-from ..ir.indexing import point
-from ..ir.primitives import Elements
+from ..ir.graph import Value
+from ..ir.indexing import point, strides_of
+from ..ir.primitives import Constant, Elements
 from ..ir.scalars import Expr, Substitution, find
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer, Packing, Variable
 from .storage import Strided
 
+_SAMPLE, _OFTEN = 4093, 0.1
+
 
 @dataclass(frozen=True)
 class Operand:
-    """What a kernel may assume of an operand. It never sees a constant's values, only asks for them packed."""
+    """What a kernel may assume of an operand. It never sees a constant's values, only asks for them packed.
+
+    `is_often_large` marks signed bytes of which many use the top half of their range, and affects only speed.
+    """
 
     type: TensorType
     strides: Shape
     is_constant: bool
+    is_often_large: bool = False
+
+    @staticmethod
+    def of(value: Value) -> Operand:
+        constant, is_often_large = value.made_by(Constant), False
+        if constant and value.dtype is DType.i8:
+            sample = constant.array.flat[:: constant.array.size // _SAMPLE + 1]
+            is_often_large = bool(((sample > 64) | (sample < -64)).sum() > _OFTEN * sample.size)
+        return Operand(value.tensor, strides_of(value.shape, value.innermost), constant is not None, is_often_large)
 
 
 @dataclass(frozen=True)
@@ -41,7 +57,7 @@ class Group:
     """
 
     def __init__(self, k: KernelBuilder, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> None:
-        self.k, self._operands = k, operands
+        self.k, self.operands = k, operands
         self._sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides) for x in operands]
         result_type = fused.steps[-1].type
         self._bind(fused, self._sources, Strided(k.parameter("out", result_type.dtype), result_type, result_strides))
@@ -73,16 +89,16 @@ class Group:
     def constant(self, step: Step, position: int) -> int | None:
         """The number by which to ask for this operand of the step packed, if it is a constant."""
         number = step.operands[position]
-        return number if number < len(self._operands) and self._operands[number].is_constant else None
+        return number if number < len(self.operands) and self.operands[number].is_constant else None
 
     def constant_behind(self, buffer: Buffer) -> int | None:
         """Likewise for an operand's buffer."""
         return next(
-            (n for n, x in enumerate(self._operands) if x.is_constant and self._sources[n].buffer is buffer), None
+            (n for n, x in enumerate(self.operands) if x.is_constant and self._sources[n].buffer is buffer), None
         )
 
     def packed(self, number: int, packing: Packing) -> Buffer:
-        return self.k.packed(number, self._operands[number].type.dtype, packing)
+        return self.k.packed(number, self.operands[number].type.dtype, packing)
 
     def _at(self, index: Index) -> Substitution:
         firsts = {counter: ZERO for counter, _ in self.fused.copies}

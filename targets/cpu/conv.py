@@ -6,6 +6,7 @@ import operator
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import ZERO, Dim, Index, dim
+from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import replaced
 from ...compiler.ir.primitives import Conv, Elements, Window
@@ -20,6 +21,7 @@ from .matmul import TILED_TYPES
 from .pairs import fit_pairs, paired, store_paired
 from .panels import panels_of
 from .products import Product, multiply
+from .quads import Quads
 from .tiles import Depth, tiled_for
 
 # So few are not worth making the innermost axis: they fill no vector, and their planes all stay in cache.
@@ -33,15 +35,17 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
         return False
     window, features = conv.window, w.shape[0] // conv.groups
     machine = tiled_for(machine, features, dtype)
-    if is_paired := fit_pairs(x, w) and (conv.groups == 1 or w.shape[1] % 2 == 0):
-        source, w = store_paired(k, _padded(x, window), 1), paired(w, 1)
+    width, depth_rank, zero = machine.panel_width(dtype), len(window.kernel) + 1, const(0, dtype)
+    if quads := Quads.of(group, machine, x, _as_matrices(w, 1)) if conv.groups == 1 else None:
+        codes = _padded(quads.codes, window, quads.zero.cast(DType.u8))
+        terms, source, right, machine = 4, quads.stored(codes, 1), quads.right, quads.machine
+    elif fit_pairs(x, w) and (conv.groups == 1 or w.shape[1] % 2 == 0):
+        terms, source = 2, store_paired(k, _padded(x, window, zero), 1)
+        right = panels_of(group, _as_matrices(paired(w, 1), conv.groups), width, depth_rank)
     else:
-        source = _stored(k, x, window)
-    channels = w.shape[1]
-    filters = Elements(
-        TensorType(w.type.dtype, (dim(conv.groups), *window.kernel, channels, features)),
-        lambda index: w[index[0] * features + index[-1], index[-2], *index[1:-2]],
-    )
+        terms, source = 1, _stored(k, x, _padded(x, window, zero))
+        right = panels_of(group, _as_matrices(w, conv.groups), width, depth_rank)
+    channels = d.ceildiv(w.shape[1], terms)
 
     def place(batch: Index, row: Index, column: Dim) -> Index:
         return tuple(map(operator.add, group.corner, (row[0], batch[0] * features + column, *row[1:])))
@@ -54,27 +58,39 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
     product = Product(
         batch=(dim(conv.groups),),
         rows=replaced(group.extents, 1),
-        depth=Depth.of((*window.kernel, channels), (*tap_strides, source.strides[1]), is_paired),
+        depth=Depth.of((*window.kernel, channels), (*tap_strides, source.strides[1]), terms),
         columns=features,
         left=source.buffer,
         row_start=row_start,
-        right=panels_of(group, filters, machine.panel_width(dtype), len(window.kernel) + 1),
+        right=right,
         index=place,
+        mend=quads.mend if quads else None,
     )
     multiply(group, machine, product)
     return True
 
 
-def _stored(k: KernelBuilder, x: Elements, window: Window) -> Strided:
-    """`_padded`, in place if that can be. A copy costs less than guarding each tap."""
-    padded, stored = _padded(x, window), Strided.behind(x)
+def _as_matrices(w: Elements, groups: int) -> Elements:
+    """[groups, *taps, channels, features], with no axis for a single group."""
+    features, batch = w.shape[0] // groups, (dim(groups),) * (groups > 1)
+
+    def element(index: Index) -> Expr:
+        first = index[0] * features if batch else ZERO
+        return w[first + index[-1], index[-2], *index[len(batch) : -2]]
+
+    return Elements(TensorType(w.type.dtype, (*batch, *w.shape[2:], w.shape[1], features)), element)
+
+
+def _stored(k: KernelBuilder, x: Elements, padded: Elements) -> Strided:
+    """In place if there is no padding. A copy costs less than guarding each tap."""
+    stored = Strided.behind(x)
     is_planar = x.shape[1].high <= _FEW_CHANNELS and not (stored and stored.strides[1] == 1 and x.shape[1] != 1)
     if padded is x and stored and (is_planar or stored.strides[1] == 1):
         return stored
     return materialise(k, padded, innermost=None if is_planar else 1)
 
 
-def _padded(x: Elements, window: Window) -> Elements:
+def _padded(x: Elements, window: Window, zero: Expr) -> Elements:
     """With index 0 at the first window's corner."""
     last = window.source(tuple(n - 1 for n in window.extents), tuple(n - 1 for n in window.kernel))
     if set(window.before) <= {0} and all(d.less(i, n) == 1 for i, n in zip(last, x.shape[2:], strict=True)):
@@ -82,7 +98,7 @@ def _padded(x: Elements, window: Window) -> Elements:
 
     def element(index: Index) -> Expr:
         source = tuple(i - before for i, before in zip(index[2:], window.before, strict=True))
-        return window.read(x, index[0], index[1], source, const(0, x.type.dtype.compute))
+        return window.read(x, index[0], index[1], source, zero)
 
     extents = (d.maximum(i + before + 1, 0) for i, before in zip(last, window.before, strict=True))
     return Elements(TensorType(x.type.dtype, (*x.shape[:2], *extents)), element)

@@ -12,6 +12,7 @@ from .machines import Machine
 from .pairs import fit_pairs, paired, store_paired
 from .panels import panels_of
 from .products import Product, multiply
+from .quads import Quads
 from .tiles import Depth, tiled_for
 
 TILED_TYPES = (DType.f32, DType.f64, DType.i32)
@@ -23,23 +24,27 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     k, (a, b), dtype = group.k, group.operands_of(anchor), anchor.type.dtype.compute
     if dtype not in TILED_TYPES or b.shape[-1].high < _MIN_COLUMNS or 0 in (*a.shape, *b.shape):
         return False
-    machine = tiled_for(machine, b.shape[-1], dtype)
-    if is_paired := fit_pairs(a, b):
-        left, b = store_paired(k, a, len(a.shape) - 1), paired(b, len(b.shape) - 2)
+    machine, last = tiled_for(machine, b.shape[-1], dtype), len(a.shape) - 1
+    if quads := Quads.of(group, machine, a, b) if len(b.shape) == 2 else None:
+        terms, left, right, machine = 4, quads.stored(quads.codes, last), quads.right, quads.machine
+    elif fit_pairs(a, b):
+        terms, left = 2, store_paired(k, a, last)
+        right = panels_of(group, paired(b, len(b.shape) - 2), machine.panel_width(dtype))
     else:
-        left = Strided.behind(a) or materialise(k, a)
-    right = panels_of(group, b, machine.panel_width(dtype))
+        terms, left = 1, Strided.behind(a) or materialise(k, a)
+        right = panels_of(group, b, machine.panel_width(dtype))
     # Leading axes along which the right operand does not change, from the last back, count as rows.
     split = max((axis + 1 for axis, extent in enumerate(right.distinct) if extent != 1), default=0)
     product = Product(
         batch=a.shape[:split],
         rows=a.shape[split:-1],
-        depth=Depth.of(left.type.shape[-1:], left.strides[-1:], is_paired),
+        depth=Depth.of(left.type.shape[-1:], left.strides[-1:], terms),
         columns=b.shape[-1],
         left=left.buffer,
         row_start=lambda batch, row: left.offset((*batch, *row, ZERO)),
         right=right,
         index=lambda batch, row, column: (*batch, *row, column),
+        mend=quads.mend if quads else None,
     )
     multiply(group, machine, product)
     return True

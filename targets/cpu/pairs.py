@@ -12,7 +12,7 @@ from ...compiler.ir.dims import Index
 from ...compiler.ir.dtypes import INTEGERS, DType, value_range
 from ...compiler.ir.indexing import point, replaced, strides_of
 from ...compiler.ir.primitives import Elements
-from ...compiler.ir.scalars import Expr, make, when
+from ...compiler.ir.scalars import Expr, when
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
@@ -31,10 +31,6 @@ def _magnitude(x: Expr) -> float:
         return (max if x.op == "when" else sum)(map(_magnitude, x.args[-2:]))
     narrowest = x.args[0].dtype if x.op == "cast" and x.args[0].dtype in INTEGERS else x.dtype
     return max(map(abs, value_range(narrowest)))
-
-
-def add_products(total: Expr, a: Expr, b: Expr) -> Expr:
-    return total + make("pair_dot", DType.i32, (a, b))
 
 
 def _evened(x: Elements, axis: int) -> Elements:

@@ -38,7 +38,7 @@ class Product:
     """For each index into `batch`: [*rows, depth] by [depth, columns].
 
     `row_start` gives the offset in `left` from the batch's and the row's index. `index` places a result in
-    the fused group's domain, from the same and its column.
+    the fused group's domain, from the same and its column. `mend` finishes a tile's sums, given its panel.
     """
 
     batch: Shape
@@ -49,6 +49,7 @@ class Product:
     row_start: Callable[[Index, Index], Dim]
     right: Panels
     index: Callable[[Index, Index, Dim], Index]
+    mend: Callable[[Tile, Depth, Dim, Buffer], None] | None = None
 
 
 def multiply(fused: Group, machine: Machine, product: Product) -> None:
@@ -102,6 +103,8 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
                         source = right.panel(k, batch, panel)
                     chosen = tile.among_several() if is_widened else tile.alone() if right.is_computed else tile
                     chosen.multiply(product.depth, source, staged, width, ahead)
+                if product.mend:
+                    product.mend(tile, product.depth, panel, staged)
                 for row, columns, value in staged_results(k, staged, tile.height, panel, width, product.columns):
                     fused.store(place(row, columns.index), value, columns.mask)
 

@@ -15,11 +15,10 @@ from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Shape, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import dot, flatten
-from ...compiler.ir.scalars import Expr, const, pick
+from ...compiler.ir.scalars import Expr, const, make, pick
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer, Variable
 from .machines import Machine
-from .pairs import add_products
 from .panels import Panel
 
 _UNROLL = 4
@@ -29,14 +28,14 @@ _MAX_ROWS = 8  # Each takes a register for its address.
 
 @dataclass(frozen=True)
 class Depth:
-    """Where the terms of a sum lie in the left operand, from the start of a row. Each element may be a pair."""
+    """Where the terms of a sum lie in the left operand, from the start of a row. An element holds `terms` of them."""
 
     extents: Shape
     strides: Shape
-    is_paired: bool = False
+    terms: int = 1
 
     @staticmethod
-    def of(extents: Shape, strides: Shape, is_paired: bool = False) -> Depth:
+    def of(extents: Shape, strides: Shape, terms: int = 1) -> Depth:
         """With axes joined where they are adjacent in memory."""
         axes = [(dim(1), dim(1))]
         for extent, stride in zip(extents, strides, strict=True):
@@ -44,11 +43,16 @@ class Depth:
                 axes[-1] = axes[-1][0] * extent, stride
             elif extent != 1:
                 axes.append((extent, stride))
-        return Depth(tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes), is_paired)
+        return Depth(tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes), terms)
 
     @property
     def size(self) -> Dim:
         return d.product(self.extents)
+
+    def add(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        if self.terms == 1:
+            return fma(left, right, total)
+        return total + make("pair_dot" if self.terms == 2 else "quad_dot", DType.i32, (left, right))
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,7 @@ def multiply_tile(
                 columns = [k.let(column) for column in columns]
             for row, column in places:
                 total, left, right = sums[row][column], load(lefts[row]), load(columns[column])
-                k.assign(
-                    total, add_products(total.value, left, right) if depth.is_paired else fma(left, right, total.value)
-                )
+                k.assign(total, depth.add(total.value, left, right))
     return sums
 
 
@@ -130,7 +132,7 @@ def _unrolled(k: KernelBuilder, depth: Depth, most_steps: int) -> Iterator[list[
     def at(*index: Dim | int) -> tuple[Dim, Dim]:
         return dot(index, depth.strides), flatten(index, extents)
 
-    if depth.is_paired:  # LLVM would reorder the integer sums of an unrolled body, and run out of registers.
+    if depth.terms > 1:  # LLVM would reorder the integer sums of an unrolled body, and run out of registers.
         with k.nest(extents) as position:
             yield [at(*position)]
         return

@@ -73,6 +73,8 @@ def _integer(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
             return binary(body, "add", binary(body, "mul", x, more[0]), more[1])
         case "pair_dot":
             return _pair_dot(body, x, *more)
+        case "quad_dot":
+            return _quad_dot(body, x, *more)
         case "floor" | "ceil" | "round":
             return x
         case "shl" | "shr":
@@ -88,6 +90,13 @@ def _pair_dot(body: Body, a: Operand, b: Operand) -> Operand:
     halves = (body.value(f"bitcast {x} to {type_name(DType.i16, width)}", DType.i16, width) for x in (a, b))
     products = binary(body, "mul nsw", *(convert(body, x, DType.i32) for x in halves))
     return binary(body, "add", *(shuffle(body, products, products, range(start, width, 2)) for start in (0, 1)))
+
+
+def _quad_dot(body: Body, a: Operand, b: Operand) -> Operand:
+    """Only for AVX2."""
+    codes = (body.value(f"bitcast {x} to <32 x i8>", DType.u8, 32) for x in (a, b))
+    pairs = Operand(body.intrinsic("x86.avx2.pmadd.ub.sw", "<16 x i16>", *codes), DType.i16, 16)
+    return Operand(body.intrinsic("x86.avx2.pmadd.wd", a.type, pairs, literal(1, DType.i16, 16)), DType.i32, 8)
 
 
 def _shift(body: Body, op: str, x: Operand, count: Operand) -> Operand:

@@ -69,14 +69,19 @@ def test_pooling_after_a_convolution(op, kernel, stride, pad):
 
 
 @pytest.mark.parametrize(("channels", "groups", "size"), [(3, 1, 9), (6, 2, 9), (8, 2, 9), (8, 8, 9), (34, 1, 13)])
-def test_integer_convolutions_are_exact(channels, groups, size):
+@pytest.mark.parametrize("w_zero", [np.uint8(2), np.int8(0)])
+def test_integer_convolutions_are_exact(channels, groups, size, w_zero):
     rng, g = np.random.default_rng(0), Graph()
     x = rng.choice([0, 255, 77], (2, channels, size, size)).astype(np.uint8)
-    w = rng.choice([0, 255, 3], (24, channels // groups, 3, 3)).astype(np.uint8)
-    y = g.ConvInteger(
-        g.input("x", ["n", *x.shape[1:]], np.uint8), w, np.uint8(5), np.uint8(2), pads=[1] * 4, group=groups
+    w = rng.choice([127, 128, *[64, 192, 255, 0] * 12], (24, channels // groups, 3, 3)).astype(w_zero.dtype)
+    window = {"pads": [1] * 4, "group": groups}
+    (result,) = run(
+        g.model(g.ConvInteger(g.input("x", ["n", *x.shape[1:]], np.uint8), w, np.uint8(5), w_zero, **window)), {"x": x}
     )
-    assert_agrees(g.model(y), {"x": x})
+    # Sums this short are exact in float32, where ONNX Runtime does not saturate.
+    g = Graph()
+    (exact,) = oracle(g.model(g.Conv(x - np.float32(5), w - np.float32(w_zero), **window)), {})
+    np.testing.assert_array_equal(result, exact)
 
 
 @pytest.mark.parametrize(
