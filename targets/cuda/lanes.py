@@ -1,75 +1,85 @@
-"""A thread has no vectors. Where a kernel was written with them, their lanes become loops over local buffers."""
+"""Runs code that was written with vectors on a block of one warp, with a thread for each lane.
+
+Every thread computes every scalar, so all take the same branches. Threads beyond a vector's width repeat its lanes,
+so whatever they load is valid, and only storing has to be kept from them.
+"""
 
 from __future__ import annotations
 
 import copy
-import itertools
-from collections.abc import Callable, Iterator
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, dim
-from ...compiler.ir.scalars import Expr, Substitution, make
+from ...compiler.ir.dims import Dim
+from ...compiler.ir.scalars import Expr, Substitution, find, lift, when
+from ...compiler.ir.terms import Term
 from ...compiler.kernel import ir
+from .statements import WARP, GpuBuilder, Shared
 
 
-def without_vectors(block: ir.Block) -> ir.Block:
-    return _Lanes().block(block)
+def has_vectors(block: ir.Block) -> bool:
+    return bool(_widths(block))
 
 
-class _Lanes:
-    def __init__(self) -> None:
-        self._buffers: dict[ir.Variable, ir.Buffer] = {}
-        self._serial = itertools.count()
+def on_a_warp(block: ir.Block, thread: Dim) -> ir.Block:
+    return _Warp(thread, _widths(block)).rewritten(block)
 
-    def block(self, block: ir.Block) -> ir.Block:
-        return [new for old in block for new in self._statement(old)]
 
-    def _statement(self, s: ir.Statement) -> Iterator[ir.Statement]:
-        s = copy.copy(s)
-        for name, part in vars(s).items():
-            if isinstance(part, list):
-                setattr(s, name, self.block(part))
-            elif isinstance(part, Expr | Dim) and any(getattr(leaf, "width", 1) > 1 for leaf in part.leaves):
-                scalar = Substitution(rule=self._across)
-                setattr(s, name, scalar.expr(part) if isinstance(part, Expr) else scalar.dim(part))
-        match s:
-            case ir.Declare(variable, value) if variable.width > 1:
-                self._buffers[variable] = buffer = ir.Buffer(variable.name, variable.dtype)
-                yield ir.Local(buffer, variable.width)
-                yield self._each(variable.width, lambda lane, at: ir.Store(buffer, lane, at.expr(value), dim(1)))
-            case ir.Assign(variable, value) if variable.width > 1:
-                yield from self._store(self._buffers[variable], d.lane(variable.width), value, dim(1))
-            case ir.Store() if max(s.offset.width, s.mask.width) > 1:
-                yield from self._store(s.buffer, s.offset, s.value, s.mask)
-            case ir.Evaluate(value) if value.width > 1:
-                yield self._each(value.width, lambda _, at: ir.Evaluate(at.expr(value)))
-            case ir.Prefetch():
-                pass
-            case _:
-                yield s
+def _widths(block: ir.Block) -> set[int]:
+    parts = (part for s in ir.statements(block) for part in s.parts())
+    leaves = (leaf for part in parts for leaf in (part.leaves if isinstance(part, Term) else [part]))
+    return {getattr(leaf, "width", 1) for leaf in leaves} - {1}
 
-    def _store(self, buffer: ir.Buffer, offset: Dim, value: Expr, mask: Dim) -> Iterator[ir.Statement]:
-        """Every lane is computed before any is stored, since one may read what another overwrites."""
-        width, held = max(offset.width, mask.width), ir.Buffer("lanes", value.dtype)
-        yield ir.Local(held, width)
-        yield self._each(width, lambda lane, at: ir.Store(held, lane, at.expr(value), at.dim(mask)))
-        yield self._each(width, lambda lane, at: ir.Store(buffer, at.dim(offset), held[lane], at.dim(mask)))
 
-    def _each(self, width: int, write: Callable[[Dim, Substitution], ir.Statement]) -> ir.For:
-        lane = d.counter(f"each{next(self._serial)}", width)
-        return ir.For(lane.symbol, dim(0), dim(width), 1, body=[write(lane, self._at(lane, width))])
+class _Warp(GpuBuilder):
+    def __init__(self, thread: Dim, widths: set[int]) -> None:
+        super().__init__("warp")
+        assert max(widths) <= WARP, "a vector is wider than a warp"
+        self._thread = thread
+        self._scalars: dict[ir.Variable, ir.Variable] = {}
+        self._own_lane = Substitution({d.lane(width): thread % width for width in widths}, self._own_variable)
 
-    def _at(self, lane: Dim, width: int) -> Substitution:
-        def element(x: Expr) -> Expr | None:
-            return self._buffers[x.attr][lane] if x.op == "variable" and x.width > 1 else None
+    def rewritten(self, block: ir.Block) -> ir.Block:
+        result: ir.Block = []
+        with self._inside(result):
+            for s in block:
+                self._statement(s)
+        return result
 
-        return Substitution({d.lane(width): lane}, element)
+    def _statement(self, old: ir.Statement) -> None:
+        s = copy.copy(old)
+        for name, part in vars(old).items():
+            if isinstance(part, Expr):
+                setattr(s, name, self._own_lane.expr(Substitution(rule=self._across).expr(part)))
+            elif isinstance(part, Dim):
+                setattr(s, name, self._own_lane.dim(Substitution(rule=self._across).dim(part)))
+            elif isinstance(part, ir.Variable):
+                setattr(s, name, self._scalar(part))
+            elif isinstance(part, list):
+                setattr(s, name, self.rewritten(part))
+        if isinstance(s, ir.Store) and isinstance(old, ir.Store):
+            self._store(s, s.mask * d.less(self._thread, max(old.offset.width, old.mask.width)))
+        else:
+            self.emit(Shared(s.target, s.size) if isinstance(s, ir.Local) else s)
+
+    def _store(self, s: ir.Store, mask: Dim) -> None:
+        """Every lane has read before any writes, and has written before any reads again."""
+        mask = self.bind(mask, "stores")
+        value, offset = self.let(when(mask, s.value, 0)), s.offset
+        if find("load", offset):
+            offset = self.bind(when(mask, lift(offset), 0), "place")
+        self.barrier()
+        self.store(s.buffer, offset, value, mask)
+        self.barrier()
+
+    def _scalar(self, variable: ir.Variable) -> ir.Variable:
+        if variable.width == 1:
+            return variable
+        return self._scalars.setdefault(variable, ir.Variable(variable.name, variable.dtype))
+
+    def _own_variable(self, x: Expr) -> Expr | None:
+        return self._scalar(x.attr).value if x.op == "variable" else None
 
     def _across(self, x: Expr) -> Expr | None:
         if x.op != "across":
             return None
-        (vector,) = x.args
-        values = [self._at(dim(lane), vector.width).expr(vector) for lane in range(vector.width)]
-        while half := len(values) // 2:
-            values = [make(x.attr, x.dtype, pair) for pair in zip(values[:half], values[half:], strict=True)]
-        return values[0]
+        return self.across_warp(x.attr, self.let(self._own_lane.expr(x.args[0])), x.args[0].width)

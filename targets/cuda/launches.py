@@ -1,7 +1,7 @@
 """Cuts a kernel into launches.
 
 Only the end of a launch orders the threads of a whole grid, so each parallel loop is a launch of its own. What
-lies around those loops runs on the host if it touches no memory, and otherwise on one thread of the GPU.
+lies around those loops runs on the host if it touches no memory, and otherwise in one block of the GPU.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from ...compiler.ir.scalars import find, lift
 from ...compiler.ir.terms import Leaf, Term
 from ...compiler.kernel import ir
 from ...compiler.kernel.ir import THREADS
-from .statements import MAX_BLOCKS, Grid
+from .lanes import has_vectors, on_a_warp
+from .statements import MAX_BLOCKS, WARP, Grid
 
 THREADS_PER_BLOCK = 256
 S = TypeVar("S", bound=ir.Statement)
@@ -35,7 +36,7 @@ def _cut(block: ir.Block, assigned: set[ir.Variable]) -> Iterator[ir.Statement]:
         s, end = block[position], position + 1
         if not _suits_host(s, assigned):
             end = _end_of_serial_run(block, position, assigned)
-            yield Grid(_counter("block", 1), _counter("thread", 1), dim(1), 1, body=_serial(block[position:end]))
+            yield _teams(_counter("block", 1), dim(1), _serial(block[position:end]))
         elif isinstance(s, ir.Parallel):
             yield _grid_of(s)
         elif isinstance(s, Grid):
@@ -107,11 +108,20 @@ def _serial(block: ir.Block) -> ir.Block:
     return list(map(loop, block))
 
 
+def _teams(block: d.Symbol, count: d.Dim, body: ir.Block) -> Grid:
+    """Blocks of a warp if the body has vectors, and else of one thread."""
+    threads = WARP if has_vectors(body) else 1
+    thread = _counter("thread", threads)
+    return Grid(block, thread, count, threads, body=on_a_warp(body, thread.dim) if threads > 1 else body)
+
+
 def _grid_of(s: ir.Parallel) -> Grid:
-    """A thread for each item, so that neighbours in memory are neighbours in a warp."""
-    if s.worker in ir.free_leaves(s.body):  # Private scratch has room for only so many threads.
+    """Usually a thread for each item, so that neighbours in memory are neighbours in a warp."""
+    if s.worker in ir.free_leaves(s.body):  # Private scratch has room for only so many workers.
         loop = ir.For(s.counter, s.worker.dim, s.count, THREADS.high, body=s.body)
-        return Grid(_counter("block", 1), s.worker, dim(1), THREADS.high, body=[loop])
+        return _teams(s.worker, d.minimum(s.count, THREADS.high), [loop])
+    if has_vectors(s.body):
+        return _teams(s.counter, s.count, s.body)
     blocks = d.ceildiv(s.count, THREADS_PER_BLOCK)
     block, thread = _counter("block", d.minimum(blocks, MAX_BLOCKS)), _counter("thread", THREADS_PER_BLOCK)
     item = block.dim * THREADS_PER_BLOCK + thread.dim

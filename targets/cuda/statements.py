@@ -121,9 +121,9 @@ class GpuBuilder(KernelBuilder):
         self.emit(Shuffle(result, value.bitcast(DType.u32) if is_float else value.cast(DType.u32), distance))
         return result.value.bitcast(DType.f32) if is_float else result.value.cast(value.dtype)
 
-    def across_warp(self, combiner: str, value: Expr) -> Expr:
-        """Every lane gets the combination of them all."""
-        for distance in (16, 8, 4, 2, 1):
+    def across_warp(self, combiner: str, value: Expr, width: int = WARP) -> Expr:
+        """Every lane gets the combination of the `width` around it."""
+        for distance in (width >> step for step in range(1, width.bit_length())):
             value = self.let(value.apply(combiner, value, self.shuffle(value, distance)))
         return value
 

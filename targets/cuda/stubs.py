@@ -14,7 +14,6 @@ from ...compiler.kernel.verifier import verify
 from ...runtime.abi import Service
 from ...runtime.errors import ModelError
 from .expressions import FAULT
-from .lanes import without_vectors
 from .launches import cut, with_blocks
 from .package import MAX_ARGUMENTS, Operation, Package
 from .source import print_source
@@ -62,8 +61,8 @@ def _launch(name: str, grid: Grid, package: Package) -> Iterator[ir.Statement]:
     if len(words) > MAX_ARGUMENTS:
         raise ModelError(f"a kernel needs {len(words)} arguments, but a GPU takes {MAX_ARGUMENTS}; compile for 'host'")
 
-    scalar = with_blocks(grid, [prelude + without_vectors(grid.body)])
-    number = package.number_of_kernel(name, print_source(scalar, list(words), package.number_of_message))
+    whole = with_blocks(grid, [prelude + grid.body])
+    number = package.number_of_kernel(name, print_source(whole, list(words), package.number_of_message))
     yield ir.Local(arguments := ir.Buffer("arguments", DType.i64), max(len(words), 1))
     for position, value in enumerate(words.values()):
         yield ir.Store(arguments, dim(position), value, dim(1))
