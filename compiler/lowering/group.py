@@ -17,14 +17,14 @@ from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer, Packing, Variable
 from .storage import Strided
 
-_SAMPLE, _OFTEN = 4093, 0.1
+_SAMPLE, _OFTEN = 16381, 0.01
 
 
 @dataclass(frozen=True)
 class Operand:
     """What a kernel may assume of an operand. It never sees a constant's values, only asks for them packed.
 
-    `is_often_large` marks signed bytes of which many use the top half of their range, and affects only speed.
+    `is_often_large` marks signed bytes of which two often sum to more than a byte holds, and affects only speed.
     """
 
     type: TensorType
@@ -36,8 +36,8 @@ class Operand:
     def of(value: Value) -> Operand:
         constant, is_often_large = value.made_by(Constant), False
         if constant and value.dtype is DType.i8:
-            sample = constant.array.flat[:: constant.array.size // _SAMPLE + 1]
-            is_often_large = bool(((sample > 64) | (sample < -64)).sum() > _OFTEN * sample.size)
+            sample = constant.array.flat[:: constant.array.size // _SAMPLE + 1].astype(int)
+            is_often_large = bool((abs(sample[1:] + sample[:-1]) > 128).sum() > _OFTEN * sample.size)
         return Operand(value.tensor, strides_of(value.shape, value.innermost), constant is not None, is_often_large)
 
 

@@ -73,7 +73,7 @@ def test_pooling_after_a_convolution(op, kernel, stride, pad):
 def test_integer_convolutions_are_exact(channels, groups, size, w_zero):
     rng, g = np.random.default_rng(0), Graph()
     x = rng.choice([0, 255, 77], (2, channels, size, size)).astype(np.uint8)
-    w = rng.choice([127, 128, *[64, 192, 255, 0] * 12], (24, channels // groups, 3, 3)).astype(w_zero.dtype)
+    w = rng.choice([127, 128, *[64, 192, 255, 0] * 40], (24, channels // groups, 3, 3)).astype(w_zero.dtype)
     window = {"pads": [1] * 4, "group": groups}
     (result,) = run(
         g.model(g.ConvInteger(g.input("x", ["n", *x.shape[1:]], np.uint8), w, np.uint8(5), w_zero, **window)), {"x": x}

@@ -61,14 +61,18 @@ def test_one_weight_that_needs_all_its_bits_keeps_them():
 def test_integer_products_are_exact_at_the_extremes(depth, is_constant, is_symmetric, a_zero):
     rng = np.random.default_rng(depth)
     b, b_zero = (
-        rng.choice([-128, 127, 65, *[64, -64] * 30], (depth, 21)).astype(np.int8),
+        rng.choice([-128, 127, 65, *[64, -64, 0] * 99], (depth, 21)).astype(np.int8),
         rng.integers(-128, 128, 21).astype(np.int8),
     )
     b_zero *= not is_symmetric
     g = Graph()
     a = g.input("a", ["rows", depth], a_zero.dtype)
     right = b if is_constant else g.input("b", b.shape, np.int8)
-    model = tensorkiln.compile(g.model(g.MatMulInteger(a, right, a_zero, b_zero)))
+    compilation = Compilation(g.model(g.MatMulInteger(a, right, a_zero, b_zero)), host_target())
+    assert ("quad_dot" in compilation.listing("kernels")) == (
+        is_symmetric and host_target().machine.name == "x86-64-v3"
+    )
+    model = compilation.model()
     for rows in (1, 4, 29):
         a = rng.choice([0, 255, 255, 127, 128], (rows, depth)).astype(a_zero.dtype)
         (result,) = model.run({"a": a} | ({} if is_constant else {"b": b})).values()
