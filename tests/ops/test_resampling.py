@@ -48,6 +48,13 @@ def test_whole_scales(rounding, transformation):
     Node("Resize", OPEN, None, floats(1, 1, 2, 3), **attributes).agrees(normal(2, 3, 5, 7))
 
 
+@pytest.mark.parametrize("rounding", ROUNDINGS[:2])
+def test_ties_that_rounding_has_blurred(rounding):
+    node = Node("Resize", OPEN, None, FIXED, nearest_mode=rounding)
+    for numerator, denominator in itertools.product(range(1, 14), repeat=2):
+        node.agrees(np.arange(99, dtype=np.float32), floats(numerator / denominator))
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize_between_convolutions(mode):
     g = Graph()

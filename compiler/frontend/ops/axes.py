@@ -62,7 +62,7 @@ class Axes:
 
 def _one_of(*extents: Dim) -> Dim:
     """All but one are 0."""
-    return d.maximum(*[extent for extent in extents if extent != 0] or [0])
+    return d.maximum(*[extent for extent in extents if extent != 0] or [d.ZERO])
 
 
 def _extent_at(wanted: DimLike, places: Iterable[DimLike], shape: Shape) -> Dim:

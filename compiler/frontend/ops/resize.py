@@ -34,6 +34,8 @@ from .interpolation import (
 from .operands import axes_in, extents_of, require_one_of, require_shape
 
 _MAX_UNROLLED_TAPS = 8
+# A coordinate this near to a half is a tie, as in ONNX Runtime.
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,8 @@ _TRANSFORMATIONS = (
     "align_corners", "asymmetric", "tf_crop_and_resize",
 )  # fmt: skip
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
-    "round_prefer_floor": lambda x: ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: floor(x + 0.5),
+    "round_prefer_floor": lambda x: where(x - floor(x) - 0.5 > _TIE, ceil(x), floor(x)),
+    "round_prefer_ceil": lambda x: where(x - floor(x) - 0.5 < -_TIE, floor(x), ceil(x)),
     "floor": floor,
     "ceil": ceil,
 }
