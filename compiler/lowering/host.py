@@ -183,7 +183,7 @@ class Host:
             self.let(symbol, element.cast(DType.i64) if is_float else lift(as_dim(element)))
 
     def _fused(self, fused: Fused, node: Node) -> None:
-        operands = tuple(Operand(x.tensor, _strides(x), x.made_by(Constant) is not None) for x in node.inputs)
+        operands = tuple(map(Operand.of, node.inputs))
         result, (user, *_) = node.output, node.output.uses
         whole, start = result, dim(0)
         if isinstance(user.primitive, Concat):
