@@ -35,10 +35,6 @@ def expected(tmp_path):
     return oracle(model, {"x": x})[0]
 
 
-def build_kiln_run(path, *compiler):
-    call(*compiler, *STRICT, runtime_folder() / "kiln.c", runtime_folder() / "kiln-run.c", "-o", path)
-
-
 def test_a_wheel_runs_a_model_with_numpy_alone(python, tmp_path, expected):
     call(python, PROJECT / "scripts/build_wheels.py", tmp_path)
     for cpu, elf_machine in {"x86_64": 62, "aarch64": 183}.items():
@@ -57,14 +53,17 @@ def test_a_wheel_runs_a_model_with_numpy_alone(python, tmp_path, expected):
 
 @pytest.mark.parametrize("system", ["aarch64-macos", "x86_64-macos"])
 def test_the_runtime_builds_for_macos(python, tmp_path, system):
-    build_kiln_run(tmp_path / "kiln-run", python, "-m", "ziglang", "cc", "-target", system)
+    sources = runtime_folder() / "kiln.c", runtime_folder() / "kiln-run.c"
+    call(python, "-m", "ziglang", "cc", "-target", system, *STRICT, *sources, "-o", tmp_path / "kiln-run")
     assert (tmp_path / "kiln-run").read_bytes()[:4] == b"\xcf\xfa\xed\xfe"
 
 
 def test_the_runtime_runs_on_windows_under_wine(tmp_path, expected):
     if HERE != "x86_64":
         pytest.skip("no hardware: needs x86-64")
-    build_kiln_run(tmp_path / "kiln-run.exe", require_tool("x86_64-w64-mingw32-gcc"))
+    toolchain = "-DCMAKE_SYSTEM_NAME=Windows", f"-DCMAKE_C_COMPILER={require_tool('x86_64-w64-mingw32-gcc')}"
+    call(require_tool("cmake"), "-S", runtime_folder(), "-B", tmp_path, *toolchain)
+    call("cmake", "--build", tmp_path)
     environment = os.environ | {"WINEPREFIX": str(tmp_path / "wine"), "WINEDEBUG": "-all"}
     arguments = "model.kiln", "x.npy", "-o", "out", "--threads", 3, "--runs", 50
     assert "median of 50" in call(require_tool("wine"), "kiln-run.exe", *arguments, cwd=tmp_path, env=environment)

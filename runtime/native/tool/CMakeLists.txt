@@ -13,6 +13,10 @@ find_package(Threads REQUIRED)
 
 add_library(kiln kiln.c)
 set_target_properties(kiln PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
+if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 crashes while writing Windows unwind tables for a function that calls by the other convention.
+  target_compile_options(kiln PRIVATE -fno-asynchronous-unwind-tables)
+endif()
 target_include_directories(kiln PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
