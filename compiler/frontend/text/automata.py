@@ -32,6 +32,10 @@ class _Side(IntEnum):
     OTHER = 3
 
 
+# The nodes that have been reached, and what was read last.
+_State = tuple[frozenset[int], _Side]
+
+
 def _holds(boundary: str, before: _Side, after: _Side) -> bool:
     if boundary in "bB":
         return ((before is _Side.WORD) != (after is _Side.WORD)) == (boundary == "b")
@@ -114,7 +118,9 @@ class Automaton:
         column = {ranges: number for number, ranges in enumerate(sets)}
         reads = {n: (column[x.ranges], then[0]) for n, (x, then) in enumerate(graph.nodes) if isinstance(x, OneOf)}
         looks_back = any(isinstance(test, Boundary) for test, _ in graph.nodes)
-        first_row, rows, states = len(classes.words) + len(_Side), dict[tuple[frozenset[int], _Side], int](), []
+        first_row = len(classes.words) + len(_Side)
+        rows: dict[_State, int] = {}
+        states: list[_State] = []
 
         def row_of(nodes: frozenset[int], before: _Side) -> int:
             state = nodes, before if looks_back else _Side.OTHER
