@@ -1,4 +1,4 @@
-"""Runs code that was written with vectors on a block of one warp, with a thread for each lane.
+"""Runs code that was written with vectors on a block, with a thread for each lane.
 
 Every thread computes every scalar, so all take the same branches. Threads beyond a vector's width repeat its lanes,
 so whatever they load is valid, and only storing has to be kept from them.
@@ -13,15 +13,18 @@ from ...compiler.ir.dims import Dim
 from ...compiler.ir.scalars import Expr, Substitution, find, lift, when
 from ...compiler.ir.terms import Term
 from ...compiler.kernel import ir
+from ...runtime.errors import ModelError
 from .statements import WARP, GpuBuilder, Shared
 
 
-def has_vectors(block: ir.Block) -> bool:
-    return bool(_widths(block))
+def threads_for(block: ir.Block) -> int:
+    """Whole warps for its widest vector, or 1 if it has none."""
+    widths = _widths(block)
+    return int(d.round_up(max(widths), WARP)) if widths else 1
 
 
-def on_a_warp(block: ir.Block, thread: Dim) -> ir.Block:
-    return _Warp(thread, _widths(block)).rewritten(block)
+def across_threads(block: ir.Block, thread: Dim) -> ir.Block:
+    return _Lanes(thread, _widths(block)).rewritten(block)
 
 
 def _widths(block: ir.Block) -> set[int]:
@@ -30,10 +33,9 @@ def _widths(block: ir.Block) -> set[int]:
     return {getattr(leaf, "width", 1) for leaf in leaves} - {1}
 
 
-class _Warp(GpuBuilder):
+class _Lanes(GpuBuilder):
     def __init__(self, thread: Dim, widths: set[int]) -> None:
-        super().__init__("warp")
-        assert max(widths) <= WARP, "a vector is wider than a warp"
+        super().__init__("lanes")
         self._thread = thread
         self._scalars: dict[ir.Variable, ir.Variable] = {}
         self._own_lane = Substitution({d.lane(width): thread % width for width in widths}, self._own_variable)
@@ -82,4 +84,6 @@ class _Warp(GpuBuilder):
     def _across(self, x: Expr) -> Expr | None:
         if x.op != "across":
             return None
+        if x.args[0].width > WARP:
+            raise ModelError("a kernel combines more lanes than a warp has; compile the model for 'host'")
         return self.across_warp(x.attr, self.let(self._own_lane.expr(x.args[0])), x.args[0].width)

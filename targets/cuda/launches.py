@@ -17,8 +17,8 @@ from ...compiler.ir.scalars import find, lift
 from ...compiler.ir.terms import Leaf, Term
 from ...compiler.kernel import ir
 from ...compiler.kernel.ir import THREADS
-from .lanes import has_vectors, on_a_warp
-from .statements import MAX_BLOCKS, WARP, Grid
+from .lanes import across_threads, threads_for
+from .statements import MAX_BLOCKS, Grid
 
 THREADS_PER_BLOCK = 256
 S = TypeVar("S", bound=ir.Statement)
@@ -109,10 +109,10 @@ def _serial(block: ir.Block) -> ir.Block:
 
 
 def _teams(block: d.Symbol, count: d.Dim, body: ir.Block) -> Grid:
-    """Blocks of a warp if the body has vectors, and else of one thread."""
-    threads = WARP if has_vectors(body) else 1
+    """Blocks with a thread for each lane of the body's vectors."""
+    threads = threads_for(body)
     thread = _counter("thread", threads)
-    return Grid(block, thread, count, threads, body=on_a_warp(body, thread.dim) if threads > 1 else body)
+    return Grid(block, thread, count, threads, body=across_threads(body, thread.dim) if threads > 1 else body)
 
 
 def _grid_of(s: ir.Parallel) -> Grid:
@@ -120,7 +120,7 @@ def _grid_of(s: ir.Parallel) -> Grid:
     if s.worker in ir.free_leaves(s.body):  # Private scratch has room for only so many workers.
         loop = ir.For(s.counter, s.worker.dim, s.count, THREADS.high, body=s.body)
         return _teams(s.worker, d.minimum(s.count, THREADS.high), [loop])
-    if has_vectors(s.body):
+    if threads_for(s.body) > 1:
         return _teams(s.counter, s.count, s.body)
     blocks = d.ceildiv(s.count, THREADS_PER_BLOCK)
     block, thread = _counter("block", d.minimum(blocks, MAX_BLOCKS)), _counter("thread", THREADS_PER_BLOCK)
