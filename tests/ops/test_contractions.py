@@ -64,7 +64,7 @@ def test_grouped_matmul_checks_its_groups():
     node, x, weights = Node("GroupedMatMul", OPEN, OPEN, OPEN, opset=29), normal(3, 19), normal(4, 19, 21)
     groups = between(0, 4, 3, 2)
     assert_close(node(x, weights, groups), np.einsum("mk,mskn->msn", x, weights[groups]))
-    node.refuses(x, weights, groups - 4, match="group index must lie between 0 and 3")
+    node.refuses(x, weights, groups - 4, match=r"there is no group .* among its 4")
 
 
 def by_numpy(x, length, axis, inverse, onesided):

@@ -6,18 +6,15 @@ from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import equal, is_nan, where
 from ...ir.builder import check
-from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
-from ...ir.primitives import Elements
 from ...ir.routines import routine
-from ...ir.scalars import Expr, as_dim, const
+from ...ir.scalars import as_dim, const
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator
-from .gathers import gather
-from .operands import if_within, require_rank, require_same_type, require_shape
+from .operands import require_rank
 
 
 @operator("MatMul")
@@ -45,27 +42,6 @@ def _scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     return x * factor if x.dtype in FLOATS else t.cast(t.cast(x, DType.f64) * factor, x.dtype)
-
-
-@operator("GroupedMatMul")
-def grouped_matmul(x: Value, weights: Value, groups: Value, bias: Value | None = None, *, transB: int) -> Value:
-    """Reads each chosen matrix in place, where ONNX's expansion would copy it for every row."""
-    require_same_type(x, weights, bias)
-    require_rank(weights, 3, 3, "its weights")
-    require_rank(groups, 2, 2, "its group indices")
-    weights = t.swap_last_axes(weights) if transB else weights
-    (count, depth, columns), rows = weights.shape, groups.shape[0]
-    x = require_shape(x, (rows, depth), "its input")
-    groups = t.generate(groups.dtype, groups.shape, lambda i, g: if_within(g[i], count, g[i], "a group index"), groups)
-
-    def term(index: Index, left: Elements, right: Elements, group: Elements) -> Expr:
-        return left[index[0], index[2]] * right[as_dim(group[index[:2]]), *index[2:]]
-
-    terms = t.generate(x.dtype.compute, (*groups.shape, depth, columns), term, x, weights, groups)
-    result = t.cast(t.squeeze(t.reduce("add", terms, [2]), [2]), x.dtype)
-    return (
-        result if bias is None else result + gather(require_shape(bias, (count, columns), "its bias"), groups, axis=0)
-    )
 
 
 @operator("Det")
