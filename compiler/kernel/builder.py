@@ -100,8 +100,8 @@ class KernelBuilder:
         if mask != 0:
             self.emit(ir.Store(buffer, dim(offset), lift(value, buffer.dtype).cast(buffer.dtype), dim(mask)))
 
-    def prefetch(self, buffer: Buffer, offset: DimLike, urgent: bool = False) -> None:
-        self.emit(ir.Prefetch(buffer.address(offset), urgent))
+    def prefetch(self, buffer: Buffer, offset: DimLike) -> None:
+        self.emit(ir.Prefetch(buffer.address(offset)))
 
     # Values
 

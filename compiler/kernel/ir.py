@@ -151,10 +151,9 @@ class Store(Statement):
 
 @dataclass(eq=False)
 class Prefetch(Statement):
-    """A hint, so the address need not be valid. `is_urgent` asks for the first level of cache, not the second."""
+    """A hint, so the address need not be valid."""
 
     address: Expr
-    is_urgent: bool = False
 
 
 @dataclass(eq=False)

@@ -97,8 +97,8 @@ class _Function:
                 with expressions.under(self.indices.truth(s.mask)):
                     expressions.accesses.store(s.buffer, s.offset, self._evaluate(s.value), expressions.mask)
             case ir.Prefetch():
-                read, level, data = (literal(flag, DType.i32) for flag in (0, 3 if s.is_urgent else 2, 1))
-                body.intrinsic("prefetch.p0", "void", ("ptr", expressions.pointer(s.address)), read, level, data)
+                read, second_level, data = (literal(flag, DType.i32) for flag in (0, 2, 1))
+                body.intrinsic("prefetch.p0", "void", ("ptr", expressions.pointer(s.address)), read, second_level, data)
             case ir.Evaluate():
                 self._evaluate(s.value)
             case ir.For():
