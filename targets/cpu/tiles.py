@@ -91,7 +91,12 @@ def multiply_tile(
     sums = [[k.variable(const(0, dtype), lanes, "sum") for _ in range(machine.tile_vectors)] for _ in rows]
     cursor = k.variable(ahead.address, hint="ahead") if ahead else None
     interval = 1 if 2 * len(rows) <= machine.tile_rows else 2
-    for steps in _unrolled(k, depth, _UNROLL if machine.multiplies_by_lane else _MAX_UNROLLED_STEPS):
+    # A low tile waits on its sums or on memory, so unrolling it would only cost compile time. Of unrolled
+    # integer products, LLVM would reorder the sums and run out of registers.
+    is_rolled = len(rows) < machine.tile_rows - 1 or depth.terms > 1
+    for steps in _unrolled(
+        k, depth, 1 if is_rolled else _UNROLL if machine.multiplies_by_lane else _MAX_UNROLLED_STEPS
+    ):
         terms = _terms(k, rows, [offset for offset, _ in steps], lanes if machine.multiplies_by_lane else 1)
         for number, ((_, step), lefts) in enumerate(zip(steps, terms, strict=True)):
             if ahead and cursor and number % interval == 0:
@@ -132,7 +137,7 @@ def _unrolled(k: KernelBuilder, depth: Depth, most_steps: int) -> Iterator[list[
     def at(*index: Dim | int) -> tuple[Dim, Dim]:
         return dot(index, depth.strides), flatten(index, extents)
 
-    if depth.terms > 1:  # LLVM would reorder the integer sums of an unrolled body, and run out of registers.
+    if most_steps == 1:
         with k.nest(extents) as position:
             yield [at(*position)]
         return
