@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from .arithmetic import Arithmetic, Number
 from .dims import Dim, Shape, Symbol
 from .dtypes import DType
+from .indexing import strides_of
 from .scalars import Expr, Substitution
 from .terms import Leaf, Term
 from .types import SequenceType, TensorType, Type
@@ -90,6 +91,10 @@ class Value(Arithmetic):
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return strides_of(self.shape, self.innermost)
 
     def made_by(self, kind: type[P]) -> P | None:
         return self.node.primitive if self.node and isinstance(self.node.primitive, kind) else None

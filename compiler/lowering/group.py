@@ -9,7 +9,7 @@ from ..ir.dims import ZERO, Dim, DimLike, Index, Shape, dim
 from ..ir.dtypes import DType
 from ..ir.fused import Fused, Step
 from ..ir.graph import Value
-from ..ir.indexing import point, strides_of
+from ..ir.indexing import point
 from ..ir.primitives import Constant, Elements
 from ..ir.scalars import Expr, Substitution, find
 from ..ir.types import TensorType
@@ -38,7 +38,7 @@ class Operand:
         if constant and value.dtype is DType.i8:
             sample = constant.array.flat[:: constant.array.size // _SAMPLE + 1].astype(int)
             is_often_large = bool((abs(sample[1:] + sample[:-1]) > 128).sum() > _OFTEN * sample.size)
-        return Operand(value.tensor, strides_of(value.shape, value.innermost), constant is not None, is_often_large)
+        return Operand(value.tensor, value.strides, constant is not None, is_often_large)
 
 
 @dataclass(frozen=True)

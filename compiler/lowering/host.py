@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from ...runtime.abi import CallField, Service, Status, ValueField
 from ..ir import control
 from ..ir.arithmetic import equal
-from ..ir.dims import Shape, Symbol, dim, total
+from ..ir.dims import Symbol, dim, total
 from ..ir.dtypes import FLOATS, DType
 from ..ir.fused import Fused
 from ..ir.graph import Node, Region, Value
-from ..ir.indexing import strides_of
 from ..ir.primitives import Concat, Constant
 from ..ir.random import stream_key
 from ..ir.scalars import Expr, as_dim, lift, make
@@ -188,11 +187,11 @@ class Host:
         whole, start = result, dim(0)
         if isinstance(user.primitive, Concat):
             whole, axis = user.output, user.primitive.axis
-            start = total(part.shape[axis] for part in user.inputs[: user.inputs.index(result)]) * _strides(whole)[axis]
+            start = total(part.shape[axis] for part in user.inputs[: user.inputs.index(result)]) * whole.strides[axis]
         if whole not in self.places:
             self.places[whole] = self.allocate(whole)
         address = self.places[whole].address + start * result.dtype.bytes
-        self.launch(self._kernels.lower(fused, operands, _strides(whole)), node.inputs, [address])
+        self.launch(self._kernels.lower(fused, operands, whole.strides), node.inputs, [address])
 
     def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr]) -> None:
         """The kernel's first buffers are the operands, then come those at `further`, and then its own."""
@@ -215,7 +214,3 @@ class Host:
             leave_on_failure(self.k)
         for place in scratch.values():
             self.memory.release(place)
-
-
-def _strides(value: Value) -> Shape:
-    return strides_of(value.shape, value.innermost)

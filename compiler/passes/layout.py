@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ..ir.fused import Fused
 from ..ir.graph import Node, Region
-from ..ir.indexing import contiguous_axis, dot, point, strides_of
+from ..ir.indexing import contiguous_axis, dot, point
 from ..ir.primitives import Concat, Elements
 from ..ir.scalars import const, estimate, find
 
@@ -34,7 +34,6 @@ def _natural_axis(node: Node) -> int | None:
     roots = [values[-1][fused.placement], *(values[step.operands[0]][element] for step in fused.reductions)]
     offsets = []
     for read in find("read", *roots):
-        operand = node.inputs[read.attr]
-        offsets.append(dot(read.dims, strides_of(operand.shape, operand.innermost)))
+        offsets.append(dot(read.dims, node.inputs[read.attr].strides))
     axis = contiguous_axis(offsets, element, fused.domain)
     return fused.placement.index(element[axis]) if axis is not None and element[axis] in fused.placement else None

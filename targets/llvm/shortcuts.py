@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...compiler.ir.arithmetic import clip, fma, maximum, minimum, where
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.scalars import Expr, const, lift
-from .vector_math import _EXP2
+from .vector_math import EXP2
 
 _BIAS, _MANTISSA_BITS = 127, 23
 # Adding this rounds a number, and leaves it in the low bits as an exponent.
@@ -30,7 +30,7 @@ def _polynomial(x: Expr, coefficients: Sequence[Expr | float]) -> Expr:
 
 def _two_to(whole: Expr, fraction: Expr) -> Expr:
     """`whole` has had `_LARGE` added. Where the result would be subnormal, it is 0."""
-    return _polynomial(fraction, _EXP2) * (whole.bitcast(DType.i32) << _MANTISSA_BITS).bitcast(DType.f32)
+    return _polynomial(fraction, EXP2) * (whole.bitcast(DType.i32) << _MANTISSA_BITS).bitcast(DType.f32)
 
 
 def _decay(x: Expr) -> Expr:

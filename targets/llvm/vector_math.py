@@ -115,7 +115,7 @@ def tanh(x: Expr) -> Expr:
 
 _ERF_NEAR = [0.12837915, -0.37612557, 0.112825245, -0.026793955, 0.005035872, -0.0006222423]  # erf(x) / x - 1, in x²
 _LOG2_ERFC = [-0.00020805367, -1.6272004, -0.918738, -0.15040123, 0.032289, -0.0044463794, 0.0002883966]
-_EXP2 = [1, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727]
+EXP2 = [1, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727]
 
 
 def erf(x: Expr) -> Expr:
@@ -123,7 +123,7 @@ def erf(x: Expr) -> Expr:
         return _erf_by_series(x)
     exponent = _polynomial(minimum(abs(x), 4), _LOG2_ERFC)
     n, k = _nearest(exponent, 1)
-    far = fma(-_polynomial(exponent - n, _EXP2), _power_of_two(k, x.dtype), 1)
+    far = fma(-_polynomial(exponent - n, EXP2), _power_of_two(k, x.dtype), 1)
     return where(abs(x) < 0.875, fma(x, _polynomial(x * x, _ERF_NEAR), x), _with_sign_of(x, far))
 
 
