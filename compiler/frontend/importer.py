@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from ..ir import builder
 from ..ir.builder import append
 from ..ir.control import Inputs, Yield
 from ..ir.graph import Region
-from .interface import Shapes, checked_shapes, declare_inputs, output_port
+from .interface import Shapes, checked_shapes, chosen_outputs, declare_inputs, output_port
+from .ordering import names_needed
 from .reading import Source, TensorReader, read_model
 from .scope import Scope, opsets_of
 
@@ -26,30 +27,40 @@ class Imported:
     metadata: dict[str, Any]
 
 
-def import_model(source: Source, pinned: Mapping[str, int], shapes: Shapes | None = None) -> Imported:
+def import_model(
+    source: Source, pinned: Mapping[str, int], shapes: Shapes | None = None, outputs: Sequence[str] | None = None
+) -> Imported:
+    """`outputs` names any tensors of the main graph. Inputs that those do not need are then left out as `unused`."""
     model, tensors = read_model(source)
-    check_operators(model)
+    declared = _distinct(model.graph.output if outputs is None else chosen_outputs(model.graph, outputs))
+    names = [value.name for value in declared]
+    check_operators(model, names)
 
     # Old files list their weights among the inputs. One stays an input only if the caller gives it a shape.
     shapes = checked_shapes(shapes, [value.name for value in model.graph.input])
     weights = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
     constants = [value.name for value in model.graph.input if value.name in weights and value.name not in shapes]
-    inputs = _distinct(model.graph.input, without=set(constants))
-    outputs, graph = _distinct(model.graph.output), Region()
+    offered = _distinct(model.graph.input, without=set(constants))
+    needed = {x.name for x in offered} if outputs is None else names_needed(model.graph.node, names)
+    inputs, unused = [x for x in offered if x.name in needed], [x for x in offered if x.name not in needed]
+
+    graph = Region()
     with builder.at(builder.Cursor(graph.nodes)):
-        arguments = dict(zip((value.name for value in inputs), declare_inputs(inputs, pinned, shapes), strict=True))
-        results = _scope(model, tensors).graph(model.graph, arguments, [value.name for value in outputs])
+        values = declare_inputs(inputs, pinned, shapes, unused)
+        arguments = dict(zip((value.name for value in inputs), values, strict=True))
+        results = _scope(model, tensors).graph(model.graph, arguments, names)
         append(Yield(), *results)
 
     entry = graph.nodes[0].primitive
     assert isinstance(entry, Inputs)
-    ports = tuple(output_port(value, result.type) for value, result in zip(outputs, results, strict=True))
-    return Imported(graph, Signature(entry.ports, ports), _metadata(model) | {"constants": constants})
+    ports = tuple(output_port(value, result.type) for value, result in zip(declared, results, strict=True))
+    left_out = {"constants": constants} | ({"unused": [x.name for x in unused]} if unused else {})
+    return Imported(graph, Signature(entry.ports, ports), _metadata(model) | left_out)
 
 
-def check_operators(model: onnx.ModelProto) -> None:
+def check_operators(model: onnx.ModelProto, outputs: Sequence[str] | None = None) -> None:
     """Names all that the outputs depend on and that cannot be compiled."""
-    outputs = [value.name for value in model.graph.output]
+    outputs = outputs or [value.name for value in model.graph.output]
     if lacking := sorted(set(_scope(model, TensorReader()).unsupported(model.graph.node, outputs))):
         remedy = "export the model without them, or define them with tensorkiln.operator"
         raise ModelError(f"unsupported operators: {', '.join(lacking)}; {remedy}")

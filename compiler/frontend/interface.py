@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from ...runtime.abi import Kind
 from ...runtime.errors import Error, ModelError
@@ -26,11 +27,14 @@ _MAP_KEYS = DType.i64, DType.string
 _MAP_VALUES = *_MAP_KEYS, DType.f32, DType.f64
 
 
-def declare_inputs(declared: Sequence[ValueInfoProto], pinned: Mapping[str, int], shapes: Shapes) -> list[Value]:
+def declare_inputs(
+    declared: Sequence[ValueInfoProto], pinned: Mapping[str, int], shapes: Shapes, unused: Sequence[ValueInfoProto] = ()
+) -> list[Value]:
     """Every open dim gets a symbol of its own: files use one name for different sizes, so only operators tie them."""
     _check_pins(pinned)
     ports = [_input_port(value, shapes.get(value.name)) for value in declared]
-    names = sorted({x for port in ports for x in port.dims or () if isinstance(x, str)} - {UNNAMED})
+    all_dims = [port.dims for port in ports] + [shapes.get(x.name, _declared_dims(x.type)) for x in unused]
+    names = sorted({x for dims in all_dims for x in dims or () if isinstance(x, str)} - {UNNAMED})
     if unknown := [name for name in pinned if name not in names]:
         raise Error(f"no input has a dim named {unknown[0]!r}; the named dims are {names}, and shapes= sets others")
     ports = [replace(port, dims=port.dims and tuple(_pin(x, pinned) for x in port.dims)) for port in ports]
@@ -140,6 +144,27 @@ def _type_of(port: Port) -> Type:
         return fresh_symbol(declared, source=f"axis {axis} of input {port.name!r}")
 
     return TensorType(dtype, tuple(extent(axis, declared) for axis, declared in enumerate(port.dims or ())))
+
+
+def chosen_outputs(graph: GraphProto, names: object) -> list[ValueInfoProto]:
+    """The declarations of any tensors of the graph. Most have none, and get a bare name."""
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise Error(f"outputs must be a list of one or more names of tensors, not {names!r}")
+    known = {name for node in graph.node for name in node.output} | {x.name for x in graph.input}
+    known |= {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
+    for name in names:
+        if not name or name not in known:
+            raise Error(f"the model has no tensor named {name!r}; {_instead_of(name, known, graph)}")
+    declared = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
+    return [declared[name] if name in declared else ValueInfoProto(name=name) for name in names]
+
+
+def _instead_of(name: str, known: set[str], graph: GraphProto) -> str:
+    if made := [x for node in graph.node if name and node.name == name for x in node.output if x]:
+        return f"that is a node, whose outputs are {made}"
+    if close := difflib.get_close_matches(name, known) or sorted(x for x in known if name and name in x)[:3]:
+        return f"did you mean {' or '.join(map(repr, close))}?"
+    return f"its own outputs are {[value.name for value in graph.output]}"
 
 
 def output_port(declared: ValueInfoProto, type: Type) -> Port:

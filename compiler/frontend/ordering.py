@@ -18,11 +18,17 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 def names_read(node: NodeProto) -> set[str]:
     """Its inputs, and what its subgraphs capture."""
     names = set(node.input)
+    if node.op_type == "Gradient":  # It names what it differentiates in an attribute.
+        names |= {attribute.s.decode(errors="replace") for attribute in node.attribute if attribute.name == "y"}
     for graph in subgraphs(node):
         inside = {value.name for value in graph.output}.union(*map(names_read, graph.node))
         defined = {x.name for x in graph.input} | {x.name for x in graph.initializer}
         names |= inside - defined.union(*(inner.output for inner in graph.node))
     return names - {""}
+
+
+def names_needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> set[str]:
+    return set(outputs).union(*map(names_read, schedule(nodes, outputs)))
 
 
 def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:

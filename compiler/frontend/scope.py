@@ -20,7 +20,7 @@ from ..ir.graph import Value
 from ..ir.tensors import constant
 from ..ir.types import OptionalType, TensorType, UnrankedType
 from . import ops  # noqa: F401  Importing them registers them.
-from .ordering import describe, schedule, subgraphs
+from .ordering import describe, names_needed, schedule, subgraphs
 from .ranks import Names, build_by_rank
 from .reading import TensorReader
 from .registry import find_operator
@@ -85,8 +85,10 @@ class Scope:
 
     def graph(self, graph: GraphProto, arguments: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         scope = replace(self, values=self.values.new_child())
-        scope.values.update({tensor.name: self.tensors.constant(tensor) for tensor in graph.initializer})
-        scope.values.update({x.values.name: constant(self.tensors.dense(x)) for x in graph.sparse_initializer})
+        needed = names_needed(graph.node, outputs)
+        scope.values.update({x.name: self.tensors.constant(x) for x in graph.initializer if x.name in needed})
+        sparse = [x for x in graph.sparse_initializer if x.values.name in needed]
+        scope.values.update({x.values.name: constant(self.tensors.dense(x)) for x in sparse})
         scope.values.update(arguments)
         return scope._run(graph.node, outputs)
 
