@@ -32,6 +32,7 @@ def compile(
     target: str | Sequence[str] = "host",
     dims: Mapping[str, int] | None = None,
     shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
     threads: int | None = None,
     favor: str = "speed",
     cache: bool = True,
@@ -41,6 +42,7 @@ def compile(
     `target` is one of those that `tensorkiln targets` lists, or several, of which each CPU takes its best. `dims`
     pins named dims of the inputs to sizes; the others stay open, and one compilation serves all their sizes.
     `shapes` replaces the declared shapes of inputs, by name: each axis is a size, a name, or None to keep it.
+    `outputs` names the tensors to compute, intermediate ones too; whatever they do not need is dropped.
     `threads` is how many a run may use, by default one for each CPU. `favor="size"` gives up the speed that
     larger weights would buy. `cache=False` neither reads nor writes the cache on disk.
     """
@@ -48,12 +50,12 @@ def compile(
     first, *others = targets = find_targets(target, favor)
 
     def build() -> Model:
-        return Compilation(source, first, dims, shapes=shapes).model(threads, others)
+        return Compilation(source, first, dims, shapes=shapes, outputs=outputs).model(threads, others)
 
     if not cache or has_custom_operators():
         return build()
     # A mapping of another class may not show its contents.
-    options = targets, *(dict(x) if isinstance(x, Mapping) else x for x in (dims, shapes))
+    options = targets, outputs, *(dict(x) if isinstance(x, Mapping) else x for x in (dims, shapes))
     return cached(lambda: content_of(source), options, threads, build)
 
 
@@ -95,9 +97,10 @@ class Compilation:
         fusion: bool = True,
         shapes: Shapes | None = None,
         bounds: Mapping[str, range] | None = None,
+        outputs: Sequence[str] | None = None,
     ) -> None:
         self.target = target
-        self._imported = import_model(source, {} if dims is None else dims, shapes)
+        self._imported = import_model(source, {} if dims is None else dims, shapes, outputs)
         self.graph, self.signature = self._imported.graph, self._imported.signature
         self._ranges = bound_inputs(self.graph, bounds or {})
         optimise(self.graph, fusion, target.templates)

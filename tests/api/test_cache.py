@@ -51,6 +51,12 @@ def test_other_options_and_another_compiler_miss(folder, compilations, monkeypat
     assert len(compilations) == 5
 
 
+def test_other_outputs_miss(folder):
+    g = Graph()
+    model = g.model(g.Neg(inner := g.Relu(g.input("x", ["n", 300]))))
+    np.testing.assert_array_equal(result(model), -result(model, outputs=[inner]))
+
+
 def test_changed_external_data_misses(folder, tmp_path):
     onnx.save(scaling(2), path := tmp_path / "model.onnx", save_as_external_data=True, location="weights")
     assert result(path).any()
