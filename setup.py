@@ -10,20 +10,26 @@ NATIVE = Path("runtime/native")
 folders = [file.parent for top in ("api", "compiler", "runtime", "targets") for file in Path(top).rglob("__init__.py")]
 
 
-class BuildWithoutThisFile(build_py):
+class BuildTheRoot(build_py):
+    """Leaves this file out of the package's root, and puts the modules of api/public there."""
+
     def find_package_modules(self, package, package_dir):
-        return [
-            entry
-            for entry in super().find_package_modules(package, package_dir)
-            if entry[:2] != ("tensorkiln", "setup")
-        ]
+        modules = super().find_package_modules(package, package_dir)
+        if package != "tensorkiln":
+            return modules
+        public = [(package, file.stem, str(file)) for file in sorted(Path("api/public").glob("*.py"))]
+        return [entry for entry in modules if entry[1] != "setup"] + public
 
 
 setup(
-    cmdclass={"build_py": BuildWithoutThisFile},
+    cmdclass={"build_py": BuildTheRoot},
     package_dir={"tensorkiln": "."},
     packages=["tensorkiln", *sorted(".".join(("tensorkiln", *folder.parts)) for folder in folders)],
-    package_data={"tensorkiln": ["py.typed"], "tensorkiln.runtime": ["*.pyi", "native/*.[ch]", "native/tool/*"]},
+    package_data={
+        "tensorkiln": ["py.typed"],
+        "tensorkiln.runtime": ["*.pyi", "native/*.[ch]", "native/tool/*"],
+        "tensorkiln.api.inspecting": ["page.*"],
+    },
     include_package_data=False,
     ext_modules=[
         Extension(
