@@ -76,3 +76,5 @@ class Service(IntEnum):
     EXPORT_STRINGS = 11
     FORMAT_NUMBER = 12
     PARSE_NUMBER = 13
+    POLL = 14
+    BLAME = 15

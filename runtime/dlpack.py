@@ -1,4 +1,4 @@
-"""Arrays that stay on the GPU, exchanged through DLPack."""
+"""Other libraries' tensors, and arrays that stay on the GPU, exchanged through DLPack."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from .errors import Unfit
+from .signature import dtype_named
 
-_CUDA, _CUDA_MANAGED = 2, 13
+_CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 # The runtime's stream waits for this one before it reads an input.
 _LEGACY_DEFAULT_STREAM = 1
 _FLOAT8S = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -20,6 +22,7 @@ _TYPES = {
     "bfloat16": (4, 16),
     "bool": (6, 8),
 }
+_NAMES = {(code, bits, 1): name for name, (code, bits) in _TYPES.items()}
 
 
 def is_on_gpu(value: object) -> bool:
@@ -30,19 +33,32 @@ def is_on_gpu(value: object) -> bool:
 
 
 def borrow(value: Any, dtype: np.dtype[Any]) -> object:
-    """A view that the extension reads in place. A ValueError has what the array is instead, and the remedy."""
-    try:
-        view, device, (code, bits, lanes), is_dense = _native.borrow(value.__dlpack__(stream=_LEGACY_DEFAULT_STREAM))
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError("a GPU array that cannot be shared", str(error)) from None
+    """Of a tensor on the GPU, a view that the extension reads in place."""
+    view, device, type, is_dense = _take(value, "a GPU array", stream=_LEGACY_DEFAULT_STREAM)
     if device[0] not in (_CUDA, _CUDA_MANAGED) or device[1] != 0:
-        raise ValueError(f"on device {device[1]}", "models run on the first GPU in CUDA_VISIBLE_DEVICES")
-    if lanes != 1 or _TYPES.get(dtype.name) != (code, bits):
-        name = next((name for name, type in _TYPES.items() if type == (code, bits) and lanes == 1), "another type")
-        raise ValueError(f"a GPU array of {name}", f"convert it to {dtype.name}")
+        raise Unfit(f"on device {device[1]}", "models run on the first GPU in CUDA_VISIBLE_DEVICES")
+    if _NAMES.get(type) != dtype.name:
+        raise Unfit(f"a GPU array of {_NAMES.get(type, 'another type')}", f"convert it to {dtype.name}")
     if not is_dense:
-        raise ValueError("a GPU array that is not dense and row-major", "make it contiguous")
+        raise Unfit("a GPU array that is not dense and row-major", "make it contiguous")
     return view
+
+
+def view_on_host(value: Any) -> np.ndarray:
+    """As `np.from_dlpack`, which lacks bfloat16 and the float8 types."""
+    view, device, type, _ = _take(value, "a tensor")
+    if device[0] not in (_CPU, _CUDA_PINNED):
+        raise Unfit("a tensor on another device", "move it to the CPU")
+    if type not in _NAMES:
+        raise Unfit("a tensor of a type that no model takes", "convert it")
+    return _native.as_array(view, dtype_named(_NAMES[type]))
+
+
+def _take(value: Any, what: str, **options: int) -> tuple[object, tuple[int, int], tuple[int, int, int], bool]:
+    try:
+        return _native.borrow(value.__dlpack__(**options))
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Unfit(f"{what} that cannot be shared", str(error)) from None
 
 
 class GpuArray:

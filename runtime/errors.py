@@ -15,3 +15,10 @@ class InputError(Error):
 
 class FileError(Error):
     """A file cannot be read or written, or is not what it should be."""
+
+
+class Unfit(Exception):
+    """Why a value cannot be fed, on its way to the code that knows which input it was for."""
+
+    def __init__(self, found: str, remedy: str) -> None:
+        super().__init__(found, remedy)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,6 +48,8 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         draft = target.with_name(f".{secrets.token_hex(8)}.part")
         try:
             with open(draft, "xb") as file:
+                with suppress(OSError):
+                    os.chmod(draft, stat.S_IMODE(target.stat().st_mode))
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -98,8 +98,36 @@ def sealed(file: np.ndarray) -> Iterator[bytes | memoryview]:
     yield file[_CHECKSUM_OFFSET + _CHECKSUM.size :].data
 
 
-def section(file: np.ndarray, tag: bytes) -> bytes:
-    """The first section with this tag, of a file that has been verified."""
+def stamp(file: np.ndarray) -> bytes:
+    """What changes first when another model is written over a mapped file."""
+    return file[: _HEADER.size].tobytes()
+
+
+def sections(file: np.ndarray, tag: bytes) -> Iterator[tuple[int, np.ndarray]]:
+    """The CPU field and the contents of each section with this tag, of a file that has been verified."""
     *_, count = _HEADER.unpack_from(file.data)
     entries = _SECTION.iter_unpack(file[_HEADER.size :][: count * _SECTION.size].data)
-    return next(file[offset : offset + size].tobytes() for found, _, offset, size, _ in entries if found == tag)
+    return ((cpu, file[offset : offset + size]) for found, cpu, offset, size, _ in entries if found == tag)
+
+
+def section(file: np.ndarray, tag: bytes) -> bytes:
+    for _, contents in sections(file, tag):
+        return contents.tobytes()
+    raise ValueError(f"it has no {tag.decode()} section")
+
+
+def facts(file: np.ndarray) -> dict[str, Any]:
+    """The metadata, of which the parts that running needs are sure to be there. A ValueError if they are malformed."""
+    try:
+        found = json.loads(section(file, b"META"))
+    except RecursionError:
+        found = None
+    if not isinstance(found, dict):
+        raise ValueError("its metadata are not a JSON object")
+    least: dict[str, Any] = {"target": "", "properties": {}, "constants": [], "unused": []}
+    for key, empty in least.items():
+        value = found.setdefault(key, empty)
+        items: Any = value.values() if isinstance(value, dict) else value
+        if type(value) is not type(empty) or not all(isinstance(item, str) for item in items):
+            raise ValueError(f"its metadata have a malformed {key!r}")
+    return found

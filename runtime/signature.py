@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +48,11 @@ _UNKNOWN = -1
 
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
-    name = "object_" if code == STRING else DTYPE_NAMES[code]
+    return dtype_named("object_" if code == STRING else DTYPE_NAMES[code])
+
+
+@functools.cache
+def dtype_named(name: str) -> np.dtype[Any]:
     if hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes
@@ -79,6 +85,10 @@ class Port:
         if self.key_code:
             text = f"{'a map' if self.kind is Kind.MAP else 'maps'} from {DTYPE_NAMES[self.key_code]} to {text}"
         return "a sequence of " * (self.kind is Kind.SEQUENCE) + text + " or None" * self.is_optional
+
+
+def list_ports(ports: Iterable[Port]) -> str:
+    return ", ".join(f"{port.name!r} ({port.describe()})" for port in ports)
 
 
 def printable(text: str) -> str:
@@ -119,15 +129,20 @@ class Signature:
 
     @staticmethod
     def decode(section: bytes) -> Signature:
+        """Of a section that the C runtime has checked. What that lets pass is a ValueError."""
+
         def words(start: int, count: int) -> tuple[int, ...]:
             return struct.unpack_from(f"<{count}q", section, start)
 
+        @functools.cache
         def text(start: int) -> str:
-            return section[start + WORD_BYTES :][: words(start, 1)[0]].decode()
+            return section[start + WORD_BYTES : start + WORD_BYTES + words(start, 1)[0]].decode()
 
         def port(position: int) -> Port:
             fields = _PORT.unpack_from(section, _COUNTS.size + _PORT.size * position)
             kind, dtype, rank, name, extents, labels, key, is_optional = fields
+            if unknown := {dtype, key} - {0, *DTYPE_NAMES}:
+                raise ValueError(f"the element type {unknown.pop()} is unknown")
             pairs = zip(words(extents, max(rank, 0)), words(labels, max(rank, 0)), strict=True)
             dims = tuple(text(label) if label else n for n, label in pairs)
             return Port(text(name), Kind(kind), dtype, None if rank == _UNKNOWN else dims, key, bool(is_optional))

@@ -65,6 +65,10 @@ typedef struct kiln_table {
     /* Of an int64, a uint64 or a float64. The first writes under 32 bytes and counts them; the second gives 0 or 1. */
     KILN_ABI kiln_word (*format_number)(kiln_call *, kiln_word text, kiln_word dtype, kiln_word bits);
     KILN_ABI kiln_word (*parse_number)(kiln_call *, kiln_word text, kiln_word length, kiln_word dtype, kiln_word out);
+    /* Between the trips of a loop. If the run is to stop, it sets the status and returns 1. */
+    KILN_ABI kiln_word (*poll)(kiln_call *);
+    /* After a request for memory has failed: `origin` is text that says whom it was for. */
+    KILN_ABI kiln_word (*blame)(kiln_call *, kiln_word origin);
 } kiln_table;
 
 /* The table only grows, so its length is its version. */

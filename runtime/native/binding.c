@@ -1,134 +1,45 @@
-/* The Python extension. It runs feeds that are already in the model's form, and leaves converting
- * and refusing the others to ../feeds.py, so that the usual call costs no Python at all. */
+/* The Python extension: the module itself, and what it knows of files and CPUs. */
 #include "binding.h"
 
-#include <stdlib.h>
+#include <errno.h>
 #include <string.h>
 
 static PyObject *Failure;
 
-/* What one call needs. Idle ones wait in a list, which the GIL guards. */
-typedef struct frame {
-    struct frame *next;
-    kiln_context *context;
-    kiln_value values[]; /* The inputs, then the outputs. */
-} frame;
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *file, *inputs, *outputs;
-    kiln_model *model;
-    frame *idle;
-    int threads;
-    uint64_t seed, runs; /* The random stream belongs to the model, whichever frame a run takes. */
-} Runner;
-
-static PyObject *fail(kiln_status status, const kiln_error *error) {
-    PyObject *message = PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace");
+PyObject *kiln_raise(kiln_status status, PyObject *message) {
     PyObject *arguments = Py_BuildValue("iN", status, message);
     if (arguments) PyErr_SetObject(Failure, arguments);
     Py_XDECREF(arguments);
     return NULL;
 }
 
-static bool view_feeds(Runner *self, PyObject *feeds, PyObject *held, kiln_value *values) {
-    for (int i = 0; i < self->model->inputs; i++) {
-        PyObject *port = PyTuple_GetItem(self->inputs, i);
-        PyObject *object = PyDict_GetItem(feeds, PyTuple_GetItem(port, PORT_NAME));
-        if (!object || !kiln_view_feed(object, &self->model->ports[i], port, held, &values[i])) return false;
-    }
-    return true;
+PyObject *kiln_raise_error(kiln_status status, const kiln_error *error) {
+    return kiln_raise(status, PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace"));
 }
 
-static PyObject *execute(Runner *self, frame *call) {
-    kiln_value *outputs = call->values + self->model->inputs;
-    kiln_error error;
-    kiln_status status;
-    for (int i = 0; i < self->model->inputs; i++) /* With any feed on the GPU, the outputs stay there. */
-        for (int j = 0; call->values[i].device && j < self->model->outputs; j++) outputs[j].device = 1;
-    call->context->call.random_seed = (kiln_word)self->seed;
-    call->context->call.random_counter = (kiln_word)(self->runs++ << 32);
-    Py_BEGIN_ALLOW_THREADS
-    status = kiln_run(call->context, call->values, outputs, &error);
-    Py_END_ALLOW_THREADS
-    if (status) return fail(status, &error);
-
-    PyObject *results = PyDict_New();
-    for (int i = 0; results && i < self->model->outputs; i++) {
-        PyObject *port = PyTuple_GetItem(self->outputs, i);
-        PyObject *result = kiln_take_result(call->context, port, &outputs[i]);
-        if (!result || PyDict_SetItem(results, PyTuple_GetItem(port, PORT_NAME), result)) Py_CLEAR(results);
-        Py_XDECREF(result);
-    }
-    kiln_free_blocks(call->context);
-    return results;
+PyObject *kiln_with_base(PyObject *array, PyObject *base) {
+    if (!array) Py_DECREF(base);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, base)) Py_CLEAR(array);
+    return array;
 }
 
-static frame *take_frame(Runner *self) {
-    size_t bytes = (size_t)(self->model->inputs + self->model->outputs) * sizeof(kiln_value);
-    frame *call = self->idle;
-    if (call) self->idle = call->next;
-    else if (!(call = malloc(sizeof *call + bytes))) return NULL;
-    else if (!(call->context = kiln_context_new(self->model, self->threads))) return free(call), NULL;
-    memset(call->values, 0, bytes);
-    return call;
+static void unmap(PyObject *capsule) {
+    kiln_unmap((kiln_mapping){PyCapsule_GetPointer(capsule, NULL), (size_t)PyCapsule_GetContext(capsule)});
 }
 
-static PyObject *runner_run(PyObject *object, PyObject *feeds) {
-    Runner *self = (Runner *)object;
-    if (!PyDict_CheckExact(feeds) || PyDict_Size(feeds) != self->model->inputs) Py_RETURN_NONE;
-    PyObject *held = PyList_New(0);
-    frame *call = held ? take_frame(self) : NULL;
-    if (!call) return Py_XDECREF(held), PyErr_NoMemory();
-    PyObject *results = view_feeds(self, feeds, held, call->values) ? execute(self, call) : Py_NewRef(Py_None);
-    call->next = self->idle;
-    self->idle = call;
-    Py_DECREF(held);
-    return results;
-}
-
-static PyObject *runner_seed(PyObject *object, PyObject *number) {
-    Runner *self = (Runner *)object;
-    self->seed = PyLong_AsUnsignedLongLongMask(number);
-    self->runs = 0;
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-}
-
-static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)keywords;
-    PyObject *inputs, *outputs;
-    PyArrayObject *file;
-    int threads;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!i", &PyArray_Type, &file, &PyTuple_Type, &inputs, &PyTuple_Type, &outputs,
-                          &threads))
-        return NULL;
-    kiln_model *model;
-    kiln_error error;
-    kiln_status status = kiln_open_memory(PyArray_DATA(file), PyArray_NBYTES(file), KILN_SKIP_CHECKSUM, &model, &error);
-    if (status) return fail(status, &error);
-    Runner *self = (Runner *)PyType_GenericAlloc(type, 0);
-    if (!self) return kiln_close(model), NULL;
-    self->file = Py_NewRef((PyObject *)file);
-    self->inputs = Py_NewRef(inputs);
-    self->outputs = Py_NewRef(outputs);
-    self->model = model;
-    self->threads = threads;
-    return (PyObject *)self;
-}
-
-static void runner_dealloc(PyObject *object) {
-    Runner *self = (Runner *)object;
-    for (frame *call; (call = self->idle); free(call)) {
-        self->idle = call->next;
-        kiln_context_free(call->context);
-    }
-    kiln_close(self->model);
-    Py_DECREF(self->file);
-    Py_DECREF(self->inputs);
-    Py_DECREF(self->outputs);
-    PyObject *type = (PyObject *)Py_TYPE(object);
-    PyObject_Free(object);
-    Py_DECREF(type);
+/* Python's own mmap would keep a descriptor open for each model. */
+static PyObject *read_file(PyObject *module, PyObject *path) {
+    (void)module;
+    char *name;
+    size_t size;
+    if (PyBytes_AsStringAndSize(path, &name, NULL)) return NULL;
+    kiln_mapping file = kiln_read_file(name, &size);
+    npy_intp count = (npy_intp)size;
+    if (!file.start) return errno == EINVAL ? PyArray_SimpleNew(1, &count, NPY_UINT8) : PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *owner = PyCapsule_New(file.start, NULL, unmap);
+    if (!owner) return kiln_unmap(file), NULL;
+    PyCapsule_SetContext(owner, (void *)file.size);
+    return kiln_with_base(PyArray_New(&PyArray_Type, 1, &count, NPY_UINT8, NULL, file.start, 0, 0, NULL), owner);
 }
 
 static PyObject *checksum(PyObject *module, PyObject *arguments) {
@@ -138,26 +49,30 @@ static PyObject *checksum(PyObject *module, PyObject *arguments) {
     return PyLong_FromUnsignedLongLong(kiln_checksum(PyArray_DATA(file), PyArray_NBYTES(file)));
 }
 
+/* A file may be sound though it cannot run here. */
 static PyObject *verify(PyObject *module, PyObject *arguments) {
     (void)module;
     PyArrayObject *file;
     if (!PyArg_ParseTuple(arguments, "O!", &PyArray_Type, &file)) return NULL;
+    kiln_model *model;
     kiln_error error;
-    kiln_status status = kiln_verify(PyArray_DATA(file), PyArray_NBYTES(file), 0, &error);
-    return status ? fail(status, &error) : Py_NewRef(Py_None);
+    kiln_status status;
+    Py_BEGIN_ALLOW_THREADS
+    status = kiln_open_memory(PyArray_DATA(file), PyArray_NBYTES(file), 0, &model, &error);
+    kiln_close(model);
+    Py_END_ALLOW_THREADS
+    return status && status != KILN_WRONG_CPU ? kiln_raise_error(status, &error) : Py_NewRef(Py_None);
 }
 
 static PyObject *cpu_runs(PyObject *module, PyObject *arguments) {
     (void)module;
-    int cpu;
-    return PyArg_ParseTuple(arguments, "i", &cpu) ? PyBool_FromLong(kiln_cpu_runs(cpu)) : NULL;
+    unsigned cpu;
+    return PyArg_ParseTuple(arguments, "I", &cpu) ? PyBool_FromLong(kiln_cpu_runs(cpu)) : NULL;
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-    static PyMethodDef methods[] = {{"run", runner_run, METH_O, NULL}, {"seed", runner_seed, METH_O, NULL}, {0}};
-    static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_dealloc}, {Py_tp_methods, methods}, {0}};
-    static PyType_Spec spec = {"tensorkiln.runtime._native.Runner", sizeof(Runner), 0, Py_TPFLAGS_DEFAULT, slots};
     static PyMethodDef functions[] = {
+        {"read_file", read_file, METH_O, NULL},
         {"checksum", checksum, METH_VARARGS, NULL},
         {"verify", verify, METH_VARARGS, NULL},
         {"cpu_runs", cpu_runs, METH_VARARGS, NULL},
@@ -166,11 +81,10 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
 
     import_array();
-    PyObject *module = PyModule_Create(&definition), *runner = PyType_FromSpec(&spec);
+    PyObject *module = PyModule_Create(&definition);
     Failure = PyErr_NewException("tensorkiln.runtime._native.Failure", NULL, NULL);
-    if (!module || PyModule_AddObjectRef(module, "Runner", runner) || PyModule_AddObjectRef(module, "Failure", Failure) ||
-        kiln_add_dlpack(module))
+    if (!module || PyModule_AddObjectRef(module, "Failure", Failure) || kiln_add_runner(module) ||
+        kiln_add_stopping(module) || kiln_add_dlpack(module))
         Py_CLEAR(module);
-    Py_XDECREF(runner);
     return module;
 }

@@ -1,4 +1,4 @@
-/* Tensors on the GPU as DLPack's capsules, and back. ../dlpack.py is the half that Python sees. */
+/* Tensors as DLPack's capsules, and back. ../dlpack.py is the half that Python sees. */
 #define NO_IMPORT_ARRAY
 #include "binding.h"
 
@@ -42,6 +42,22 @@ static PyObject *borrow(PyObject *module, PyObject *capsule) {
     PyCapsule_SetName(capsule, "used_dltensor");
     return Py_BuildValue("N(ii)(iii)N", view, tensor->device_type, tensor->device_id, tensor->code, tensor->bits,
                          tensor->lanes, PyBool_FromLong(is_dense(tensor)));
+}
+
+/* The borrowed tensor is in the host's memory, and `dtype` is its own. */
+static PyObject *as_array(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *view, *dtype;
+    if (!PyArg_ParseTuple(arguments, "OO!", &view, &PyArrayDescr_Type, &dtype)) return NULL;
+    const dl_tensor *tensor = PyCapsule_GetPointer(view, BORROWED);
+    if (!tensor) return NULL;
+    npy_intp strides[NPY_MAXDIMS]; /* NumPy refuses a higher rank before it reads them. */
+    for (int axis = 0; tensor->strides && axis < tensor->rank && axis < NPY_MAXDIMS; axis++)
+        strides[axis] = tensor->strides[axis] * (tensor->bits / 8);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), tensor->rank,
+                                           (const npy_intp *)tensor->dims, tensor->strides ? strides : NULL,
+                                           KILN_POINTER(KILN_WORD(tensor->data) + tensor->byte_offset), 0, NULL);
+    return kiln_with_base(array, Py_NewRef(view));
 }
 
 bool kiln_view_borrowed(PyObject *object, int code, kiln_value *value) {
@@ -114,6 +130,11 @@ PyObject *kiln_take_from_gpu(PyObject *dtype, const kiln_value *value) {
 }
 
 int kiln_add_dlpack(PyObject *module) {
-    static PyMethodDef functions[] = {{"borrow", borrow, METH_O, NULL}, {"lend", lend, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"borrow", borrow, METH_O, NULL},
+        {"as_array", as_array, METH_VARARGS, NULL},
+        {"lend", lend, METH_VARARGS, NULL},
+        {0},
+    };
     return PyModule_AddFunctions(module, functions);
 }

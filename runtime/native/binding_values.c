@@ -84,8 +84,12 @@ static PyObject *element_at(const kiln_value *tensor, int64_t i) {
 
 static PyObject *new_array(PyObject *fields, const kiln_value *value, void *data) {
     PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyTuple_GetItem(fields, PORT_DTYPE));
-    return PyArray_NewFromDescr(&PyArray_Type, dtype, (int)value->rank, (const npy_intp *)value->dims, NULL, data,
-                                data ? NPY_ARRAY_CARRAY : 0, NULL);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)value->rank, (const npy_intp *)value->dims, NULL,
+                                           data, data ? NPY_ARRAY_CARRAY : 0, NULL);
+    if (array || !PyErr_ExceptionMatches(PyExc_ValueError)) return array;
+    PyErr_Clear();
+    const char *message = "output %R has a shape that NumPy cannot hold; check the inputs that decide shapes";
+    return kiln_raise(KILN_BAD_INPUT, PyUnicode_FromFormat(message, PyTuple_GetItem(fields, PORT_NAME)));
 }
 
 static void free_allocation(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
@@ -94,10 +98,7 @@ static PyObject *take_tensor(kiln_context *context, PyObject *fields, const kiln
     void *allocation = kiln_detach(context, value->owner);
     PyObject *owner = PyCapsule_New(allocation, NULL, free_allocation);
     if (!owner) return free(allocation), NULL;
-    PyObject *array = new_array(fields, value, value->data);
-    if (!array) Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner)) Py_CLEAR(array);
-    return array;
+    return kiln_with_base(new_array(fields, value, value->data), owner);
 }
 
 static PyObject *copy_tensor(PyObject *fields, const kiln_value *value) {

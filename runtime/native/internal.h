@@ -19,8 +19,11 @@ struct kiln_model {
     kiln_mapping code;
     kiln_entry *entry;
     const void *weights;
+    const volatile uint64_t *stamp; /* The checksum in the file, and what it was on opening. */
+    uint64_t first_stamp;
     int inputs, outputs;
     kiln_port *ports; /* The inputs, then the outputs. */
+    void *signature;  /* A copy of the section, which the ports point into. */
 };
 
 typedef struct kiln_block kiln_block;
@@ -29,9 +32,13 @@ struct kiln_context {
     kiln_call call; /* First, so that the table's functions can find the rest. */
     const kiln_model *model;
     kiln_error *error;
+    const kiln_value *outputs;
+    bool (*should_stop)(void *watcher); /* Null, or asked on each trip of a loop. */
+    void *watcher;
     kiln_mapping arena;
     kiln_block *blocks;
-    int64_t heap_bytes;
+    int64_t arena_bytes, heap_bytes; /* What the present run has asked for. */
+    int64_t spare_bytes;
     void *spares[KILN_SIZE_CLASSES];
 };
 
@@ -39,7 +46,10 @@ static inline kiln_context *kiln_context_of(kiln_call *call) { return (kiln_cont
 
 /* model.c */
 uint64_t kiln_checksum(const void *file, size_t size);
-kiln_status kiln_verify(const void *file, size_t size, int flags, kiln_error *error);
+/* `*size` bytes of the mapping are the file's. It fails as kiln_map_file does. */
+kiln_mapping kiln_read_file(const char *path, size_t *size);
+/* Refuses a model whose file has been written over since it was opened. */
+kiln_status kiln_check_stamp(const kiln_model *model, kiln_error *error);
 kiln_status kiln_refuse(kiln_error *error, kiln_status status, const char *format, ...);
 
 /* ports.c */
@@ -53,6 +63,8 @@ void kiln_free_spares(kiln_context *context);
 
 /* context.c */
 KILN_ABI kiln_word kiln_fail(kiln_call *, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word);
+/* Puts what the failure concerns before its message. */
+void kiln_preface(kiln_error *error, const char *subject);
 
 /* memory.c */
 KILN_ABI kiln_word kiln_arena(kiln_call *, kiln_word bytes);
@@ -62,6 +74,7 @@ KILN_ABI kiln_word kiln_release(kiln_call *, kiln_word block);
 KILN_ABI kiln_word kiln_output(kiln_call *, kiln_word output, kiln_word like, kiln_word bytes);
 KILN_ABI kiln_word kiln_splice(kiln_call *, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word);
 void kiln_free_blocks(kiln_context *context);
+void kiln_free_arena(kiln_context *context);
 /* Takes a block out of the context's care, and returns the pointer to free(). */
 void *kiln_detach(kiln_context *context, kiln_word block);
 

@@ -99,6 +99,15 @@ const kiln_port *kiln_output_port(const kiln_model *model, int index);
 kiln_context *kiln_context_new(const kiln_model *model, int threads);
 void kiln_context_free(kiln_context *context);
 
+/* A run that needs more than `bytes` for its tensors ends with KILN_OUT_OF_MEMORY. Weights, inputs and the caller's
+ * buffers do not count, and 0 is no limit. Call it between runs: it frees what the context holds, outputs included. */
+void kiln_context_limit_memory(kiln_context *context, size_t bytes);
+
+/* From any thread, or a signal handler. Until the context is resumed, a run ends with KILN_CANCELLED when it starts,
+ * or at the next trip of a Loop or a Scan. */
+void kiln_context_cancel(kiln_context *context);
+void kiln_context_resume(kiln_context *context);
+
 /* An input that refers to `dims` and `data`, and copies neither. */
 kiln_value kiln_tensor(int dtype, int rank, const int64_t *dims, const void *data);
 /* An output that goes to the caller's memory, which must not overlap another input's or output's. */

@@ -23,28 +23,42 @@ static kiln_block *block_of(kiln_word handle) { return (kiln_block *)KILN_POINTE
 
 static size_t footprint(kiln_word bytes) { return (size_t)bytes + sizeof(kiln_block) + KILN_ALIGNMENT; }
 
-static bool may_take(const kiln_context *context, kiln_word bytes) {
-    kiln_word limit = context->call.memory_limit, used = context->heap_bytes + (kiln_word)context->arena.size;
-    return (uint64_t)bytes < SIZE_MAX / 2 && (!limit || bytes <= limit - used);
-}
-
 static kiln_word out_of_memory(kiln_call *call, kiln_word bytes) {
     const char *message = "out of memory: the run needs \1 more bytes; try smaller inputs";
     return kiln_fail(call, KILN_OUT_OF_MEMORY, KILN_WORD(message), bytes, 0, 0, 0);
 }
 
-KILN_ABI kiln_word kiln_arena(kiln_call *call, kiln_word bytes) {
-    kiln_context *context = kiln_context_of(call);
-    if (context->arena.start && (uint64_t)bytes <= context->arena.size) return KILN_WORD(context->arena.start);
+/* Only what this run has asked for counts, so that earlier runs do not decide whether it fits. */
+static bool may_take(kiln_call *call, kiln_word bytes) {
+    const kiln_context *context = kiln_context_of(call);
+    kiln_word limit = call->memory_limit, used = context->arena_bytes + context->heap_bytes;
+    if ((uint64_t)bytes >= SIZE_MAX / 2) return out_of_memory(call, bytes);
+    if (!limit || bytes <= limit - used) return true;
+    const char *message = "out of memory: the run has \1 bytes and needs \1 more, but its limit is \1; "
+                          "raise the limit, or try smaller inputs";
+    return kiln_fail(call, KILN_OUT_OF_MEMORY, KILN_WORD(message), used, bytes, limit, 0);
+}
+
+void kiln_free_arena(kiln_context *context) {
     kiln_unmap(context->arena);
     context->arena = (kiln_mapping){0};
-    if (may_take(context, bytes)) context->arena = kiln_map_memory((size_t)bytes + KILN_ALIGNMENT);
+}
+
+KILN_ABI kiln_word kiln_arena(kiln_call *call, kiln_word bytes) {
+    kiln_context *context = kiln_context_of(call);
+    if (!may_take(call, bytes)) return 0;
+    context->arena_bytes = bytes;
+    if (context->arena.start && (uint64_t)bytes <= context->arena.size) return KILN_WORD(context->arena.start);
+    kiln_free_arena(context);
+    if (call->memory_limit) kiln_free_spares(context);
+    context->arena = kiln_map_memory((size_t)bytes + KILN_ALIGNMENT);
     return context->arena.start ? KILN_WORD(context->arena.start) : out_of_memory(call, bytes);
 }
 
 KILN_ABI kiln_word kiln_allocate(kiln_call *call, kiln_word bytes) {
     kiln_context *context = kiln_context_of(call);
-    void *allocation = may_take(context, bytes) ? kiln_take(context, footprint(bytes)) : NULL;
+    if (!may_take(call, bytes)) return 0;
+    void *allocation = kiln_take(context, footprint(bytes));
     if (!allocation) return out_of_memory(call, bytes);
     kiln_word handle = (KILN_WORD(allocation) + (kiln_word)sizeof(kiln_block) + KILN_ALIGNMENT - 1) & -KILN_ALIGNMENT;
     kiln_block *block = block_of(handle);
@@ -102,13 +116,21 @@ static kiln_word keep_dims(kiln_call *call, kiln_value *tensor) {
     return tensor->dims_word = block;
 }
 
+static kiln_word too_small(kiln_call *call, const kiln_value *output, kiln_word bytes) {
+    const kiln_context *context = kiln_context_of(call);
+    const char *message = "an output needs \1 bytes, but its buffer holds \1";
+    kiln_fail(call, KILN_BUFFER_TOO_SMALL, KILN_WORD(message), bytes, output->capacity, 0, 0);
+    for (int i = 0; i < context->model->outputs; i++)
+        if (output == &context->outputs[i]) kiln_preface(context->error, kiln_output_port(context->model, i)->name);
+    return 0;
+}
+
 KILN_ABI kiln_word kiln_output(kiln_call *call, kiln_word output_word, kiln_word like, kiln_word bytes) {
     kiln_value *output = KILN_POINTER(output_word), tensor = *(const kiln_value *)KILN_POINTER(like);
     if (!keep_dims(call, &tensor)) return 0;
     if (output->data) {
-        const char *message = "an output needs \1 bytes, but its buffer holds \1";
-        if (bytes > output->capacity)
-            return kiln_fail(call, KILN_BUFFER_TOO_SMALL, KILN_WORD(message), bytes, output->capacity, 0, 0);
+        if (bytes > output->capacity) return too_small(call, output, bytes);
+        tensor.owner = 0;
         tensor.data = output->data;
         tensor.capacity = output->capacity;
     } else {

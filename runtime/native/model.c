@@ -60,7 +60,7 @@ static kiln_status foreign(kiln_error *error) {
     return kiln_refuse(error, KILN_BAD_FILE, "this is not a .kiln file; `tensorkiln compile` makes one");
 }
 
-kiln_status kiln_verify(const void *file, size_t size, int flags, kiln_error *error) {
+static kiln_status verify(const void *file, size_t size, int flags, kiln_error *error) {
     const header *head = file;
     if (size < sizeof MAGIC || memcmp(file, MAGIC, sizeof MAGIC)) return foreign(error);
     if (size < sizeof *head) return truncated(error);
@@ -107,21 +107,42 @@ static kiln_status wrong_cpu(const header *head, kiln_error *error) {
 static kiln_status no_memory(kiln_error *error) { return kiln_refuse(error, KILN_OUT_OF_MEMORY, "out of memory"); }
 
 static kiln_status load(kiln_model *model, const char *file, size_t size, int flags, kiln_error *error) {
-    kiln_status status = kiln_verify(file, size, flags, error);
+    kiln_status status = verify(file, size, flags, error);
     if (status) return status;
     const header *head = (const header *)file;
     const section *signature = find(head, "SIGN"), *weights = find(head, "WGHT"), *image = best_image(head);
-    if (!image && find(head, "CODE")) return wrong_cpu(head, error);
-    if (!signature || !weights || !image || image->entry >= image->size) return damaged(error);
+    if (!signature || !weights || !find(head, "CODE") || (image && image->entry >= image->size)) return damaged(error);
     status = kiln_read_ports(model, file + signature->offset, (size_t)signature->size);
     if (status) return status == KILN_BAD_FILE ? damaged(error) : no_memory(error);
+    if (!image) return wrong_cpu(head, error);
 
     model->code = kiln_map_code(file + image->offset, (size_t)image->size);
     if (!model->code.start)
         return kiln_refuse(error, KILN_SYSTEM_ERROR, "cannot map the model's code: %s", strerror(errno));
     model->entry = (kiln_entry *)((uintptr_t)model->code.start + (uintptr_t)image->entry);
     model->weights = file + weights->offset;
+    model->stamp = &head->checksum;
+    model->first_stamp = head->checksum;
     return KILN_OK;
+}
+
+/* `cp` writes into the very pages that are mapped, and starts with the header. */
+kiln_status kiln_check_stamp(const kiln_model *model, kiln_error *error) {
+    if (*model->stamp == model->first_stamp) return KILN_OK;
+    return kiln_refuse(error, KILN_BAD_FILE,
+                       "the model's file was written over while in use; open it again, and replace it by renaming");
+}
+
+/* Sharing a small file saves little, and a copy is safe from whatever happens to the file. */
+kiln_mapping kiln_read_file(const char *path, size_t *size) {
+    enum { SMALLEST_SHARED = 128 << 10 };
+    kiln_mapping file = kiln_map_file(path), copy = {0};
+    *size = file.size;
+    if (file.start && file.size < SMALLEST_SHARED) copy = kiln_map_memory(file.size);
+    if (!copy.start) return file;
+    memcpy(copy.start, file.start, file.size);
+    kiln_unmap(file);
+    return copy;
 }
 
 /* Takes over `owned`, whatever comes of it. */
@@ -147,8 +168,9 @@ kiln_status kiln_open_memory(const void *bytes, size_t size, int flags, kiln_mod
 
 kiln_status kiln_open(const char *path, int flags, kiln_model **model, kiln_error *error) {
     *model = NULL;
-    kiln_mapping file = kiln_map_file(path);
-    if (file.start) return open_model(file.start, file.size, file, flags, model, error);
+    size_t size;
+    kiln_mapping file = kiln_read_file(path, &size);
+    if (file.start) return open_model(file.start, size, file, flags, model, error);
     if (errno == EINVAL) return foreign(error);
     return kiln_refuse(error, KILN_SYSTEM_ERROR, "cannot read %s: %s", path, strerror(errno));
 }
@@ -158,5 +180,6 @@ void kiln_close(kiln_model *model) {
     kiln_unmap(model->code);
     kiln_unmap(model->file);
     free(model->ports);
+    free(model->signature);
     free(model);
 }

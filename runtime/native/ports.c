@@ -1,5 +1,7 @@
 /* A model's inputs and outputs: what it declares, and what a caller passes. ../signature.py writes the section. */
+#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "internal.h"
 
@@ -28,6 +30,14 @@ static const char *text_at(span whole, uint64_t offset) {
 
 static uint64_t axes_of(const stored_port *port) { return port->rank == -1 ? 0 : (uint64_t)port->rank; }
 
+/* An element type is only a number here, so one that a later ONNX adds may pass. */
+static bool has_a_type(const stored_port *port) {
+    enum { LAST_DTYPE = 255 };
+    if (port->kind < KILN_TENSOR || port->kind > KILN_MAP || (uint64_t)port->is_optional > 1) return false;
+    if (!port->dtype || (uint64_t)port->dtype > LAST_DTYPE || (uint64_t)port->key_dtype > LAST_DTYPE) return false;
+    return port->kind == KILN_SEQUENCE || (port->kind == KILN_MAP) == (port->key_dtype != 0);
+}
+
 static bool read_port(span whole, const stored_port *stored, const char **names, kiln_port *port) {
     *port = (kiln_port){
         .name = text_at(whole, stored->name),
@@ -40,14 +50,18 @@ static bool read_port(span whole, const stored_port *stored, const char **names,
         .is_optional = (int)stored->is_optional,
     };
     const int64_t *labels = words_at(whole, stored->labels, axes_of(stored));
-    if (!port->name || !port->dims || !labels) return false;
-    for (int axis = 0; axis < port->rank; axis++)
+    if (!has_a_type(stored) || !port->name || !port->dims || !labels) return false;
+    for (int axis = 0; axis < port->rank; axis++) {
+        if ((labels[axis] != 0) != (port->dims[axis] == -1)) return false;
         if (labels[axis] && !(names[axis] = text_at(whole, labels[axis]))) return false;
+    }
     return true;
 }
 
 kiln_status kiln_read_ports(kiln_model *model, const void *section, size_t size) {
-    span whole = {section, size};
+    if (size > INT_MAX / 16) return KILN_BAD_FILE; /* So that no count or size below can overflow. */
+    if (!(model->signature = malloc(size + 1))) return KILN_OUT_OF_MEMORY;
+    span whole = {memcpy(model->signature, section, size), size};
     const int64_t *counts = words_at(whole, 0, 2);
     if (!counts || (uint64_t)counts[0] > size || (uint64_t)counts[1] > size) return KILN_BAD_FILE;
     uint64_t count = (uint64_t)(counts[0] + counts[1]), axes = 0;

@@ -16,7 +16,14 @@ static int size_class(size_t *bytes) {
 
 void *kiln_take(kiln_context *context, size_t bytes) {
     void **list = &context->spares[size_class(&bytes)], **spare = *list;
-    if (spare) return *list = *spare, spare;
+    if (spare) {
+        *list = *spare;
+        context->spare_bytes -= (int64_t)bytes;
+        return spare;
+    }
+    int64_t limit = context->call.memory_limit;
+    int64_t held = (int64_t)context->arena.size + context->heap_bytes + context->spare_bytes;
+    if (limit && (int64_t)bytes > limit - held) kiln_free_spares(context);
     if ((spare = malloc(bytes))) return spare;
     kiln_free_spares(context);
     return malloc(bytes);
@@ -26,9 +33,11 @@ void kiln_give_back(kiln_context *context, void *allocation, size_t bytes) {
     void **list = &context->spares[size_class(&bytes)];
     *(void **)allocation = *list;
     *list = allocation;
+    context->spare_bytes += (int64_t)bytes;
 }
 
 void kiln_free_spares(kiln_context *context) {
     for (void **list = context->spares; list < context->spares + KILN_SIZE_CLASSES; list++)
         for (void **spare; (spare = *list); free(spare)) *list = *spare;
+    context->spare_bytes = 0;
 }

@@ -22,7 +22,7 @@ static kiln_mapping map_pages(size_t size, int protection, int flags, int file) 
     if (start == MAP_FAILED) return (kiln_mapping){0};
 #ifdef MADV_HUGEPAGE
     /* Weights and the arena are streamed in every run, and would not fit the TLB in small pages. */
-    if (size >= HUGE_PAGE) madvise(start, size, MADV_HUGEPAGE);
+    if (size >= HUGE_PAGE || file >= 0) madvise(start, size, MADV_HUGEPAGE);
 #endif
     return (kiln_mapping){start, size};
 }

@@ -8,6 +8,7 @@
 #include "kiln.h"
 
 enum { NPY_MAX_RANK = 64, NPY_MAX_HEADER = 4096 };
+static const char NPY_NO_MEMORY[] = "it does not fit in memory";
 
 typedef struct npy_type {
     const char *name;
@@ -48,6 +49,12 @@ static size_t npy_count(const kiln_value *tensor) {
 }
 
 /* Strings: a file has `width` UTF-32 letters for each, padded with zeros, and the runtime has UTF-8. */
+
+static bool npy_is_text(const uint32_t *letters, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (letters[i] > 0x10ffff || (letters[i] >= 0xd800 && letters[i] <= 0xdfff)) return false;
+    return true;
+}
 
 static char *npy_to_strings(const uint32_t *letters, size_t count, size_t width) {
     npy_string *strings = malloc(count * (sizeof *strings + 4 * width) + 1);
@@ -106,41 +113,71 @@ static bool npy_read_shape(const char *text, npy_array *array, size_t bytes) {
     return true;
 }
 
-static bool npy_read_by_columns(FILE *file, const kiln_value *tensor, size_t bytes, char *data) {
-    for (size_t i = 0, count = npy_count(tensor); i < count; i++) {
+/* The bytes of one element in the file, or 0 if the file has another dtype. */
+static size_t npy_element_bytes(const char *text, int dtype) {
+    char order, letter;
+    int width;
+    if (sscanf(text, "'%c%c%8d", &order, &letter, &width) != 3 || order == '>' || width < 0) return 0;
+    npy_type type = npy_type_of(dtype);
+    if (dtype == KILN_STRING) return letter == type.letter ? 4 * (size_t)width : 0;
+    /* A type that NumPy lacks may come as any raw bits, but a float16 is not a bfloat16. */
+    bool is_raw = type.letter == 'V' && !(letter == 'f' && width == 2);
+    return (letter == type.letter || is_raw) && (size_t)width == type.bytes ? type.bytes : 0;
+}
+
+/* Memory grows with what has come, so a header that claims terabytes costs nothing. */
+static const char *npy_read_data(FILE *file, size_t size, npy_array *array) {
+    size_t got = 0;
+    do {
+        size_t more = size - got > got + BUFSIZ ? got + BUFSIZ : size - got;
+        char *grown = realloc(array->data, got + more + 1);
+        if (!grown) return NPY_NO_MEMORY;
+        array->data = grown;
+        if (fread(grown + got, 1, more, file) != more) return "it is truncated";
+        got += more;
+    } while (got < size);
+    return NULL;
+}
+
+static char *npy_to_rows(const char *columns, const kiln_value *tensor, size_t bytes) {
+    size_t count = npy_count(tensor);
+    char *rows = malloc(count * bytes + 1);
+    for (size_t i = 0; rows && i < count; i++) {
         size_t place = 0, rest = i;
         for (int axis = 0; axis < tensor->rank; rest /= (size_t)tensor->dims[axis++])
             place = place * (size_t)tensor->dims[axis] + rest % (size_t)tensor->dims[axis];
-        if (fread(data + place * bytes, 1, bytes, file) != bytes) return false;
+        memcpy(rows + place * bytes, columns + i * bytes, bytes);
     }
-    return true;
+    return rows;
+}
+
+static bool npy_replace_data(npy_array *array, char *data) {
+    free(array->data);
+    return (array->data = data);
 }
 
 static const char *npy_read(FILE *file, int dtype, npy_array *array) {
-    char header[NPY_MAX_HEADER], order, letter;
-    unsigned width;
+    char header[NPY_MAX_HEADER];
     if (!npy_read_header(file, header)) return "it is not a .npy file";
-    npy_type type = npy_type_of(dtype);
-    if (sscanf(npy_field(header, "'descr'"), "'%c%c%8u", &order, &letter, &width) != 3 || order == '>' ||
-        (letter != type.letter && type.letter != 'V') || (dtype != KILN_STRING && width != type.bytes))
-        return "it has another dtype; convert it with .astype()";
-    size_t bytes = dtype == KILN_STRING ? 4 * (size_t)width : width;
+    size_t bytes = npy_element_bytes(npy_field(header, "'descr'"), dtype);
+    if (!bytes) return "it has another dtype; convert it with .astype()";
     array->value = kiln_tensor(dtype, 0, array->dims, NULL);
     if (!npy_read_shape(npy_field(header, "'shape'"), array, bytes + sizeof(npy_string))) return "its shape is damaged";
+    char by_columns = *npy_field(header, "'fortran_order'");
+    if (by_columns != 'T' && by_columns != 'F') return "its header is damaged";
 
     size_t count = npy_count(&array->value);
-    if (!(array->data = malloc(count * bytes + 1))) return "it does not fit in memory";
-    bool by_columns = *npy_field(header, "'fortran_order'") == 'T';
-    if (by_columns ? !npy_read_by_columns(file, &array->value, bytes, array->data)
-                   : fread(array->data, 1, count * bytes, file) != count * bytes)
-        return "it is truncated";
+    const char *why = npy_read_data(file, count * bytes, array);
+    if (why) return why;
+    if (by_columns == 'T' && !npy_replace_data(array, npy_to_rows(array->data, &array->value, bytes)))
+        return NPY_NO_MEMORY;
     if (dtype == KILN_STRING) {
-        void *letters = array->data;
-        array->data = npy_to_strings(letters, count, width);
-        free(letters);
+        const uint32_t *letters = (const uint32_t *)array->data;
+        if (!npy_is_text(letters, count * bytes / 4)) return "its text is not Unicode";
+        if (!npy_replace_data(array, npy_to_strings(letters, count, bytes / 4))) return NPY_NO_MEMORY;
     }
     array->value.data = array->data;
-    return array->data ? NULL : "it does not fit in memory";
+    return NULL;
 }
 
 /* The caller frees `array->data`. */
@@ -165,10 +202,7 @@ static void npy_write_header(FILE *file, const kiln_value *tensor, size_t width)
     fprintf(file, "\x93NUMPY\1%c%c%c%-*s\n", 0, padded & 0xff, padded >> 8, padded - 1, header);
 }
 
-static const char *npy_save(const char *path, const kiln_value *tensor) {
-    if (tensor->rank > NPY_MAX_RANK) return "NumPy has no arrays of so many axes";
-    FILE *file = fopen(path, "wb");
-    if (!file) return strerror(errno);
+static void npy_write(FILE *file, const kiln_value *tensor) {
     const npy_string *strings = tensor->dtype == KILN_STRING ? tensor->data : NULL;
     size_t count = npy_count(tensor), width = tensor->dtype == KILN_STRING ? 1 : npy_type_of(tensor->dtype).bytes;
     for (size_t i = 0; strings && i < count; i++)
@@ -176,6 +210,13 @@ static const char *npy_save(const char *path, const kiln_value *tensor) {
     npy_write_header(file, tensor, width);
     for (size_t i = 0; strings && i < count; i++) npy_write_string(file, strings[i], width);
     if (!strings && count) fwrite(tensor->data, width, count, file);
+}
+
+static const char *npy_save(const char *path, const kiln_value *tensor) {
+    if (tensor->rank > NPY_MAX_RANK) return "NumPy has no arrays of so many axes";
+    FILE *file = fopen(path, "wb");
+    if (!file) return strerror(errno);
+    npy_write(file, tensor);
     bool has_failed = ferror(file);
     return fclose(file) || has_failed ? strerror(errno) : NULL;
 }

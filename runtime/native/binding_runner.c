@@ -1,0 +1,171 @@
+/* Runs feeds that are already in the model's form. Converting and refusing the others is left to ../feeds.py and
+ * ../buffers.py, so that the usual call costs no Python at all. */
+#define NO_IMPORT_ARRAY
+#include "binding.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What one call needs. Idle ones wait in a list, which the GIL guards. */
+typedef struct frame {
+    struct frame *next;
+    kiln_context *context;
+    kiln_value values[]; /* The inputs, then the outputs. */
+} frame;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *file, *inputs, *outputs;
+    kiln_model *model;
+    frame *idle;
+    int threads;
+    size_t memory_limit;
+    uint64_t seed, runs; /* The random stream belongs to the model, whichever frame a run takes. */
+} Runner;
+
+static bool view_feeds(Runner *self, PyObject *feeds, PyObject *held, kiln_value *values) {
+    for (int i = 0; i < self->model->inputs; i++) {
+        PyObject *port = PyTuple_GetItem(self->inputs, i);
+        PyObject *object = PyDict_GetItem(feeds, PyTuple_GetItem(port, PORT_NAME));
+        if (!object || !kiln_view_feed(object, &self->model->ports[i], port, held, &values[i])) return false;
+    }
+    return true;
+}
+
+static PyObject *take_results(Runner *self, kiln_context *context, const kiln_value *outputs, kiln_offer *offers) {
+    PyObject *results = PyDict_New();
+    for (int i = 0; results && i < self->model->outputs; i++) {
+        PyObject *port = PyTuple_GetItem(self->outputs, i);
+        PyObject *result = offers && offers[i].array && outputs[i].kind == KILN_TENSOR
+                               ? kiln_take_offer(&offers[i], context, port, &outputs[i])
+                               : kiln_take_result(context, port, &outputs[i]);
+        if (!result || PyDict_SetItem(results, PyTuple_GetItem(port, PORT_NAME), result)) Py_CLEAR(results);
+        Py_XDECREF(result);
+    }
+    if (results && offers && !kiln_fill_offers(offers, self->model->outputs)) Py_CLEAR(results);
+    kiln_free_blocks(context);
+    return results;
+}
+
+static PyObject *execute(Runner *self, frame *call, kiln_offer *offers, PyObject *stop) {
+    kiln_value *outputs = call->values + self->model->inputs;
+    for (int i = 0; i < self->model->inputs; i++) /* With any feed on the GPU, the outputs stay there. */
+        for (int j = 0; call->values[i].device && j < self->model->outputs; j++)
+            outputs[j].device = !offers || !offers[j].array;
+    call->context->call.random_seed = (kiln_word)self->seed;
+    call->context->call.random_counter = (kiln_word)(self->runs++ << 32);
+    kiln_error error;
+    kiln_status status = kiln_run_stoppably(call->context, call->values, outputs, stop, &error);
+    if (status) return PyErr_Occurred() ? NULL : kiln_raise_error(status, &error);
+    return take_results(self, call->context, outputs, offers);
+}
+
+static PyObject *run_in(Runner *self, frame *call, PyObject *feeds, PyObject *out, PyObject *stop, PyObject *held) {
+    if (!view_feeds(self, feeds, held, call->values)) Py_RETURN_NONE;
+    if (out == Py_None) return execute(self, call, NULL, stop);
+    kiln_offer *offers = calloc((size_t)self->model->outputs + 1, sizeof *offers);
+    if (!offers) return PyErr_NoMemory();
+    bool fits = kiln_view_offers(out, self->model, self->outputs, held, offers, call->values + self->model->inputs);
+    PyObject *results = fits ? execute(self, call, offers, stop) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    kiln_free_offers(offers, self->model->outputs);
+    return results;
+}
+
+static frame *take_frame(Runner *self) {
+    size_t bytes = (size_t)(self->model->inputs + self->model->outputs) * sizeof(kiln_value);
+    frame *call = self->idle;
+    if (call) self->idle = call->next;
+    else if (!(call = malloc(sizeof *call + bytes))) return NULL;
+    else if (!(call->context = kiln_context_new(self->model, self->threads))) return free(call), NULL;
+    memset(call->values, 0, bytes);
+    if ((size_t)call->context->call.memory_limit != self->memory_limit)
+        kiln_context_limit_memory(call->context, self->memory_limit);
+    return call;
+}
+
+static void free_idle_frames(Runner *self) {
+    for (frame *call; (call = self->idle); free(call)) {
+        self->idle = call->next;
+        kiln_context_free(call->context);
+    }
+}
+
+static PyObject *runner_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+    Runner *self = (Runner *)object;
+    if (count != 3) return PyErr_Format(PyExc_TypeError, "expected feeds, out and stop");
+    PyObject *feeds = arguments[0];
+    if (!PyDict_CheckExact(feeds) || PyDict_Size(feeds) != self->model->inputs) Py_RETURN_NONE;
+    PyObject *held = PyList_New(0);
+    frame *call = held ? take_frame(self) : NULL;
+    if (!call) return Py_XDECREF(held), PyErr_NoMemory();
+    PyObject *results = run_in(self, call, feeds, arguments[1], arguments[2], held);
+    call->next = self->idle;
+    self->idle = call;
+    Py_DECREF(held);
+    return results;
+}
+
+static PyObject *runner_seed(PyObject *object, PyObject *number) {
+    Runner *self = (Runner *)object;
+    self->seed = PyLong_AsUnsignedLongLongMask(number);
+    self->runs = 0;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *runner_limit_memory(PyObject *object, PyObject *number) {
+    Runner *self = (Runner *)object;
+    size_t bytes = PyLong_AsSize_t(number);
+    if (PyErr_Occurred()) return NULL;
+    self->memory_limit = bytes;
+    free_idle_frames(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    PyObject *inputs, *outputs;
+    PyArrayObject *file;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!i", &PyArray_Type, &file, &PyTuple_Type, &inputs, &PyTuple_Type, &outputs,
+                          &threads))
+        return NULL;
+    kiln_model *model;
+    kiln_error error;
+    kiln_status status = kiln_open_memory(PyArray_DATA(file), PyArray_NBYTES(file), KILN_SKIP_CHECKSUM, &model, &error);
+    if (status) return kiln_raise_error(status, &error);
+    Runner *self = (Runner *)PyType_GenericAlloc(type, 0);
+    if (!self) return kiln_close(model), NULL;
+    self->file = Py_NewRef((PyObject *)file);
+    self->inputs = Py_NewRef(inputs);
+    self->outputs = Py_NewRef(outputs);
+    self->model = model;
+    self->threads = threads;
+    return (PyObject *)self;
+}
+
+static void runner_dealloc(PyObject *object) {
+    Runner *self = (Runner *)object;
+    free_idle_frames(self);
+    kiln_close(self->model);
+    Py_DECREF(self->file);
+    Py_DECREF(self->inputs);
+    Py_DECREF(self->outputs);
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+int kiln_add_runner(PyObject *module) {
+    static PyMethodDef methods[] = {
+        {"run", (PyCFunction)(void (*)(void))runner_run, METH_FASTCALL, NULL},
+        {"seed", runner_seed, METH_O, NULL},
+        {"limit_memory", runner_limit_memory, METH_O, NULL},
+        {0},
+    };
+    static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Spec spec = {"tensorkiln.runtime._native.Runner", sizeof(Runner), 0, Py_TPFLAGS_DEFAULT, slots};
+    PyObject *runner = PyType_FromSpec(&spec);
+    int failed = PyModule_AddObjectRef(module, "Runner", runner);
+    Py_XDECREF(runner);
+    return failed;
+}
