@@ -37,6 +37,8 @@ class Cpu(IntEnum):
     AARCH64_DOTPROD = 17
     AARCH64_I8MM = 18
     ARMV7 = 33
+    X86_64_V3_VNNI = 0x103
+    X86_64_V4_VNNI = 0x204
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 /* Which images this CPU runs, and its floating-point mode. */
 #include "internal.h"
 
-/* As ../instruction_sets.py numbers them. Within a family of sixteen, each includes those before it. */
+/* As ../format.py numbers them. Within a family of sixteen, each includes those before it. */
 enum { X86_64 = 1, X86_64_V2, X86_64_V3, X86_64_V4, AARCH64 = 16, AARCH64_DOTPROD, AARCH64_I8MM, ARM = 32, ARMV7 };
+/* A CPU may have either of these without the other, so they are flags. */
+enum { AVX_VNNI = 0x100, AVX512_VNNI = 0x200, EXTENSIONS = 0xff00 };
 enum { FAMILY_SIZE = 16, CORE_SHIFT = 16 };
 
 #define HAS(bits, wanted) (((bits) & (wanted)) == (wanted))
@@ -13,9 +15,10 @@ enum { FAMILY_SIZE = 16, CORE_SHIFT = 16 };
 
 static uint32_t detect_cpu(void) {
     enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 }; /* The operating system must keep the registers too. */
-    unsigned basic = 0, structured = 0, extended = 0, saved, a, b, c, d;
+    unsigned basic = 0, structured = 0, more_structured = 0, later = 0, last_leaf = 0, extended = 0, saved, a, b, c, d;
     __get_cpuid(1, &a, &b, &basic, &d);
-    __get_cpuid_count(7, 0, &a, &structured, &c, &d);
+    __get_cpuid_count(7, 0, &last_leaf, &structured, &more_structured, &d);
+    if (last_leaf >= 1) __get_cpuid_count(7, 1, &later, &b, &c, &d);
     __get_cpuid(0x80000001, &a, &b, &extended, &d);
     if (!HAS(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) return X86_64;
     if (!HAS(basic, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE)) return X86_64_V2;
@@ -23,7 +26,9 @@ static uint32_t detect_cpu(void) {
     if (!HAS(saved, SAVES_YMM) || !HAS(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !HAS(extended, bit_LZCNT))
         return X86_64_V2;
     unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
-    return HAS(saved, SAVES_ZMM) && HAS(structured, avx512) ? X86_64_V4 : X86_64_V3;
+    uint32_t vnni = HAS(later, 1u << 4) ? AVX_VNNI : 0; /* Older compilers have no name for this bit. */
+    if (!HAS(saved, SAVES_ZMM) || !HAS(structured, avx512)) return X86_64_V3 | vnni;
+    return X86_64_V4 | vnni | (HAS(more_structured, bit_AVX512VNNI) ? AVX512_VNNI : 0);
 }
 
 enum { IEEE_MODE = 0x1f80, STICKY_FLAGS = 0x3f };
@@ -94,8 +99,8 @@ uint32_t kiln_this_cpu(void) {
 }
 
 bool kiln_cpu_runs(uint32_t cpu) {
-    uint16_t needed = (uint16_t)cpu, present = (uint16_t)kiln_this_cpu();
-    return needed / FAMILY_SIZE == present / FAMILY_SIZE && needed <= present;
+    uint8_t needed = (uint8_t)cpu, present = (uint8_t)kiln_this_cpu();
+    return needed / FAMILY_SIZE == present / FAMILY_SIZE && needed <= present && HAS(kiln_this_cpu(), cpu & EXTENSIONS);
 }
 
 bool kiln_cpu_is_tuned_for(uint32_t cpu) { return cpu >> CORE_SHIFT && cpu == kiln_this_cpu(); }
@@ -105,7 +110,11 @@ const char *kiln_cpu_name(uint32_t cpu) {
     case X86_64: return "x86-64 without SSE4.2";
     case X86_64_V2: return "x86-64-v2";
     case X86_64_V3: return "x86-64-v3";
-    case X86_64_V4: return "x86-64-v4";
+    case X86_64_V3 | AVX_VNNI: return "x86-64-v3-vnni";
+    case X86_64_V4:
+    case X86_64_V4 | AVX_VNNI: return "x86-64-v4";
+    case X86_64_V4 | AVX512_VNNI:
+    case X86_64_V4 | AVX512_VNNI | AVX_VNNI: return "x86-64-v4-vnni";
     case AARCH64: return "aarch64";
     case AARCH64_DOTPROD: return "aarch64 with dotprod";
     case AARCH64_I8MM: return "aarch64 with i8mm";
