@@ -15,14 +15,14 @@ _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 _LEGACY_DEFAULT_STREAM = 1
 _FLOAT8S = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 # DLPack's code and number of bits for each dtype. It packs the narrower types, which take a byte each here.
-_TYPES = {
+TYPES = {
     **{f"{kind}{bits}": (code, bits) for code, kind in enumerate(("int", "uint")) for bits in (8, 16, 32, 64)},
     **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
     **{f"float8_{name}": (code, 8) for code, name in enumerate(_FLOAT8S, 10)},
     "bfloat16": (4, 16),
     "bool": (6, 8),
 }
-_NAMES = {(code, bits, 1): name for name, (code, bits) in _TYPES.items()}
+_NAMES = {(code, bits, 1): name for name, (code, bits) in TYPES.items()}
 
 
 def is_on_gpu(value: object) -> bool:
@@ -89,9 +89,9 @@ class GpuArray:
         """A run has finished when it returns, so the array is ready on any `stream`."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("this array can only be shared on its GPU; copy it with the library that takes it")
-        if self._dtype.name not in _TYPES:
+        if self._dtype.name not in TYPES:
             raise BufferError(f"DLPack cannot hold {self._dtype.name} a byte each; feed the model NumPy arrays")
-        return _native.lend(self._memory, self._shape, *_TYPES[self._dtype.name])
+        return _native.lend(self._memory, self._shape, *TYPES[self._dtype.name])
 
     def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
         raise TypeError("this array is on the GPU; take it with from_dlpack, or feed the model NumPy arrays")

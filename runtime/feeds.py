@@ -15,7 +15,7 @@ from .signature import Port, list_ports, numpy_dtype
 
 
 def conform(
-    feeds: object, ports: tuple[Port, ...], constants: Collection[str], unused: Collection[str]
+    feeds: object, ports: tuple[Port, ...], constants: Collection[str] = (), unused: Collection[str] = ()
 ) -> dict[str, Any]:
     """Dense arrays of the right dtypes. Shapes are checked by the model's own code.
 
