@@ -8,16 +8,18 @@ from typing import Any
 
 import onnx
 
-from ...runtime.errors import ModelError
 from ...runtime.signature import Signature
-from ..ir import builder
+from ..ir import builder, limits
 from ..ir.builder import append
 from ..ir.control import Inputs, Yield
 from ..ir.graph import Region
+from .census import count_nodes
 from .interface import Shapes, checked_shapes, chosen_outputs, declare_inputs, output_port
+from .opsets import Functions, opsets_of
 from .ordering import names_needed
-from .reading import Source, TensorReader, read_model
-from .scope import Scope, opsets_of
+from .progress import Progress
+from .reading import Source, read_model
+from .scope import Scope
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def import_model(
     model, tensors = read_model(source)
     declared = _distinct(model.graph.output if outputs is None else chosen_outputs(model.graph, outputs))
     names = [value.name for value in declared]
-    check_operators(model, names)
+    progress = Progress.of(check_operators(model, names))
 
     # Old files list their weights among the inputs. One stays an input only if the caller gives it a shape.
     shapes = checked_shapes(shapes, [value.name for value in model.graph.input])
@@ -45,10 +47,11 @@ def import_model(
     inputs, unused = [x for x in offered if x.name in needed], [x for x in offered if x.name not in needed]
 
     graph = Region()
-    with builder.at(builder.Cursor(graph.nodes)):
+    with builder.at(builder.Cursor(graph.nodes)), limits.folding():
         values = declare_inputs(inputs, pinned, shapes, unused)
         arguments = dict(zip((value.name for value in inputs), values, strict=True))
-        results = _scope(model, tensors).graph(model.graph, arguments, names)
+        scope = Scope(tensors, _functions(model), opsets_of(model.opset_import), progress=progress)
+        results = scope.graph(model.graph, arguments, names)
         append(Yield(), *results)
 
     entry = graph.nodes[0].primitive
@@ -58,17 +61,14 @@ def import_model(
     return Imported(graph, Signature(entry.ports, ports), _metadata(model) | left_out)
 
 
-def check_operators(model: onnx.ModelProto, outputs: Sequence[str] | None = None) -> None:
-    """Names all that the outputs depend on and that cannot be compiled."""
+def check_operators(model: onnx.ModelProto, outputs: Sequence[str] | None = None) -> int:
+    """Names all that the outputs depend on and that cannot be compiled. Returns the number of nodes."""
     outputs = outputs or [value.name for value in model.graph.output]
-    if lacking := sorted(set(_scope(model, TensorReader()).unsupported(model.graph.node, outputs))):
-        remedy = "export the model without them, or define them with tensorkiln.operator"
-        raise ModelError(f"unsupported operators: {', '.join(lacking)}; {remedy}")
+    return count_nodes(model.graph.node, outputs, _functions(model), opsets_of(model.opset_import))
 
 
-def _scope(model: onnx.ModelProto, tensors: TensorReader) -> Scope:
-    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-    return Scope(tensors, functions, opsets_of(model.opset_import))
+def _functions(model: onnx.ModelProto) -> Functions:
+    return {(function.domain, function.name, function.overload): function for function in model.functions}
 
 
 def _distinct(values: Iterable[onnx.ValueInfoProto], without: Collection[str] = ()) -> list[onnx.ValueInfoProto]:

@@ -9,19 +9,22 @@ from collections.abc import Iterable, Sequence
 from onnx import GraphProto, NodeProto
 
 from ...runtime.errors import ModelError
+from ..ir.limits import MAX_NESTING, LimitError
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def names_read(node: NodeProto) -> set[str]:
+def names_read(node: NodeProto, depth: int = 0) -> set[str]:
     """Its inputs, and what its subgraphs capture."""
     names = set(node.input)
     if node.op_type == "Gradient":  # It names what it differentiates in an attribute.
         names |= {attribute.s.decode(errors="replace") for attribute in node.attribute if attribute.name == "y"}
     for graph in subgraphs(node):
-        inside = {value.name for value in graph.output}.union(*map(names_read, graph.node))
+        if depth == MAX_NESTING:
+            raise LimitError(f"the model nests subgraphs over {MAX_NESTING} deep; flatten them")
+        inside = {value.name for value in graph.output}.union(*(names_read(inner, depth + 1) for inner in graph.node))
         defined = {x.name for x in graph.input} | {x.name for x in graph.initializer}
         names |= inside - defined.union(*(inner.output for inner in graph.node))
     return names - {""}

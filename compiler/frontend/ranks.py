@@ -15,10 +15,11 @@ from onnx import NodeProto
 from ...runtime.errors import ModelError
 from ..ir import dims as d
 from ..ir.boxes import rank_of, ranked
-from ..ir.builder import check, new_region, refusal
+from ..ir.builder import about, check, new_region
 from ..ir.control import Check
 from ..ir.flow import branch
 from ..ir.graph import Value
+from ..ir.limits import LimitError
 from ..ir.types import ItemShape, TensorType, Type, UnrankedType
 from .ordering import names_read
 
@@ -31,10 +32,6 @@ _ANY_RANK = tuple((None,) * rank for rank in range(6))
 # Splits nest, so the work can grow exponentially.
 _MAX_NESTED_BUILDS = 400
 _BUILDS: ContextVar[list[int] | None] = ContextVar("builds", default=None)
-
-
-class _TooManyRanks(ModelError):
-    pass
 
 
 def build_by_rank(values: Names, name: str, nodes: list[NodeProto], wanted: Collection[str], build: Build) -> int:
@@ -84,7 +81,7 @@ class _Stretch:
         builds = _BUILDS.get() or [0]
         builds[0] += 1
         if builds[0] > _MAX_NESTED_BUILDS:
-            raise _TooManyRanks(*refusal("too many ranks depend on the run; pin the dims that decide them").args)
+            raise LimitError(about("too many ranks depend on the run; pin the dims that decide them"))
         values = self.values.new_child({self.name: ranked(self._tensor, pattern)})
         self.build(values, self.nodes, self.results)
         return [value for name in self.results if (value := values[name]) is not None]
@@ -99,7 +96,7 @@ class _Stretch:
                     types = [value.type for value in self._built(pattern)]
                     failing = any(isinstance(x.primitive, Check) and x.primitive.condition == 0 for x in trial.nodes)
                     found[pattern] = types, failing
-                except _TooManyRanks:
+                except LimitError:
                     raise
                 except ModelError as error:
                     errors.append(error)

@@ -5,38 +5,58 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from ...runtime.errors import ModelError
 from ...runtime.files import FilePath, map_file
-from ...runtime.format import MAGIC
 from ..ir.dims import shape_of
 from ..ir.dtypes import DType
 from ..ir.graph import Value
+from ..ir.limits import FOLDED_BYTES, LimitError, allow_folding, excess_of
 from ..ir.packed import Unpack
 from ..ir.tensors import constant, emit
 from ..ir.types import TensorType
+from .external import Encoded, ExternalFiles
+from .parsing import parse
 
-Source = FilePath | bytes | bytearray | memoryview | onnx.ModelProto
+M = TypeVar("M", bound=Message)
+# Exporters cast, scale, transpose and reshape a weight, and a loop does all that in each of its traces.
+_FOLDS_PER_WEIGHT = 16
+_MAX_SPARSITY = 1000
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """An encoded model whose external files are in memory too, by location."""
+
+    model: Encoded
+    files: Mapping[str, Encoded]
+
+
+Source = FilePath | Encoded | onnx.ModelProto | Bundle
 
 
 def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
+    if isinstance(source, Bundle):
+        return read_model(source.model)[0], TensorReader(files=source.files)
     path = None
     if isinstance(source, onnx.ModelProto):
         model, name = source, "the model"
-    elif isinstance(source, bytes | bytearray | memoryview):
+    elif isinstance(source, Encoded):
         name = "the data"
-        model = _parse(memoryview(source), name)
+        model = parse(memoryview(source), name)
     elif isinstance(source, str | os.PathLike):
         path, name = Path(source), repr(os.fspath(source))
-        model = _parse(map_file(source).data, name)
+        model = parse(map_file(source).data, name)
     else:
         raise ModelError(f"expected a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     if not model.graph.output:
@@ -44,18 +64,31 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
     return model, TensorReader(path)
 
 
-def content_of(source: Source) -> Iterator[bytes | memoryview]:
-    """All the bytes that decide what a model is: its own, and then those of each external file that it names."""
+def bundled(source: Source) -> Bundle:
+    """The encoded model, with each external file that it names. Files are mapped, not read."""
+    if isinstance(source, Bundle):
+        return Bundle(source.model, external_files(*read_model(source)))
     if not isinstance(source, str | os.PathLike):
-        is_encoded = isinstance(source, bytes | bytearray | memoryview)
-        yield memoryview(source) if is_encoded else read_model(source)[0].SerializeToString()  # type: ignore[arg-type]
-        return
-    yield (data := map_file(source).data)
-    if re.search(b"location", data):  # Most files are spared the parsing.
-        model, tensors = read_model(source)
-        entries = (entry for tensor in _tensors_in(model) for entry in tensor.external_data)
-        for location in sorted({entry.value for entry in entries if entry.key == "location"}):
-            yield tensors.external(location).data
+        return Bundle(source if isinstance(source, Encoded) else read_model(source)[0].SerializeToString(), {})
+    data = map_file(source).data
+    # Most files are spared the parsing.
+    return Bundle(data, external_files(*read_model(source)) if re.search(b"location", data) else {})
+
+
+def external_files(model: onnx.ModelProto, tensors: TensorReader) -> dict[str, Encoded]:
+    """Those that can be read. If the import needs another, it will say what is wrong with it."""
+    entries = (entry for tensor in _tensors_in(model) for entry in tensor.external_data)
+    files: dict[str, Encoded] = {}
+    for location in sorted({entry.value for entry in entries if entry.key == "location"}, key=repr):
+        with suppress(ModelError):
+            files[location] = tensors.files.whole(location).data
+    return files
+
+
+def content_of(source: Source) -> list[memoryview]:
+    """All the bytes that decide what a model is: its own, and then those of each external file that it names."""
+    bundle = bundled(source)
+    return [memoryview(part) for part in (bundle.model, *bundle.files.values())]
 
 
 def _tensors_in(message: Message) -> Iterator[TensorProto]:
@@ -69,11 +102,13 @@ def _tensors_in(message: Message) -> Iterator[TensorProto]:
 
 
 class TensorReader:
-    """External data is mapped, never copied, from beside the model at `path`."""
+    """Reads the tensors of the model at `path`. No array is made before its size has been checked."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self._path = path
-        self._mapped: dict[Path, np.ndarray] = {}
+    def __init__(self, path: Path | None = None, files: Mapping[str, Encoded] | None = None) -> None:
+        self.files = ExternalFiles(path, files or {})
+        # By identity, since functions and loops read one tensor again and again. An entry keeps its message alive.
+        self._read: dict[object, tuple[Message, np.ndarray]] = {}
+        self._dense_bytes_left = FOLDED_BYTES
 
     def constant(self, tensor: TensorProto) -> Value:
         """Like `array`, but elements that the file packs into bytes stay packed."""
@@ -82,9 +117,21 @@ class TensorReader:
             tensor.data_location == TensorProto.EXTERNAL or tensor.HasField("raw_data")
         ):
             return constant(self.array(tensor))
-        return emit(Unpack(TensorType(dtype, shape_of(shape))), constant(self._bytes(tensor)))
+        return emit(Unpack(TensorType(dtype, shape_of(shape))), constant(self._once(self._bytes, tensor)))
 
     def array(self, tensor: TensorProto) -> np.ndarray:
+        return self._once(self._array, tensor)
+
+    def dense(self, sparse: SparseTensorProto) -> np.ndarray:
+        return self._once(self._dense, sparse)
+
+    def _once(self, read: Callable[[M], np.ndarray], message: M) -> np.ndarray:
+        if (key := (read.__name__, id(message))) not in self._read:
+            self._read[key] = message, read(message)
+            allow_folding(_FOLDS_PER_WEIGHT * self._read[key][1].nbytes)
+        return self._read[key][1]
+
+    def _array(self, tensor: TensorProto) -> np.ndarray:
         dtype, shape = _type_of(tensor)
         with _fitting(tensor):
             if dtype is DType.string:
@@ -96,17 +143,19 @@ class TensorReader:
                 return numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=data.tobytes()))
             return data.view(dtype.numpy).reshape(shape)
 
-    def dense(self, sparse: SparseTensorProto) -> np.ndarray:
-        values, indices = self.array(sparse.values), self.array(sparse.indices)
+    def _dense(self, sparse: SparseTensorProto) -> np.ndarray:
+        what = f"the sparse tensor {sparse.values.name!r}"
+        values, indices, shape = self.array(sparse.values), self.array(sparse.indices), _shape(sparse.dims, what)
+        self._dense_bytes_left += _MAX_SPARSITY * values.nbytes - math.prod(shape) * values.itemsize
+        if self._dense_bytes_left < 0:
+            raise LimitError(f"{what} is too large to hold dense; compute with its values and indices instead")
+        array = np.full(shape, "" if values.dtype == object else 0, values.dtype)
         try:
-            array = np.full(list(sparse.dims), "" if values.dtype == object else 0, values.dtype)
             if indices.dtype.kind != "i" or indices.min(initial=0) < 0 or indices.shape[:1] != values.shape:
                 raise IndexError
             array.flat[np.ravel_multi_index(tuple(indices.T), array.shape) if indices.ndim == 2 else indices] = values
         except (ValueError, IndexError):
-            raise ModelError(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
-        except MemoryError:
-            raise ModelError(f"the sparse tensor {sparse.values.name!r} is too large to hold dense") from None
+            raise ModelError(f"the indices of {what} do not fit it") from None
         return array
 
     def _bytes(self, tensor: TensorProto) -> np.ndarray:
@@ -116,30 +165,22 @@ class TensorReader:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return np.frombuffer(tensor.raw_data, np.uint8, count)
             entries = {entry.key: entry.value for entry in tensor.external_data}
-            if int(entries.get("length", count)) < count:
+            if int(entries.get("length", count)) < count or (offset := int(entries.get("offset", 0))) < 0:
                 raise ValueError
-            data = self.external(entries.get("location", ""))
-            return np.frombuffer(data, np.uint8, count, int(entries.get("offset", 0)))
+            return self.files.part(entries.get("location", ""), offset, count)
 
-    def external(self, location: str) -> np.ndarray:
-        if self._path is None:
-            raise ModelError(f"the model keeps its weights in {location!r}; pass its path, so that they can be found")
-        path = Path(os.path.realpath(self._path.parent / location))
-        # In the Hugging Face cache both files are links into another folder.
-        homes = self._path.parent.resolve(), self._path.resolve().parent
-        if not any(path.is_relative_to(home) for home in homes):
-            raise ModelError(f"the model's external data {location!r} lies outside its folder; move it there")
-        if not path.is_file():
-            raise ModelError(f"the model's external data {location!r} is missing; put it beside the model")
-        if path not in self._mapped:
-            self._mapped[path] = map_file(path)
-        return self._mapped[path]
+
+def _shape(dims: Sequence[int], what: str) -> list[int]:
+    if min(dims, default=0) < 0:
+        raise ModelError(f"{what} has a negative dim")
+    if excess := excess_of(dims):
+        raise LimitError(f"{what} {excess}")
+    return list(dims)
 
 
 def _type_of(tensor: TensorProto) -> tuple[DType, list[int]]:
-    if min(tensor.dims, default=0) < 0:
-        raise ModelError(f"tensor {tensor.name!r} has a negative dim")
-    return element_type(tensor.data_type, f"tensor {tensor.name!r}"), list(tensor.dims)
+    what = f"tensor {tensor.name!r}"
+    return element_type(tensor.data_type, what), _shape(tensor.dims, what)
 
 
 @contextmanager
@@ -148,22 +189,6 @@ def _fitting(tensor: TensorProto) -> Iterator[None]:
         yield
     except (ValueError, OverflowError):
         raise ModelError(f"the data of tensor {tensor.name!r} does not match its shape {list(tensor.dims)}") from None
-
-
-def _parse(data: memoryview, name: str) -> onnx.ModelProto:
-    start = bytes(data[:64]).lstrip()
-    if not start:
-        raise ModelError(f"{name} is empty; download or export the model again")
-    if start.startswith(MAGIC):
-        raise ModelError(f"{name} is already compiled; open it with tensorkiln.load")
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{name} is a Git LFS pointer, not the model; run `git lfs pull`")
-    if start.startswith(b"<"):
-        raise ModelError(f"{name} is a web page, not a model; download the raw file")
-    try:
-        return onnx.ModelProto.FromString(data)  # type: ignore[arg-type]
-    except DecodeError:
-        raise ModelError(f"{name} is not an ONNX model, or is truncated; download or export it again") from None
 
 
 def element_type(code: int, what: str) -> DType:

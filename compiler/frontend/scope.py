@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from ...runtime.errors import ModelError
-from ...runtime.signature import printable
 from ..ir import builder
 from ..ir.boxes import content_of
 from ..ir.builder import refusal
@@ -19,13 +17,13 @@ from ..ir.dtypes import DType
 from ..ir.graph import Value
 from ..ir.tensors import constant
 from ..ir.types import OptionalType, TensorType, UnrankedType
-from . import ops  # noqa: F401  Importing them registers them.
-from .ordering import describe, names_needed, schedule, subgraphs
+from .opsets import Functions, domain_of, function_key, is_supported, opsets_in, opsets_of, version_of
+from .ordering import describe, names_needed, schedule
+from .progress import Progress
 from .ranks import Names, build_by_rank
 from .reading import TensorReader
 from .registry import find_operator
 from .schemas import (
-    NEWEST_OPSETS,
     body_of,
     check_attributes,
     check_inputs,
@@ -36,27 +34,9 @@ from .schemas import (
 )
 from .subgraph import Subgraph
 
-MAX_FUNCTION_DEPTH = 32
+__all__ = ["Scope", "is_supported", "opsets_of"]
 # Each with the scope that it was written in.
 Attributes = Mapping[str, tuple[AttributeProto, "Scope"]]
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else str(name)
-
-
-def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    opsets = {_domain(entry.domain): entry.version for entry in imports}
-    opsets.setdefault("", NEWEST_OPSETS[""])
-    for domain, version in opsets.items():
-        if version > (newest := NEWEST_OPSETS.get(domain, version)):
-            name = f"opset {version}{f' of {domain}' * bool(domain)}"
-            raise ModelError(f"the model uses {name}, and the newest supported is {newest}; export it for that")
-    return opsets
-
-
-def is_supported(domain: str, name: str, opset: int) -> bool:
-    return find_operator(domain, name, opset) is not None or has_body(find_schema(domain, name, opset))
 
 
 @dataclass(frozen=True)
@@ -64,24 +44,14 @@ class Scope:
     """What the names in a node mean. `attributes` are those of the call, inside a local function."""
 
     tensors: TensorReader
-    functions: Mapping[tuple[str, str, str], FunctionProto]
+    functions: Functions
     opsets: dict[str, int]
     values: Names = field(default_factory=ChainMap)
     attributes: Attributes = field(default_factory=dict)
     nodes: Sequence[NodeProto] = ()
-    depth: int = 0
+    progress: Progress = field(default_factory=Progress)
     # Inside the body that ONNX gives an operator, errors name that operator's node, which the user knows.
     is_expansion: bool = False
-
-    def unsupported(self, nodes: Sequence[NodeProto], outputs: Iterable[str]) -> Iterator[str]:
-        for node in schedule(nodes, outputs):
-            domain = _domain(node.domain)
-            if function := self._function(node):
-                yield from self._entering(function).unsupported(function.node, function.output)
-            elif not is_supported(domain, node.op_type, opset := self._opset(domain)):
-                yield printable(f"{domain}.{node.op_type}" if domain else f"{node.op_type} (opset {opset})")
-            for graph in subgraphs(node):
-                yield from self.unsupported(graph.node, [value.name for value in graph.output])
 
     def graph(self, graph: GraphProto, arguments: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         scope = replace(self, values=self.values.new_child())
@@ -99,16 +69,15 @@ class Scope:
         return [value for name in outputs if (value := self.values[name]) is not None]
 
     def _rebuild(self, given: dict[str, Value], name: str) -> Value:
-        if self.depth == MAX_FUNCTION_DEPTH:
-            raise refusal("it depends on its own result")
-        inner = replace(self, values=self.values.new_child(dict(given)), depth=self.depth + 1)
+        inner = replace(self, values=self.values.new_child(dict(given)))
         return inner._run([node for node in self.nodes if given.keys().isdisjoint(node.output)], [name])[0]
 
     def _build(self, nodes: list[NodeProto], wanted: Collection[str]) -> None:
         position = 0
         while position < len(nodes):
             node = nodes[position]
-            with nullcontext() if self.is_expansion else builder.on_behalf_of(describe(node)):
+            naming = nullcontext() if self.is_expansion else builder.on_behalf_of(describe(node))
+            with naming, self.progress.building(node):
                 if name := next((x for x in node.input if _is_unranked(self.values.get(x))), None):
                     position += build_by_rank(self.values, name, nodes[position:], wanted, self._build_with)
                     continue
@@ -129,11 +98,11 @@ class Scope:
         attributes |= {
             x.name: self.attributes[x.ref_attr_name] for x in node.attribute if x.ref_attr_name in self.attributes
         }
-        if function := self._function(node):
+        if function := self.functions.get(function_key(node)):
             return self._call(function, node, inputs, attributes)
 
-        domain = _domain(node.domain)
-        opset = self._opset(domain)
+        domain = domain_of(node)
+        opset = version_of(domain, self.opsets)
         schema = find_schema(domain, node.op_type, opset)
         protos = {name: attribute for name, (attribute, _) in attributes.items()}
         if any(x is not None and isinstance(x.type, OptionalType) for x in inputs) and not takes_optionals(schema):
@@ -162,7 +131,9 @@ class Scope:
         arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         # An operator's body may hold the node's subgraphs, which capture what is around it.
         values = self.values.new_child(arguments) if self.is_expansion else ChainMap(arguments)
-        scope = replace(self._entering(function), values=values, attributes={**defaults, **attributes})
+        scope = replace(
+            self, opsets=opsets_in(function, self.opsets), values=values, attributes={**defaults, **attributes}
+        )
         wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output, strict=False)]
         results = iter(scope._run(function.node, [name for name in wanted if name]))
         return [next(results) if name else None for name in wanted]
@@ -176,19 +147,6 @@ class Scope:
             outputs = [value.name for value in attribute.g.output]
             return Subgraph(attribute.g, lambda arguments: self.graph(attribute.g, arguments, outputs))
         return plain_attribute(attribute)
-
-    def _opset(self, domain: str) -> int:
-        """Files forget to import a domain."""
-        return self.opsets.get(domain, NEWEST_OPSETS.get(domain, 1))
-
-    def _function(self, node: NodeProto) -> FunctionProto | None:
-        return self.functions.get((node.domain, node.op_type, node.overload))
-
-    def _entering(self, function: FunctionProto) -> Scope:
-        if self.depth == MAX_FUNCTION_DEPTH:
-            raise ModelError(f"the function {function.name!r} calls itself, or is nested over {self.depth} deep")
-        opsets = self.opsets | {_domain(entry.domain): entry.version for entry in function.opset_import}
-        return replace(self, opsets=opsets, depth=self.depth + 1)
 
 
 def _is_unranked(value: Value | None) -> bool:

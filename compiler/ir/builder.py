@@ -13,8 +13,10 @@ from ...runtime.errors import ModelError
 from .control import Check
 from .dims import MAX_EXTENT, Dim, DimLike, Symbol, shape_of, symbol
 from .graph import Node, Primitive, Region, Value
+from .limits import LimitError, excess_of, spend
 from .scalars import Message
 from .terms import of_kind
+from .types import TensorType, Type
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,17 @@ def origins() -> tuple[str, ...]:
 
 def append(primitive: Primitive, *operands: Value, regions: Sequence[Region] = ()) -> Node:
     cursor = _CURSOR.get()
-    cursor.nodes.append(Node(primitive, operands, regions, cursor.origins))
-    return cursor.nodes[-1]
+    spend()
+    node = Node(primitive, operands, regions, cursor.origins)
+    for value in node.outputs:
+        require_possible(value.type)
+    cursor.nodes.append(node)
+    return node
+
+
+def require_possible(type: Type) -> None:
+    if isinstance(type, TensorType) and (excess := excess_of([extent.low for extent in type.shape])):
+        raise LimitError(about(f"it needs a tensor that {excess}"))
 
 
 def fresh_symbol(hint: str, low: int = 0, high: int = MAX_EXTENT, source: str = "") -> Dim:
@@ -89,8 +100,7 @@ def fresh_word(hint: str) -> Dim:
 def message(text: str, *numbers: DimLike) -> Message:
     """An error about the current ONNX node. Each {} in `text` stands for the next number."""
     assert text.count("{}") == len(numbers) <= NUMBERS_PER_MESSAGE
-    prefix = "".join(f"{origin}: " for origin in _CURSOR.get().origins[:1])
-    return Message(prefix + text.replace("{}", NUMBER_MARK), shape_of(numbers))
+    return Message(about(text.replace("{}", NUMBER_MARK)), shape_of(numbers))
 
 
 def check(condition: Dim, text: str, *numbers: DimLike) -> None:
@@ -107,4 +117,8 @@ def check(condition: Dim, text: str, *numbers: DimLike) -> None:
 
 def refusal(text: str) -> ModelError:
     """An error to raise at compile time, about the current ONNX node."""
-    return ModelError(": ".join((*_CURSOR.get().origins[:1], text)))
+    return ModelError(about(text))
+
+
+def about(text: str) -> str:
+    return ": ".join((*_CURSOR.get().origins[:1], text))

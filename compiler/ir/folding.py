@@ -9,13 +9,14 @@ from functools import reduce
 
 import numpy as np
 
-from .builder import append, fresh_word
+from .builder import append, fresh_word, require_possible
 from .control import Locate
 from .dims import Dim, Index, shape_of
 from .dtypes import FLOATS, INTEGERS, DType
 from .evaluation import NotConstant, evaluate
 from .graph import Primitive, Value
 from .indexing import flatten, point
+from .limits import may_fold
 from .primitives import Broadcast, Cast, Concat, Constant, Elements, Generate, Mapping, Reduce, Reshape, Symbolic, View
 from .scalars import Expr, compute, const, exact_dim, find, identity_of, lift
 from .strings import RECORD_BYTES, string_pool
@@ -24,6 +25,8 @@ from .types import TensorType
 MAX_SYMBOLIC_ELEMENTS = 32
 # A result larger than its operands is folded only up to this size.
 MAX_INFLATED_BYTES = 1 << 16
+# Shapes and their like fold even when the allowance is spent.
+_NEGLIGIBLE_BYTES = 1 << 10
 
 
 def known(value: Value) -> np.ndarray | None:
@@ -105,6 +108,7 @@ def fold(primitive: Primitive, operands: Sequence[Value]) -> Value | None:
         return None
     (type,) = primitive.infer(*(operand.tensor for operand in operands))
     assert isinstance(type, TensorType)
+    require_possible(type)
     if any(extent.value is None for extent in type.shape) or type.dtype is DType.string:
         return None
     if type.size == 0:
@@ -127,17 +131,25 @@ def _fold_arrays(primitive: Mapping | Reduce, type: TensorType, arrays: list[np.
     if isinstance(primitive, View):
         if primitive.mentions() or (too_large and isinstance(primitive, Reshape)):
             raise NotConstant
-        return primitive.fold(arrays[0])
+        array = primitive.fold(arrays[0])
+        _spend(_compact(array).nbytes)  # A view costs nothing now, but each is stored apart.
+        return array
     if too_large or (isinstance(primitive, Reduce) and arrays[0].nbytes > budget):
         raise NotConstant
     if isinstance(primitive, Cast) and _is_quantized_weights(arrays[0]) and type.dtype.bytes > 1:
         raise NotConstant
+    _spend(max(int(type.bytes), arrays[0].nbytes if isinstance(primitive, Reduce) else 0))
     if isinstance(primitive, Concat):
         return np.concatenate(arrays, primitive.axis)
     if isinstance(primitive, Reduce):
         return _reduce(primitive, arrays[0]).astype(type.dtype.numpy)
     operands = [Elements.operand(n, TensorType(DType.of(x.dtype), shape_of(x.shape))) for n, x in enumerate(arrays)]
     return evaluate(primitive.of(*operands)[point(type.shape)].cast(type.dtype), type.shape, arrays)
+
+
+def _spend(size: int) -> None:
+    if size > _NEGLIGIBLE_BYTES and not may_fold(size):
+        raise NotConstant
 
 
 def _is_quantized_weights(array: np.ndarray) -> bool:
@@ -165,7 +177,9 @@ def _fold_symbols(primitive: Mapping | Reduce, type: TensorType, operands: Seque
         )
     except (NotConstant, IndexError):
         return None
-    return None if find("fault", *elements) else symbolic(type, elements)
+    if find("fault", *elements):
+        return None
+    return symbolic(type, elements)
 
 
 def _unrolled(primitive: Reduce, type: TensorType, x: Elements) -> Elements:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from ..ir import limits
 from ..ir.attention import Attention
 from ..ir.control import Routine
 from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
+from ..ir.primitives import Constant
 from ..ir.verifier import verify
 from .attention import recognise_attention
 from .chains import chain_convolutions
@@ -26,6 +28,7 @@ from .subexpressions import share_subexpressions
 
 _CLEANUPS = (simplify, fold_constants, share_subexpressions, remove_dead_code)
 _MAX_ROUNDS = 6
+_FOLDS_PER_WEIGHT = 8
 # Each with the primitive that it makes, where only some targets are good at that.
 _RECOGNISERS = (
     (multiply_codes, None),
@@ -48,6 +51,13 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     `templates` are the primitives for which the target has one.
     """
     remove_dead_code(graph)
+    weights = sum(node.primitive.array.nbytes for node in graph.walk() if isinstance(node.primitive, Constant))
+    with limits.folding(_FOLDS_PER_WEIGHT * weights):
+        _run_passes(graph, fusion, templates)
+    verify(graph)
+
+
+def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive]]) -> None:
     refine_shapes(graph)
     clean_up(graph)
     if fusion:
@@ -63,4 +73,3 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     if fusion and Chain in templates:
         chain_convolutions(graph)
         remove_dead_code(graph)
-    verify(graph)

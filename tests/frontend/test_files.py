@@ -55,7 +55,7 @@ def test_external_data_that_cannot_be_read_is_named(tmp_path):
     with pytest.raises(tensorkiln.Error, match="lies outside its folder"):
         tensorkiln.compile(tmp_path / "inner/m.onnx")
     path.with_name("weights.bin").write_bytes(bytes(100))
-    with pytest.raises(tensorkiln.Error, match="does not match its shape"):
+    with pytest.raises(tensorkiln.Error, match=r"'weights\.bin' is truncated: it has 100 bytes of at least 2,048"):
         tensorkiln.compile(path)
     path.with_name("weights.bin").unlink()
     with pytest.raises(tensorkiln.Error, match="is missing; put it beside the model"):
