@@ -9,13 +9,15 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeAlias
 
+from .limits import spend
 from .terms import Leaf, Term
 
 MAX_EXTENT = 2**47
 _REMEMBERED = 1 << 13
+_KEY = operator.attrgetter("key")
 Monomial: TypeAlias = tuple["Atom", ...]
 DimLike: TypeAlias = "Dim | int"
 Shape: TypeAlias = tuple["Dim", ...]
@@ -28,7 +30,7 @@ class Atom(Term):
     low: int
     high: int
 
-    @property
+    @cached_property
     def dim(self) -> Dim:
         return Dim.intern((((self,), 1),))
 
@@ -85,32 +87,32 @@ class Operation(Atom):
 
 
 class Dim(Term):
-    """A sum of monomials with integer coefficients. A constant one equals its `int`, and has it as `value`."""
+    """A sum of monomials with integer coefficients. A constant one equals its `int`, and has it as `value`.
+
+    `atom` is the atom that it is, if it is just one.
+    """
 
     terms: tuple[tuple[Monomial, int], ...]
     value: int | None
+    atom: Atom | None
     low: int
     high: int
 
     def _build(self, *parts: Any) -> None:
         (self.terms,) = parts
-        shape = " ".join(f"{coefficient}:{len(monomial)}" for monomial, coefficient in self.terms)
-        self._inherit(shape, (atom for monomial, _ in self.terms for atom in monomial))
+        labels, atoms = [], list[Atom]()
         self.low = self.high = 0
         for monomial, coefficient in self.terms:
-            ends = [coefficient]
+            low = high = coefficient
             for atom in monomial:
-                ends = [end * bound for end in (min(ends), max(ends)) for bound in (atom.low, atom.high)]
-            self.low, self.high = self.low + min(ends), self.high + max(ends)
-        self.value = None if any(monomial for monomial, _ in self.terms) else self.low
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that this dim is, if it is just one."""
-        match self.terms:
-            case [[[atom], 1]]:
-                return atom
-        return None
+                ends = low * atom.low, low * atom.high, high * atom.low, high * atom.high
+                low, high = min(ends), max(ends)
+            self.low, self.high = self.low + low, self.high + high
+            labels.append(f"{coefficient}:{len(monomial)}")
+            atoms += monomial
+        self._inherit(" ".join(labels), atoms)
+        self.value = None if atoms else self.low
+        self.atom = atoms[0] if labels == ["1:1"] else None
 
     @property
     def symbol(self) -> Symbol:
@@ -121,7 +123,13 @@ class Dim(Term):
         return (atom for monomial, _ in self.terms for atom in monomial)
 
     def map_atoms(self, replace: Callable[[Atom], Dim]) -> Dim:
-        return total(product([coefficient, *map(replace, monomial)]) for monomial, coefficient in self.terms)
+        if self.atom:
+            return replace(self.atom)
+        sums: dict[Monomial, int] = {}
+        for old, coefficient in self.terms:
+            for monomial, factor in product(map(replace, old)).terms:
+                sums[monomial] = sums.get(monomial, 0) + coefficient * factor
+        return polynomial(sums)
 
     def slope(self, symbol: Symbol) -> Dim | None:
         """The change for each step of `symbol`, or None if this dim is not linear in it."""
@@ -135,10 +143,10 @@ class Dim(Term):
         return polynomial(terms)
 
     def __add__(self, other: DimLike) -> Dim:
-        return _add(self, dim(other)) if isinstance(other, Dim | int) else NotImplemented
+        return _add(self, dim(other), 1) if isinstance(other, _NUMBERS) else NotImplemented
 
     def __mul__(self, other: DimLike) -> Dim:
-        return _multiply(self, dim(other)) if isinstance(other, Dim | int) else NotImplemented
+        return _multiply(self, dim(other)) if isinstance(other, _NUMBERS) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -147,10 +155,10 @@ class Dim(Term):
         return self * -1
 
     def __sub__(self, other: DimLike) -> Dim:
-        return self + -other
+        return _add(self, dim(other), -1) if isinstance(other, _NUMBERS) else NotImplemented
 
     def __rsub__(self, other: DimLike) -> Dim:
-        return -self + other
+        return _add(dim(other), self, -1)
 
     def __floordiv__(self, other: DimLike) -> Dim:
         return floordiv(self, dim(other))
@@ -186,10 +194,14 @@ class Dim(Term):
         return (text[3:] if text[1] == "+" else "-" + text[3:]) if text else "0"
 
 
+_NUMBERS = Dim, int
+
+
 def polynomial(terms: Mapping[Monomial, int]) -> Dim:
     """The highest degree comes first, which long division relies on."""
     kept = [term for term in terms.items() if term[1]]
-    kept.sort(key=lambda term: (-len(term[0]), [atom.key for atom in term[0]]))
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), *map(_KEY, term[0])))
     return Dim.intern(tuple(kept))
 
 
@@ -232,23 +244,27 @@ def total(terms: Iterable[DimLike]) -> Dim:
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def _add(a: Dim, b: Dim) -> Dim:
-    return total((a, b))
+def _add(a: Dim, b: Dim, sign: int) -> Dim:
+    sums = dict(a.terms)
+    for monomial, coefficient in b.terms:
+        sums[monomial] = sums.get(monomial, 0) + sign * coefficient
+    return polynomial(sums)
 
 
 def product(factors: Iterable[DimLike]) -> Dim:
-    return reduce(_multiply, map(dim, factors), dim(1))
+    return reduce(_multiply, [dim(factor) for factor in factors] or [dim(1)])
 
 
 @lru_cache(maxsize=_REMEMBERED)
 def _multiply(a: Dim, b: Dim) -> Dim:
     if a.value == 1 or b.value == 1:
         return b if a.value == 1 else a
+    spend(len(a.terms) * len(b.terms) // 4)
     sums: dict[Monomial, int] = {}
     for left, x in a.terms:
         for right, y in b.terms:
             fresh = tuple(atom for atom in right if (atom.low, atom.high) != (0, 1) or atom not in left)
-            monomial = tuple(sorted(left + fresh, key=operator.attrgetter("key")))
+            monomial = tuple(sorted(left + fresh, key=_KEY))
             sums[monomial] = sums.get(monomial, 0) + x * y
     return polynomial(sums)
 
@@ -275,6 +291,7 @@ def never_negative(x: Dim, effort: int = 5) -> bool:
     return False
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def _negative(x: Dim) -> Dim:
     if never_negative(x):
         return dim(0)
@@ -319,7 +336,7 @@ def _members(kind: str, args: Iterable[DimLike]) -> list[Dim]:
     found: set[Dim] = set()
     for arg in map(dim, args):
         found.update(arg.atom.args if isinstance(arg.atom, Operation) and arg.atom.kind == kind else [arg])
-    return sorted(found, key=operator.attrgetter("key"))
+    return sorted(found, key=_KEY)
 
 
 def _extreme(kind: str, args: Iterable[DimLike], sign: int, pick: Callable[[Iterable[int]], int]) -> Dim:

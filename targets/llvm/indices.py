@@ -62,11 +62,12 @@ class Indices:
             self._on_data[term] = isinstance(term, Computed) or any(map(self._depends_on_data, parts))
         return self._on_data[term]
 
-    def _once(self, key: object, level: int, compute: Callable[[], T]) -> T:
-        if level == _IN_PLACE:
+    def _once(self, key: object, term: Term, compute: Callable[[], T], depth: int = 0) -> T:
+        """`compute` needs what `term` does, and the scope at `depth`."""
+        if self._depends_on_data(term):
             return compute()
         if (known := self._body.recall(key)) is None:
-            with self._body.hoisted(level):
+            with self._body.hoisted(max(depth, self._level(term))):
                 self._body.remember(key, known := compute())
         return known  # type: ignore[no-any-return]
 
@@ -85,7 +86,7 @@ class Indices:
     def dim(self, x: Dim) -> Operand:
         if x.value is not None:
             return literal(x.value)
-        return self._once(x, self._level(x), lambda: self._polynomial(x))
+        return self._once(x, x, lambda: self._polynomial(x))
 
     def _polynomial(self, x: Dim) -> Operand:
         if x.atom:
@@ -143,7 +144,7 @@ class Indices:
         """Whether `x` is not 0."""
         if x.value is not None:
             return literal(x.value, DType.bool)
-        return self._once(("truth", x), self._level(x), lambda: self._truth(x))
+        return self._once(("truth", x), x, lambda: self._truth(x))
 
     def _truth(self, x: Dim) -> Operand:
         body, atom = self._body, x.atom
@@ -178,7 +179,7 @@ class Indices:
             element = type_name(in_memory(buffer.dtype))
             return self._body.name(f"getelementptr {element}, ptr {self.pointer(buffer, early)}, {self.dim(late)}")
 
-        return self._once((buffer, offset), max(depth, self._level(offset)), compute)
+        return self._once((buffer, offset), offset, compute, depth)
 
 
 def _ramp(dtype: DType, width: int, step: int) -> Operand:

@@ -86,13 +86,16 @@ def size_of(x: Value) -> Value:
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     wanted = list(t.dims_of(shape))
     for extent in wanted:
-        check(d.at_most(-1, extent), "an extent cannot be {}", extent)
+        if extent not in x.shape:
+            check(d.at_most(-1, extent), "an extent cannot be {}", extent)
     if not allowzero:
         wanted = [_copying_zero(extent, x, axis) for axis, extent in enumerate(wanted)]
-    is_open = [d.less(extent, 0) for extent in wanted]
+    # No extent of the input is negative, though its bounds may not show that.
+    is_open = [d.dim(0) if extent in x.shape else d.less(extent, 0) for extent in wanted]
     check(d.at_most(d.total(is_open), 1), "only one extent may be -1")
-    rest = x.tensor.size // d.product(d.maximum(extent, -extent) for extent in wanted)
-    return t.reshape(x, [d.maximum(d.choose(o, rest, extent), 0) for o, extent in zip(is_open, wanted, strict=True)])
+    rest = x.tensor.size // d.product(extent if extent in x.shape else d.maximum(extent, -extent) for extent in wanted)
+    chosen = [d.choose(flag, rest, extent) for flag, extent in zip(is_open, wanted, strict=True)]
+    return t.reshape(x, [extent if extent in x.shape else d.maximum(extent, 0) for extent in chosen])
 
 
 def _copying_zero(extent: Dim, x: Value, axis: int) -> Dim:
