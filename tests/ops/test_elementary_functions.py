@@ -109,19 +109,39 @@ def test_powers(dtype, bound, count):
     assert error <= bound
 
 
+ODD, EVEN = {"Erf", "Sin", "Tan", "Asin", "Atan", "Sinh", "Tanh", "Asinh", "Atanh"}, {"Cos", "Cosh"}
+_BLOCK, _SIGN = 1 << 18, 1 << 31
+
+
+def error_meter(op):
+    """A model of the worst error at `x`, and at `-x` too if the function is symmetric, which spares half the work.
+
+    For speed, the model itself compares with the float64 function, which the samples check against NumPy.
+    """
+    g = Graph()
+    function, x = getattr(g, op), g.input("x", [_BLOCK])
+
+    def bounded(y):
+        return g.Clip(g.Cast(y, to=TensorProto.DOUBLE), np.float64(-(2.0**128)), np.float64(2.0**128))
+
+    exact = bounded(function(g.Cast(x, to=TensorProto.DOUBLE)))
+    exponent = g.BitwiseAnd(g.BitCast(exact, to=TensorProto.INT64), np.int64(0x7FF << 52))
+    unit = g.Mul(g.Max(g.BitCast(exponent, to=TensorProto.DOUBLE), np.float64(2.0**-126)), np.float64(2.0**-23))
+    results = [function(x)]
+    if op in ODD | EVEN:
+        results.append(g.Neg(function(g.Neg(x))) if op in ODD else function(g.Neg(x)))
+    errors = [
+        g.Where(g.And(g.IsNaN(actual), g.IsNaN(exact)), np.float64(0), g.Abs(g.Sub(actual, exact)))
+        for actual in map(bounded, results)
+    ]
+    return tensorkiln.compile(g.model(g.ReduceMax(g.Div(g.Max(*errors), unit)), opset=29), threads=1)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("op", FUNCTIONS)
 def test_every_float32(op):
-    """For speed, the model itself compares with the float64 function, which the samples check against NumPy."""
-    g, step = Graph(), 1 << 20
-    function, x = getattr(g, op), g.input("x", [step])
-    results = g.Cast(function(x), to=TensorProto.DOUBLE), function(g.Cast(x, to=TensorProto.DOUBLE))
-    actual, exact = (g.Clip(result, np.float64(-(2.0**128)), np.float64(2.0**128)) for result in results)
-    exponent = g.BitwiseAnd(g.BitCast(exact, to=TensorProto.INT64), np.int64(0x7FF << 52))
-    size = g.Max(g.BitCast(exponent, to=TensorProto.DOUBLE), np.float64(2.0**-126))
-    errors = g.Where(g.And(g.IsNaN(actual), g.IsNaN(exact)), np.float64(0), g.Div(g.Abs(g.Sub(actual, exact)), size))
-    model, bits = tensorkiln.compile(g.model(g.ReduceMax(errors), opset=29)), np.arange(step, dtype=np.uint32)
-    worst = [[*model.run({"x": (bits + start).view(np.float32)}).values()] for start in range(0, 1 << 32, step)]
-    error = np.max(worst) * 2**23
-    print(f"{op} of every float32: {error:.2f}")
+    meter, bits = error_meter(op), np.arange(_BLOCK, dtype=np.uint32)
+    starts = range(0, _SIGN if op in ODD | EVEN else 2 * _SIGN, _BLOCK)
+    error = np.max([[*meter.run({"x": (bits + start).view(np.float32)}).values()] for start in starts])
+    print(f"{op} of every float32: {error:.3f}")
     assert error <= FUNCTIONS[op][1]
