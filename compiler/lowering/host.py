@@ -209,8 +209,11 @@ class Host:
                 constant = operands[number].made_by(Constant)
                 assert constant
                 addresses.append(self._weights + self.weights.offset(constant, packing))
-        self.k.emit(ir.Launch(kernel, tuple(addresses)))
+        self._call(kernel, addresses)
         if kernel.may_fail:
             leave_on_failure(self.k)
         for place in scratch.values():
             self.memory.release(place)
+
+    def _call(self, kernel: Kernel, addresses: list[Expr]) -> None:
+        self.k.emit(ir.Launch(kernel, tuple(addresses)))

@@ -1,0 +1,55 @@
+"""Checks the graphs of a range of seeds: `cd tests && python -m differential.sweep 0 20000`.
+
+It goes on after a failure, and its lines of progress say from which seed to resume.
+"""
+
+import time
+
+import click
+from differential.cases import generate
+from differential.printing import as_test
+from differential.sandbox import Sandbox
+from differential.shrinking import shrink
+
+# Those that every run of the tests checks.
+QUICK_SEEDS = range(300)
+_SEEDS_PER_LINE = 250
+
+
+def report(seed, case, failure, sandbox):
+    """The failure, with a small test that shows it."""
+    tally = sandbox.tally.copy()
+    case, failure = shrink(case, failure, sandbox.check)
+    sandbox.tally = tally
+    return f"seed {seed}: {failure.kind}: {failure.detail}\n\n{as_test(case, f'seed_{seed}')}\n"
+
+
+def failures(seeds):
+    with Sandbox() as sandbox:
+        for seed in seeds:
+            if failure := sandbox.check(case := generate(seed)):
+                yield report(seed, case, failure, sandbox)
+
+
+@click.command(help=__doc__)
+@click.argument("first", type=int)
+@click.argument("end", type=int, required=False)
+@click.option("--shrink/--no-shrink", "shrinks", default=True, help="Whether to shrink each failure to a small test.")
+def sweep(first, end, shrinks):
+    end, failed, start = first + 1 if end is None else end, [], time.monotonic()
+    with Sandbox() as sandbox:
+        for seed in range(first, end):
+            case = generate(seed)
+            sandbox.tally["nodes"] += len(case.model.graph.node)
+            if failure := sandbox.check(case):
+                failed.append(seed)
+                print(report(seed, case, failure, sandbox) if shrinks else f"seed {seed}: {failure}", flush=True)
+            if (seed + 1) % _SEEDS_PER_LINE == 0 or seed + 1 == end:
+                counts = ", ".join(f"{count:,} {name}" for name, count in sandbox.tally.items())
+                seconds = time.monotonic() - start
+                print(f"seeds {first} to {seed} in {seconds:.0f} s: {len(failed)} failed; {counts}", flush=True)
+    raise SystemExit(f"failed: {failed}" if failed else 0)
+
+
+if __name__ == "__main__":
+    sweep()
