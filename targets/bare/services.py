@@ -169,6 +169,8 @@ _WRITERS: dict[Service, Callable[..., Expr | int]] = {
     Service.RETAIN: _retain,
     Service.RELEASE: _release,
     Service.OUTPUT: _output,
+    Service.POLL: lambda k: 0,  # Nothing can cancel it.
+    Service.BLAME: lambda k, origin: 0,
 }
 SERVED = {Service.PARALLEL, *_WRITERS}
 
