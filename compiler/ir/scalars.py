@@ -13,16 +13,18 @@ Besides the operations of `arithmetic.OPS`, an expression is one of:
     variable   what the variable `attr` holds
     address    the address of the element `dims[0]` of the buffer `attr`
     text       the address of the string `attr`
-    pair_dot   the sum of the products of the signed halves of its two arguments
-    quad_dot   likewise of unsigned and signed bytes, where no pair of products overflows 16 bits
-    pick       the lane `attr` of its argument
+    truncate   like cast, for a float that is known to fit
+    dot        its third argument plus the products of the parts of the other two; `attr` is a `Dot`
+    permute    the bytes of its first argument that the second's select, within each 16
+    pick       the lanes `attr` of its arguments, laid end to end
     across     the lanes of its argument, combined pairwise with the operation `attr`
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,16 @@ from .terms import Leaf, Term
 
 # Integers from data are clamped to this on becoming dims, so that sums of a few cannot overflow.
 MAX_DATA_DIM = 2**60
+
+
+class Dot(StrEnum):
+    """Ways to multiply the narrow integers that 32-bit words hold, and add up the products."""
+
+    PAIRS = auto()  # Signed halves.
+    SIGNED_QUADS = auto()  # Signed bytes.
+    QUADS = auto()  # Unsigned bytes by signed ones.
+    SMALL_QUADS = auto()  # The same, where two neighbouring products never overflow 16 bits.
+    OCTETS = auto()  # Two rows of 8 unsigned bytes by two columns of 8 signed ones, as a 2x2 matrix.
 
 
 class Expr(Term, Arithmetic):
@@ -52,8 +64,10 @@ class Expr(Term, Arithmetic):
             self.leaves |= {self.attr}
         if self.op == "const":
             self.attr = np.frombuffer(self.attr, self.dtype.numpy)[0]
-        elif self.op in ("variable", "across", "pick"):
-            self.width = self.attr.width if self.op == "variable" else 1
+        elif self.op == "variable":
+            self.width = self.attr.width
+        elif self.op in ("across", "pick"):
+            self.width = len(self.attr) if self.op == "pick" else 1
 
     def apply(self, op: str, *args: Expr | Number) -> Expr:
         operands = args[1:] if op in ("select", "when") else args
@@ -85,6 +99,8 @@ class Expr(Term, Arithmetic):
                 return f"{'&' * (self.op == 'address')}{self.attr.name}[{operands}]"
             case "cast" | "bitcast":
                 return f"{self.op}<{self.dtype}>({operands})"
+            case "dot":
+                return f"dot<{self.attr}>({operands})"
             case "text" | "fault" | "across" | "pick":
                 return f"{self.op}({self.attr!r}{', ' * bool(operands)}{operands})"
         return f"{self.op}({operands})"
@@ -158,8 +174,16 @@ def when(condition: Expr | Dim, then: Expr, otherwise: Expr | Number) -> Expr:
     return then.apply("when", condition, then, otherwise)
 
 
-def pick(vector: Expr, lane: int) -> Expr:
-    return make("pick", vector.dtype, (vector,), attr=lane)
+def pick(lanes: Sequence[int], *vectors: Expr) -> Expr:
+    return make("pick", vectors[0].dtype, vectors, attr=tuple(lanes))
+
+
+def truncated(x: Expr) -> Expr:
+    return make("truncate", DType.i32, (x,))
+
+
+def add_dot(kind: Dot, left: Expr, right: Expr, total: Expr) -> Expr:
+    return make("dot", DType.i32, (left, right, total), attr=kind)
 
 
 def fault(dtype: DType, message: Message) -> Expr:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..ir.dims import ZERO, Dim, DimLike, Index, Shape, dim
 from ..ir.dtypes import DType
 from ..ir.fused import Fused, Step
@@ -17,28 +19,42 @@ from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer, Packing, Variable
 from .storage import Strided
 
-_SAMPLE, _OFTEN = 16381, 0.01
+_SAMPLE = 16381
+# Facts are rounded up to these, since only operands that compare equal can share a kernel.
+_SHARES, _FILTER_STEP = (0.002, 0.01, 0.05, 1.0), 2**17
 
 
 @dataclass(frozen=True)
 class Operand:
     """What a kernel may assume of an operand. It never sees a constant's values, only asks for them packed.
 
-    `is_often_large` marks signed bytes of which two often sum to more than a byte holds, and affects only speed.
+    `large_pairs` is about how often two of its bytes, once centred, sum to more than one holds. It only tunes.
+    `largest_filter` is no less than the magnitudes of any one filter's bytes add up to.
     """
 
     type: TensorType
     strides: Shape
     is_constant: bool
-    is_often_large: bool = False
+    large_pairs: float = 0
+    largest_filter: int = 0
 
     @staticmethod
     def of(value: Value) -> Operand:
-        constant, is_often_large = value.made_by(Constant), False
-        if constant and value.dtype is DType.i8:
-            sample = constant.array.flat[:: constant.array.size // _SAMPLE + 1].astype(int)
-            is_often_large = bool((abs(sample[1:] + sample[:-1]) > 128).sum() > _OFTEN * sample.size)
-        return Operand(value.tensor, value.strides, constant is not None, is_often_large)
+        constant = value.made_by(Constant)
+        if constant is None or value.dtype not in (DType.i8, DType.u8):
+            return Operand(value.tensor, value.strides, constant is not None)
+        return Operand(value.tensor, value.strides, True, _large_pairs(constant.array), _largest_filter(constant.array))
+
+
+def _large_pairs(codes: np.ndarray) -> float:
+    sample = codes.flat[:: codes.size // _SAMPLE + 1].astype(int) - 128 * (codes.dtype == np.uint8)
+    large = (abs(sample[1:] + sample[:-1]) > 128).sum()
+    return next(share for share in _SHARES if large <= share * sample.size)
+
+
+def _largest_filter(codes: np.ndarray) -> int:
+    largest = np.abs(codes, dtype=np.int16).sum((1, 2, 3)).max(initial=0) if codes.ndim == 4 else 255 * codes.size
+    return int(largest + -largest % _FILTER_STEP)
 
 
 @dataclass(frozen=True)

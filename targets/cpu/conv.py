@@ -6,11 +6,10 @@ import operator
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import ZERO, Dim, Index, dim
-from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import replaced
 from ...compiler.ir.primitives import Conv, Elements, Window
-from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.scalars import Dot, Expr, const
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.lowering.group import Group
@@ -37,15 +36,15 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
     machine = tiled_for(machine, features, dtype)
     width, depth_rank, zero = machine.panel_width(dtype), len(window.kernel) + 1, const(0, dtype)
     if quads := Quads.of(group, machine, x, _as_matrices(w, 1)) if conv.groups == 1 else None:
-        codes = _padded(quads.codes, window, quads.zero.cast(DType.u8))
-        terms, source, right, machine = 4, quads.stored(codes, 1), quads.right, quads.machine
+        codes = _padded(quads.codes, window, quads.zero.cast(quads.codes.type.dtype))
+        dot, source, right, machine = machine.byte_dot, quads.stored(codes, 1), quads.right, quads.machine
     elif fit_pairs(x, w) and (conv.groups == 1 or w.shape[1] % 2 == 0):
-        terms, source = 2, store_paired(k, _padded(x, window, zero), 1)
+        dot, source = Dot.PAIRS, store_paired(k, _padded(x, window, zero), 1)
         right = panels_of(group, _as_matrices(paired(w, 1), conv.groups), width, depth_rank)
     else:
-        terms, source = 1, _stored(k, x, _padded(x, window, zero))
+        dot, source = None, _stored(k, x, _padded(x, window, zero))
         right = panels_of(group, _as_matrices(w, conv.groups), width, depth_rank)
-    channels = d.ceildiv(w.shape[1], terms)
+    channels = quads.words if quads else d.ceildiv(w.shape[1], 2 if dot else 1)
 
     def place(batch: Index, row: Index, column: Dim) -> Index:
         return tuple(map(operator.add, group.corner, (row[0], batch[0] * features + column, *row[1:])))
@@ -58,13 +57,13 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
     product = Product(
         batch=(dim(conv.groups),),
         rows=replaced(group.extents, 1),
-        depth=Depth.of((*window.kernel, channels), (*tap_strides, source.strides[1]), terms),
+        depth=Depth.of((*window.kernel, channels), (*tap_strides, source.strides[1]), dot),
         columns=features,
         left=source.buffer,
         row_start=row_start,
         right=right,
         index=place,
-        mend=quads.mend if quads else None,
+        multiplier=quads.multiplier if quads else None,
     )
     multiply(group, machine, product)
     return True

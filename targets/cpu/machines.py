@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.scalars import Dot
 from ...runtime import _native
 from ...runtime.errors import Error
 from ...runtime.format import Cpu
@@ -12,7 +13,7 @@ from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 
 _KB = 1024
-_ARM_FEATURES = Features(fma=True, half_conversions=True)
+_ARM_FEATURES = Features(fma=True, half_conversions=True, widening_multiply="aarch64.neon.smull")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Machine:
     """A matmul keeps `tile_rows` by `tile_vectors` sums in registers. `cache_bytes` is one core's second level.
 
     `core` is the part number of the Arm core that the code is tuned for, by which the runtime recognises it.
+    `byte_dot` is its best way to multiply bytes without widening them.
     """
 
     name: str
@@ -32,6 +34,7 @@ class Machine:
     tile_vectors: int
     cache_bytes: int
     core: int = 0
+    byte_dot: Dot | None = None
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
@@ -53,7 +56,14 @@ def _x86(name: str, examples: str, cpu: Cpu, vector_bytes: int, tile: tuple[int,
     # Without the second, each division of an index has a copy for 32-bit operands.
     processor = Processor("x86_64-unknown-linux-gnu", name, "-prefer-256-bit,-idivq-to-divl")
     features = Features(fma=cpu >= Cpu.X86_64_V3, half_conversions=cpu >= Cpu.X86_64_V3)
-    return Machine(name, examples, cpu, processor, features, vector_bytes, *tile, cache_bytes)
+    byte_dot = Dot.SMALL_QUADS if cpu is Cpu.X86_64_V3 else None
+    return Machine(name, examples, cpu, processor, features, vector_bytes, *tile, cache_bytes, byte_dot=byte_dot)
+
+
+def _with_vnni(plain: Machine, examples: str, cpu: Cpu, extension: str) -> Machine:
+    processor = replace(plain.processor, features=f"{plain.processor.features},+{extension}")
+    named = replace(plain, name=f"{plain.name}-vnni", examples=examples, cpu=cpu)
+    return replace(named, processor=processor, features=replace(plain.features, vnni=True), byte_dot=Dot.QUADS)
 
 
 def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0) -> Machine:
@@ -61,21 +71,37 @@ def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0
     extensions = {Cpu.AARCH64_DOTPROD: ",+dotprod,+fullfp16", Cpu.AARCH64_I8MM: ",+dotprod,+fullfp16,+i8mm"}
     processor = Processor("aarch64-unknown-linux-gnu", "generic", "+neon,+reserve-x18" + extensions.get(cpu, ""))
     tuned = replace(processor, tuning=name) if core else processor
-    return Machine(name, examples, cpu, tuned, _ARM_FEATURES, 16, 6, 4, cache_bytes, core)
+    byte_dot = {Cpu.AARCH64_DOTPROD: Dot.SIGNED_QUADS, Cpu.AARCH64_I8MM: Dot.OCTETS}.get(cpu)
+    return Machine(name, examples, cpu, tuned, _ARM_FEATURES, 16, 6, 4, cache_bytes, core, byte_dot)
 
 
 def _armv7(name: str, examples: str) -> Machine:
     # The default scheduler finishes one sum of a tile after another, and spills the operands of the rest.
     processor = Processor("armv7a-unknown-linux-gnueabihf", "generic", "+neon,+vfp4,+use-misched")
-    return Machine(name, examples, Cpu.ARMV7, processor, _ARM_FEATURES, 16, 4, 2, 128 * _KB)
+    return Machine(
+        name,
+        examples,
+        Cpu.ARMV7,
+        processor,
+        replace(_ARM_FEATURES, widening_multiply="arm.neon.vmulls"),
+        16,
+        4,
+        2,
+        128 * _KB,
+    )
 
+
+_V4 = _x86("x86-64-v4", "AVX-512: Xeon since Skylake", Cpu.X86_64_V4, 64, (6, 4), 1024 * _KB)
+_V3 = _x86("x86-64-v3", "AVX2 and FMA: Intel since Haswell, AMD Zen", Cpu.X86_64_V3, 32, (6, 2), 512 * _KB)
 
 # The best first: a CPU takes the first that it can run, unless another is tuned for its very core.
 MACHINES = {
     machine.name: machine
     for machine in (
-        _x86("x86-64-v4", "AVX-512: Xeon since Skylake, AMD since Zen 4", Cpu.X86_64_V4, 64, (6, 4), 1024 * _KB),
-        _x86("x86-64-v3", "AVX2 and FMA: Intel since Haswell, AMD Zen", Cpu.X86_64_V3, 32, (6, 2), 512 * _KB),
+        _with_vnni(_V4, "Xeon since Cascade Lake, AMD since Zen 4", Cpu.X86_64_V4_VNNI, "avx512vnni"),
+        _V4,
+        _with_vnni(_V3, "Intel Core since Alder Lake", Cpu.X86_64_V3_VNNI, "avxvnni"),
+        _V3,
         _x86("x86-64-v2", "SSE4.2: Intel since Nehalem, Atom, Celeron", Cpu.X86_64_V2, 16, (5, 2), 256 * _KB),
         _aarch64("neoverse-v1", "Graviton 3 and later", Cpu.AARCH64_I8MM, 1024 * _KB, 0xD40),
         _aarch64("neoverse-n1", "Graviton 2, Ampere Altra", Cpu.AARCH64_DOTPROD, 1024 * _KB, 0xD0C),

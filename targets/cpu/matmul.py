@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...compiler.ir.dims import ZERO
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
+from ...compiler.ir.scalars import Dot
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
@@ -26,25 +27,25 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
         return False
     machine, last = tiled_for(machine, b.shape[-1], dtype), len(a.shape) - 1
     if quads := Quads.of(group, machine, a, b) if len(b.shape) == 2 else None:
-        terms, left, right, machine = 4, quads.stored(quads.codes, last), quads.right, quads.machine
+        dot, left, right, machine = machine.byte_dot, quads.stored(quads.codes, last), quads.right, quads.machine
     elif fit_pairs(a, b):
-        terms, left = 2, store_paired(k, a, last)
+        dot, left = Dot.PAIRS, store_paired(k, a, last)
         right = panels_of(group, paired(b, len(b.shape) - 2), machine.panel_width(dtype))
     else:
-        terms, left = 1, Strided.behind(a) or materialise(k, a)
+        dot, left = None, Strided.behind(a) or materialise(k, a)
         right = panels_of(group, b, machine.panel_width(dtype))
     # Leading axes along which the right operand does not change, from the last back, count as rows.
     split = max((axis + 1 for axis, extent in enumerate(right.distinct) if extent != 1), default=0)
     product = Product(
         batch=a.shape[:split],
         rows=a.shape[split:-1],
-        depth=Depth.of(left.type.shape[-1:], left.strides[-1:], terms),
+        depth=Depth.of(left.type.shape[-1:], left.strides[-1:], dot),
         columns=b.shape[-1],
         left=left.buffer,
         row_start=lambda batch, row: left.offset((*batch, *row, ZERO)),
         right=right,
         index=lambda batch, row, column: (*batch, *row, column),
-        mend=quads.mend if quads else None,
+        multiplier=quads.multiplier if quads else None,
     )
     multiply(group, machine, product)
     return True

@@ -9,28 +9,20 @@ from dataclasses import replace
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Index
-from ...compiler.ir.dtypes import INTEGERS, DType, value_range
-from ...compiler.ir.indexing import point, replaced, strides_of
+from ...compiler.ir.dtypes import DType
+from ...compiler.ir.indexing import replaced, strides_of
 from ...compiler.ir.primitives import Elements
 from ...compiler.ir.scalars import Expr, when
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
+from .codes import magnitude
 
 _LARGEST = 2**15 - 1
 
 
 def fit_pairs(*operands: Elements) -> bool:
-    return all(x.type.dtype is DType.i32 and _magnitude(x[point(x.shape)]) <= _LARGEST for x in operands)
-
-
-def _magnitude(x: Expr) -> float:
-    if x.op == "const":
-        return abs(int(x.attr))
-    if x.op in ("add", "sub", "when") and x.dtype is DType.i32:
-        return (max if x.op == "when" else sum)(map(_magnitude, x.args[-2:]))
-    narrowest = x.args[0].dtype if x.op == "cast" and x.args[0].dtype in INTEGERS else x.dtype
-    return max(map(abs, value_range(narrowest)))
+    return all(x.type.dtype is DType.i32 and magnitude(x) <= _LARGEST for x in operands)
 
 
 def _evened(x: Elements, axis: int) -> Elements:

@@ -22,7 +22,7 @@ from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from .machines import Machine
 from .panels import Panel, Panels
-from .rows import RowTiles, Tile, divides, even_parts
+from .rows import PanelProduct, RowTiles, Tile, divides, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile
 
 _CYCLES_PER_ITEM = 2048
@@ -38,7 +38,7 @@ class Product:
     """For each index into `batch`: [*rows, depth] by [depth, columns].
 
     `row_start` gives the offset in `left` from the batch's and the row's index. `index` places a result in
-    the fused group's domain, from the same and its column. `mend` finishes a tile's sums, given its panel.
+    the fused group's domain, from the same and its column. `multiplier` replaces a tile's own way to multiply.
     """
 
     batch: Shape
@@ -49,7 +49,7 @@ class Product:
     row_start: Callable[[Index, Index], Dim]
     right: Panels
     index: Callable[[Index, Index, Dim], Index]
-    mend: Callable[[Tile, Depth, Dim, Buffer], None] | None = None
+    multiplier: Callable[[Tile, Depth], PanelProduct] | None = None
 
 
 def multiply(fused: Group, machine: Machine, product: Product) -> None:
@@ -86,6 +86,7 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
         with k.loop(which_item * stack, d.minimum((which_item + 1) * stack, band, tiles.count - first_tile)) as which:
             tile = tiles.tile(first_tile + which, product.left, functools.partial(product.row_start, batch))
             row_index = _row_indices(fused, product, batch, tiles, tile)
+            by_panel = product.multiplier(tile, product.depth) if product.multiplier else None
 
             def place(row: Dim, column: Dim) -> Index:
                 return product.index(batch, row_index(row), column)
@@ -102,9 +103,10 @@ def multiply(fused: Group, machine: Machine, product: Product) -> None:
                     else:
                         source = right.panel(k, batch, panel)
                     chosen = tile.among_several() if is_widened else tile.alone() if right.is_computed else tile
-                    chosen.multiply(product.depth, source, staged, width, ahead)
-                if product.mend:
-                    product.mend(tile, product.depth, panel, staged)
+                    if by_panel:
+                        by_panel(panel, source, staged, ahead)
+                    else:
+                        chosen.multiply(product.depth, source, staged, width, ahead)
                 for row, columns, value in staged_results(k, staged, tile.height, panel, width, product.columns):
                     fused.store(place(row, columns.index), value, columns.mask)
 

@@ -1,135 +1,169 @@
-"""Integer products on quads: four bytes in a 32-bit element, multiplied by AVX2's pmaddubsw.
+"""Integer products on quads: four bytes travel in a 32-bit word, for CPUs that multiply them as they are.
 
-That instruction adds neighbouring products in 16 bits, and would saturate on a few pairs of weights. Those are found at
-compile time and split: one weight stays, and the other is added apart. So the sums are exact.
+The instructions know no zero points, so those are taken away afterwards:
+sum((a - x) * (b - y)) = sum(a * b) - x * sum(b) - y * sum(a - x).
 """
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.dims import Dim, Index
+from ...compiler.ir.dims import ZERO, Dim, Index
 from ...compiler.ir.dtypes import DType
-from ...compiler.ir.indexing import dot, point, replaced, unflatten
+from ...compiler.ir.indexing import dot, point, replaced
 from ...compiler.ir.primitives import Elements
-from ...compiler.ir.scalars import Expr, const, when
+from ...compiler.ir.scalars import Dot, Expr, const, when
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
-from ...compiler.lowering.storage import Strided, linear_parts
+from ...compiler.lowering.reductions import across
+from ...compiler.lowering.storage import Strided
+from . import saturation
+from .codes import bytes_of, constant_bytes, has_one_zero_point, zero_point_as
 from .machines import Machine
 from .packing import StridedPanels
 from .panels import Panel, Panels
-from .rows import Tile
-from .tiles import Depth
+from .rows import PanelProduct, Tile
+from .tiles import Depth, Lookahead
 
-_LANES, _WIDTH = 8, 16
-# Two bytes of 255 by weights that sum to this still fit.
-_SAFE_SUM = 128
-# A correction is its step, its first column, and one vector of weights.
-_CORRECTION = 2 + _LANES
+_NO_ZERO_POINT = const(0, DType.i32)
 
 
 @dataclass(frozen=True)
 class _QuadPanels:
-    """In words: the panels, each column's sum, where each panel's corrections start, and the corrections."""
+    """In words. A panel is its weights as signed bytes, and each column's sum. `saturation` adds to both."""
 
     panels: StridedPanels
+    dot: Dot
+    is_reordered: bool
+
+    @property
+    def run(self) -> int:
+        """How many of a column's weights lie together."""
+        return 8 if self.dot is Dot.OCTETS else 4
 
     def __call__(self, constant: np.ndarray) -> np.ndarray:
-        weights = self.panels(constant)
-        weights = np.pad(weights, [(0, 0)] * (weights.ndim - 2) + [(0, -weights.shape[-2] % 4), (0, 0)])
-        quads = np.ascontiguousarray(weights.reshape(len(weights), -1, 4, _WIDTH).swapaxes(2, 3))
-        sums, rest = weights.reshape(len(weights), -1, _WIDTH).sum(1, np.int32), np.zeros_like(quads)
-        rest[..., 1::2] = quads[..., 1::2] * (np.abs(quads[..., ::2].astype(np.int16) + quads[..., 1::2]) > _SAFE_SUM)
-        vectors = rest.view(np.int32).reshape(len(quads), -1, _WIDTH // _LANES, _LANES)
-        panel, step, half = np.nonzero(vectors.any(-1))
-        corrections = np.column_stack([step, half * _LANES, vectors[panel, step, half]])
-        parts = (quads - rest).view(np.int32), sums, np.searchsorted(panel, range(len(quads) + 1)), corrections
-        return np.concatenate([part.ravel() for part in parts], dtype=np.int32)
+        weights = self.panels((constant ^ 0x80).view(np.int8) if constant.dtype == np.uint8 else constant)
+        weights = np.pad(weights, [(0, 0)] * (weights.ndim - 2) + [(0, -weights.shape[-2] % self.run), (0, 0)])
+        weights = weights.reshape(len(weights), -1, self.panels.width)
+        sums, corrections = weights.sum(1, np.int32), np.zeros(0, np.int32)
+        if self.dot is Dot.SMALL_QUADS:
+            weights, selectors, corrections = saturation.made_safe(weights, self.is_reordered)
+            sums = np.hstack([sums, selectors])
+        runs = np.ascontiguousarray(weights.reshape(len(weights), -1, self.run, self.panels.width).swapaxes(2, 3))
+        return np.append(np.hstack([runs.reshape(len(runs), -1).view(np.int32), sums]), corrections)
 
 
 @dataclass(frozen=True)
 class Quads:
-    """The left operand is `codes` less `zero`."""
+    """The left operand is `codes` less `zero`, and the right one is the packed bytes less `right_zeros`.
+
+    Each run of the depth takes `words`.
+    """
 
     k: KernelBuilder
     machine: Machine
     codes: Elements
     zero: Expr
-    words: Buffer
     right: Panels
+    right_zeros: Elements
+    words: Dim
+    packing: _QuadPanels
 
     @staticmethod
     def of(group: Group, machine: Machine, left: Elements, right: Elements) -> Quads | None:
-        """For bytes with one zero point, by one matrix [*depth, columns] of constant signed bytes with none."""
-        index = point(right.shape)
-        weight, zero = right[index], _zero_point(left)
-        if machine.lanes(DType.i32) != _LANES or zero is None or weight.op != "cast":
+        """For bytes with one zero point, by one matrix [*depth, columns] of constant bytes with one for each column."""
+        kind, weights = machine.byte_dot, constant_bytes(group, right)
+        if kind is None or weights is None or not has_one_zero_point(left):
             return None
-        (load,) = weight.args
-        if load.op != "load" or load.dtype is not DType.i8 or (number := group.constant_behind(load.attr)) is None:
-            return None
-        if group.operands[number].is_often_large:  # There would be too many corrections.
-            return None
-        parts = linear_parts(load.dims[0], index)
-        if parts is None or any(x.value is None for x in (parts[0], *parts[1], *right.shape)):
-            return None
-        packing = StridedPanels(int(parts[0]), tuple(map(int, right.shape)), tuple(map(int, parts[1])), 0, _WIDTH)
-        words = group.k.packed(number, DType.i32, _QuadPanels(packing))
-        size = d.product(right.shape[:-2]) * d.ceildiv(right.shape[-2], 4) * _WIDTH
-        panels = Panels(Panel.stored(words, _WIDTH).element, {words: size}, d.ceildiv(right.shape[-1], _WIDTH), (), ())
+        (number, start, strides), is_reordered = weights, False
+        if kind is Dot.SMALL_QUADS:
+            large_pairs, run = group.operands[number].large_pairs, int(right.shape[-2])
+            if not saturation.is_worth_correcting(large_pairs, run):
+                return None
+            is_reordered = saturation.is_worth_reordering(large_pairs, run)
+            # The instruction's constant and its intermediate take the registers of one row.
+            machine = replace(machine, tile_rows=5, tile_vectors=2)
+
+        width, columns = machine.panel_width(DType.i32), right.shape[-1]
+        packing = _QuadPanels(StridedPanels(start, tuple(map(int, right.shape)), strides, 0, width), kind, is_reordered)
+        buffer, words = group.k.packed(number, DType.i32, packing), d.round_up(right.shape[-2], packing.run) // 4
+        size = d.product(right.shape[:-2]) * words * (width + is_reordered) + width
+        panels = Panels(Panel.stored(buffer, width).element, {buffer: size}, d.ceildiv(columns, width), (), ())
+        wanted = DType.i8 if kind is Dot.SIGNED_QUADS else DType.u8
 
         def code(at: Index) -> Expr:
-            (byte,) = _difference(left[at])[0].args
-            return byte if byte.dtype is DType.u8 else byte.cast(DType.u8) ^ 0x80
+            byte = bytes_of(left)[at]
+            return byte if byte.dtype is wanted else (byte.cast(DType.u8) ^ 0x80).cast(wanted)
 
-        codes = Elements(replace(left.type, dtype=DType.u8), code)
-        # The instruction's constant and its intermediate take the registers of one row.
-        return Quads(group.k, replace(machine, tile_rows=5, tile_vectors=2), codes, zero, words, panels)
+        def right_zero(at: Index) -> Expr:
+            return zero_point_as(right[(ZERO,) * (len(right.shape) - 1) + at], DType.i8)
+
+        codes = Elements(replace(left.type, dtype=wanted), code)
+        right_zeros = Elements(replace(right.type, shape=(columns,)), right_zero)
+        zero = zero_point_as(left[point(left.shape)], wanted)
+        return Quads(group.k, machine, codes, zero, panels, right_zeros, words, packing)
 
     def stored(self, codes: Elements, axis: int) -> Strided:
         """As words along `axis`: in place if they lie so, and else a copy."""
         extent, stored = codes.shape[axis], Strided.behind(codes)
-        others = () if stored is None else (stored.start, extent, *replaced(stored.strides, axis))
-        if stored is None or stored.strides[axis] != 1 or any(x % 4 != 0 for x in others):
-            type = replace(codes.type, shape=replaced(codes.shape, axis, d.round_up(extent, 4)))
-            stored = materialise(self.k, Elements(type, lambda at: when(d.less(at[axis], extent), codes[at], 0)), axis)
-        type = replace(codes.type, dtype=DType.i32, shape=replaced(codes.shape, axis, d.ceildiv(extent, 4)))
+        type = replace(codes.type, dtype=DType.i32, shape=replaced(codes.shape, axis, self.words))
+
+        def word(at: Index) -> Expr:
+            parts = (codes[replaced(at, axis, n)].cast(DType.u8).cast(DType.i32) << 8 * n for n in range(int(extent)))
+            return functools.reduce(operator.or_, parts)
+
+        others = () if stored is None else (stored.start, *replaced(stored.strides, axis))
+        if stored is None or stored.strides[axis] != 1 or extent != 4 * self.words or any(x % 4 != 0 for x in others):
+            if self.words == 1:  # Vectors then run along another axis.
+                return materialise(self.k, Elements(type, word))
+            bytes = replace(codes.type, shape=replaced(codes.shape, axis, 4 * self.words))
+            stored = materialise(self.k, Elements(bytes, lambda at: when(d.less(at[axis], extent), codes[at], 0)), axis)
         strides = replaced([stride // 4 for stride in stored.strides], axis, 1)
         return Strided(self.k.buffer_at(stored.buffer.address(stored.start), DType.i32), type, strides)
 
-    def mend(self, tile: Tile, depth: Depth, panel: Dim, staged: Buffer) -> None:
-        """Adds the weights that were split off, and takes away what the zero point contributed."""
-        k, count, lane = self.k, self.right.count, d.lane(_LANES)
-        sums = k.pointer(self.words, count * self.right.sizes[self.words])
-        starts = k.pointer(sums, count * _WIDTH)
-        with k.loop(k.bind(starts[panel]), k.bind(starts[panel + 1])) as number:
-            correction = k.pointer(starts, count + 1 + number * _CORRECTION)
-            offset = dot(unflatten(k.position(correction[0].cast(DType.i64), depth.size), depth.extents), depth.strides)
-            columns, weights = k.pointer(staged, k.bind(correction[1])), k.let(correction[2 + lane])
-            for row, start in enumerate(tile.starts):
-                k.store(columns, row * _WIDTH + lane, depth.add(columns[row * _WIDTH + lane], start[offset], weights))
-        if self.zero is not const(0, DType.i32):
-            excess = k.let(self.zero * sums[panel * _WIDTH + d.lane(_WIDTH)])
+    def multiplier(self, tile: Tile, depth: Depth) -> PanelProduct:
+        k, width, (columns,) = self.k, self.packing.panels.width, self.right_zeros.shape
+        is_symmetric = self.right_zeros[point((columns,))] is _NO_ZERO_POINT
+        row_sums = None if is_symmetric else self._row_sums(tile, depth)
+
+        def multiply(number: Dim, panel: Panel, staged: Buffer, ahead: Lookahead) -> None:
+            sums, steps = k.pointer(panel.start, depth.size * width), depth
+            if self.packing.is_reordered:
+                steps = saturation.Reordered(depth.extents, depth.strides, depth.dot, selectors=k.pointer(sums, width))
+            tile.multiply(steps, panel, staged, width, ahead)
+            if depth.dot is Dot.SMALL_QUADS:
+                saturation.correct(tile, depth, self.right, number, staged)
+            if self.zero is _NO_ZERO_POINT and row_sums is None:
+                return
+            lane, column = d.lane(width), number * width + d.lane(width)
+            shared = k.let(self.zero * sums[lane])
+            zeros = k.let(when(d.less(column, columns), self.right_zeros[column,], 0)) if row_sums else _NO_ZERO_POINT
             for row in range(len(tile.starts)):
-                k.store(staged, row * _WIDTH + d.lane(_WIDTH), staged[row * _WIDTH + d.lane(_WIDTH)] - excess)
+                excess = shared + zeros * row_sums[row] if row_sums else shared
+                k.store(staged, row * width + lane, staged[row * width + lane] - excess)
 
+        return multiply
 
-def _difference(x: Expr) -> tuple[Expr, ...]:
-    return x.args if x.op == "sub" else (x, const(0, x.dtype))
-
-
-def _zero_point(x: Elements) -> Expr | None:
-    """If the elements are bytes less one byte of the same type: that one, as it is once they are unsigned."""
-    index = point(x.shape)
-    wide, zero = _difference(x[index])
-    if x.type.dtype is not DType.i32 or wide.op != "cast" or any(i != 0 and i.symbol in zero.leaves for i in index):
-        return None
-    dtype = wide.args[0].dtype
-    is_byte = zero.cast(dtype).cast(DType.i32) is zero or (zero.op == "cast" and zero.args[0].dtype is dtype)
-    return (zero if dtype is DType.u8 else zero + 128) if is_byte and dtype in (DType.u8, DType.i8) else None
+    def _row_sums(self, tile: Tile, depth: Depth) -> Buffer:
+        k, lanes = self.k, self.machine.lanes(DType.i32)
+        rows = [k.buffer_at(start.address(), self.codes.type.dtype) for start in tile.starts]
+        totals = [k.variable(_NO_ZERO_POINT, lanes) for _ in rows]
+        # A run that is one word has no axis of its own.
+        extents, strides = (*depth.extents, d.dim(1)), (*depth.strides, d.dim(1))
+        outer = len(depth.extents) - (depth.strides[-1] == 1)
+        with k.nest(extents[:outer]) as position:
+            for vector in k.vectors(4 * extents[outer], lanes):
+                for row, total in zip(rows, totals, strict=True):
+                    code = row[4 * dot(position, strides[:outer]) + vector.index]
+                    k.assign(total, total.value + vector.guard(code.cast(DType.i32), 0))
+        result, terms = k.local("row_sums", DType.i32, len(rows)), d.product(d.shape_of(self.packing.panels.shape[:-1]))
+        for number, total in enumerate(totals):
+            k.store(result, number, across("add", total) - self.zero * terms)
+        return result

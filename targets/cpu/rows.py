@@ -18,6 +18,9 @@ from .machines import Machine
 from .panels import Panel
 from .tiles import Depth, Lookahead, multiply_tile
 
+# Stores a tile's product with a panel, which comes after its number.
+PanelProduct = Callable[[Dim, Panel, Buffer, Lookahead], None]
+
 
 def even_parts(k: KernelBuilder, total: Dim, most: DimLike) -> tuple[Dim, Dim]:
     """The number and the size of the parts, when none may be over `most` or empty."""

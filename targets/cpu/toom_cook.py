@@ -56,6 +56,30 @@ class ToomCook:
             results.append(_weighted([point**power for point in self.pairs] + [1] * len(ends), parts + ends))
         return results
 
+    def finished(self, result: Expr) -> Expr:
+        """After `of_products` along both axes."""
+        return result
+
+
+@dataclass(frozen=True)
+class _WholeToomCook(ToomCook):
+    """In integers, and exact. Transformed bytes fit 16 bits: data grows 100 times at most, and filters 144 times.
+
+    Each axis multiplies the result by 24. Sums wrap at 32 bits, and that does no harm to a result under 2**25:
+    a factor of 9 has an inverse, and only the factor of 64 costs bits.
+    """
+
+    @property
+    def filter_matrix(self) -> np.ndarray:
+        # The last row would overflow, so `of_products` makes up for it.
+        return np.asarray(np.rint(super().filter_matrix * np.array([24] * 5 + [6])[:, None]))
+
+    def of_products(self, m: Sequence[Expr]) -> list[Expr]:
+        return super().of_products([*m[:-1], m[-1] * 4])
+
+    def finished(self, result: Expr) -> Expr:
+        return (result * pow(9, -1, 2**32)) >> 6
+
 
 def _weighted(weights: Iterable[float], terms: Sequence[Expr]) -> Expr:
     *others, (weight, total) = zip(map(float, weights), terms, strict=True)
@@ -68,3 +92,5 @@ def _weighted(weights: Iterable[float], terms: Sequence[Expr]) -> Expr:
 F2 = ToomCook((1,))
 # These points lose about half as much accuracy as the usual 1 and 2, and are still exact in binary.
 F4 = ToomCook((0.625, 1.5))
+WHOLE_F4 = _WholeToomCook((1, 2))
+WHOLE_RESULT_LIMIT = 2**25

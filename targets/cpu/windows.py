@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import fma
@@ -12,13 +13,14 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import flatten, replaced
 from ...compiler.ir.primitives import Conv, Elements, Pool, Window
-from ...compiler.ir.scalars import identity_of, when
+from ...compiler.ir.scalars import identity_of, truncated, when
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import Variable
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
+from .codes import bytes_of, has_one_zero_point, magnitude
 from .machines import Machine
 from .panels import Panels, panels_of
 
@@ -38,19 +40,22 @@ class _Slide:
 
 
 def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, primitive, (x, *filters) = group.k, anchor.primitive, group.operands_of(anchor)
+    k, primitive, (x, *filters) = group.k, anchor.primitive, (operands := group.operands_of(anchor))
     assert isinstance(primitive, Conv | Pool)
     window, channels, dtype = primitive.window, x.shape[1], anchor.type.dtype.compute
     is_depthwise = isinstance(primitive, Pool) or (channels == primitive.groups and channels == filters[0].shape[0])
     if not is_depthwise or channels.high < _MIN_CHANNELS or window.kernel[-1].value is None or 0 in anchor.type.shape:
         return False
-    stored = Strided.behind(x)
+    stored = Strided.behind(bytes_of(x) if has_one_zero_point(x) else x)
     if stored is None or stored.strides[1] != 1:
         if isinstance(primitive, Pool):
             return False
-        stored = materialise(k, x, innermost=1)
+        x = materialise(k, x, innermost=1).elements
+    # Floats have a multiply-add, and hold small sums exactly.
+    is_floated = bool(filters) and dtype is DType.i32 and _largest_sum(operands, window) <= 2**24
+    x, *filters = (_as_floats(y) if is_floated else y for y in (x, *filters))
     lanes = machine.lanes(DType.f32 if dtype.bytes < 4 else dtype)
-    slide = _Slide(stored.elements, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None)
+    slide = _Slide(x, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None)
 
     images, _, *outer, length = group.extents
     run = _run_length(length)
@@ -63,9 +68,18 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
             for vector in k.vectors(channels, lanes):
                 for number, total in enumerate(_combine(k, slide, image, vector, first, run, is_inside)):
                     column = first[-1] + number
+                    result = truncated(total.value) if is_floated else total.value
                     with k.branch(dim(1) if is_inside else d.less(column, length)):
-                        group.store((image, vector.index, *position, column), total.value, vector.mask)
+                        group.store((image, vector.index, *position, column), result, vector.mask)
     return True
+
+
+def _largest_sum(operands: list[Elements], window: Window) -> float:
+    return math.prod(map(magnitude, operands)) * d.product(window.kernel).high
+
+
+def _as_floats(x: Elements) -> Elements:
+    return Elements(replace(x.type, dtype=DType.f32), lambda index: x[index].cast(DType.f32))
 
 
 def _filters(group: Group, w: Elements, lanes: int) -> Panels:

@@ -7,29 +7,29 @@ position of the patch, and transforms back, all in its own cache.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import equal, where
 from ...compiler.ir.dims import ZERO, Dim, Index, Shape, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.indexing import unflatten
-from ...compiler.ir.primitives import Conv, Window
-from ...compiler.ir.scalars import TYPICAL_SIDE, Expr, const, estimate, lift
+from ...compiler.ir.indexing import point, unflatten
+from ...compiler.ir.primitives import Conv, Elements, Window
+from ...compiler.ir.scalars import TYPICAL_SIDE, Dot, Expr, const, estimate, lift
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
-from ...compiler.lowering.maps import channels_last
+from ...compiler.lowering.maps import channels_last, materialise
 from ...compiler.lowering.reductions import across, lower_reductions
+from ...compiler.lowering.storage import Strided
+from .codes import constant_bytes, has_one_zero_point
 from .machines import Machine
-from .packing import as_panels, without_subnormals
 from .panels import Panel
 from .rows import RowTiles, even_parts
 from .tiles import Depth, Lookahead, cycles_of_tile, tiled_for
-from .toom_cook import F2, F4, TAPS, ToomCook
+from .toom_cook import F2, F4, TAPS, WHOLE_F4, WHOLE_RESULT_LIMIT, ToomCook
+from .winograd_filters import PairedFilters, TransformedFilters
 
 _MIN_CHANNELS = 16
 # Fetching a weight from memory takes about as long as this many uses of it.
@@ -37,22 +37,6 @@ _USES_PER_FETCH = 10
 _TILES_PER_BLOCK = 2, 5
 # Keeps the planes of the positions out of each other's cache sets.
 _SKEW = 16
-
-
-@dataclass(frozen=True)
-class TransformedFilters:
-    """A matrix of channels by features for each position of a patch."""
-
-    scheme: ToomCook
-    width: int
-
-    def __call__(self, filters: np.ndarray) -> np.ndarray:
-        both_axes = np.kron(self.scheme.filter_matrix, self.scheme.filter_matrix)
-        taps = filters.transpose(2, 3, 1, 0).reshape(TAPS * TAPS, -1).astype(np.float64)
-        with np.errstate(all="ignore"):
-            # Not by BLAS, whose last bits depend on the host.
-            planes = [np.einsum("t,tw->w", row[row != 0], taps[row != 0]).astype(np.float32) for row in both_axes]
-        return without_subnormals(as_panels(np.reshape(planes, (-1, *filters.shape[1::-1])), self.width, 1))
 
 
 @dataclass(frozen=True)
@@ -72,37 +56,79 @@ class _Planes:
 
 
 def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, conv, (x, w), number = group.k, anchor.primitive, group.operands_of(anchor), group.constant(anchor, 1)
+    k, conv, (x, w), dtype = group.k, anchor.primitive, group.operands_of(anchor), anchor.type.dtype
     assert isinstance(conv, Conv)
     window, (features, channels) = conv.window, w.shape[:2]
     is_plain = window.kernel == d.shape_of([TAPS, TAPS]) and {*window.strides, *window.dilations, conv.groups} == {1}
-    if not is_plain or number is None or anchor.type.dtype is not DType.f32:
+    number = group.constant(anchor, 1) if dtype is DType.f32 else _exact_filters(group, x, w, machine)
+    if not is_plain or number is None:
         return False
     if min(int(features), int(channels)) < _MIN_CHANNELS or (scheme := _best_scheme(window.extents)) is None:
         return False
+    machine = tiled_for(machine, features, dtype)
+    width = machine.panel_width(dtype)
 
-    machine = tiled_for(machine, features, DType.f32)
-    source, width, side = channels_last(k, x), machine.panel_width(DType.f32), scheme.inputs
-    filters, lanes = group.packed(number, TransformedFilters(scheme, width)), machine.lanes(DType.f32)
+    if dtype is DType.i32:
+        if scheme is not F4:  # A smaller saving does not pay for widening the bytes.
+            return False
+        source = materialise(k, Elements(replace(x.type, dtype=DType.i16), x.__getitem__), innermost=1)
+        _convolve(group, window, source, k.packed(number, dtype, PairedFilters(width)), WHOLE_F4, machine)
+        return True
+
+    is_spoilt = k.scratch("spoilt", DType.i32, 1)
+    k.store(is_spoilt, 0, 0)
+    filters = group.packed(number, TransformedFilters(scheme, width))
+    _convolve(group, window, channels_last(k, x), filters, scheme, machine, is_spoilt)
+    # The transforms spread a NaN or an infinity over a whole patch, so then the definition has to decide.
+    with k.branch(~equal(is_spoilt[0], 0)):
+        lower_reductions(group, vectorised=True)
+    return True
+
+
+def _exact_filters(group: Group, x: Elements, w: Elements, machine: Machine) -> int | None:
+    """The number of the operand, if it is signed bytes that are sure to give small enough results."""
+    weights = constant_bytes(group, w)
+    # With an instruction that adds up four products, the direct way is as fast.
+    if weights is None or machine.byte_dot not in (None, Dot.SMALL_QUADS) or not has_one_zero_point(x):
+        return None
+    number, operand = weights[0], group.operands[weights[0]]
+    is_as_stored = w[point(w.shape)].op == "cast" and weights[1:] == (0, tuple(map(int, operand.strides)))
+    fits = operand.type.dtype is DType.i8 and 255 * operand.largest_filter < WHOLE_RESULT_LIMIT
+    return number if is_as_stored and operand.type.shape == w.shape and fits and w.shape[1] % 2 == 0 else None
+
+
+def _convolve(
+    group: Group,
+    window: Window,
+    source: Strided,
+    filters: Buffer,
+    scheme: ToomCook,
+    machine: Machine,
+    is_spoilt: Buffer | None = None,
+) -> None:
+    """Sets `is_spoilt` if a result is not finite."""
+    k, x, narrow, dtype = group.k, source.type, source.buffer.dtype, filters.dtype
+    features, channels, side = group.extents[1], x.shape[1], scheme.inputs
+    width, lanes, data_lanes = machine.panel_width(dtype), machine.lanes(dtype), machine.lanes(narrow)
+    terms = dtype.bytes // narrow.bytes
+    depth = Depth((channels // terms,), (dim(1),), Dot.PAIRS if terms == 2 else None)
     patches = [x.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
     tiles, panels = RowTiles(k, machine, (d.product(patches),)), d.ceildiv(features, width)
-    fitting = machine.cache_bytes // (side * side * int(channels + features) * machine.tile_rows * 4)
+    fitting = machine.cache_bytes // (side * side * int(depth.size + features) * machine.tile_rows * 4)
     most_tiles = _TILES_PER_BLOCK[fitting < _TILES_PER_BLOCK[0]]
     blocks, block = even_parts(k, tiles.count, most_tiles)
     # With too few blocks to share out, threads take different features and each transforms the same data.
     parts, part = even_parts(k, panels, d.ceildiv(panels, d.choose(d.less(blocks, 4 * THREADS), THREADS, 1)))
-    is_spoilt = k.scratch("spoilt", DType.i32, 1)
-    k.store(is_spoilt, 0, 0)
 
-    with k.parallel(parts * blocks, block * part * side * side * cycles_of_tile(machine, channels)) as item:
+    with k.parallel(parts * blocks, block * part * side * side * cycles_of_tile(machine, depth.size)) as item:
         which_part, which_block = k.locate(item, [parts, blocks])
         first_tile, end_tile = k.bind(which_block * block), k.bind(d.minimum((which_block + 1) * block, tiles.count))
         first_panel, own_panels = k.bind(which_part * part), k.bind(d.minimum(part, panels - which_part * part))
         top, bottom = tiles.first_row(first_tile), tiles.first_row(end_tile)
-        data_pitch, sums_pitch = (most_tiles * machine.tile_rows * n + _SKEW for n in (channels, panels * width))
-        data, sums = (k.private("planes", DType.f32, side * side * pitch) for pitch in (data_pitch, sums_pitch))
-        zeros = k.private("zeros", DType.f32, channels)
-        for vector in k.vectors(channels, lanes):
+        data_pitch, sums_pitch = (most_tiles * machine.tile_rows * n + _SKEW for n in (depth.size, panels * width))
+        data, sums = (k.private("planes", dtype, side * side * pitch) for pitch in (data_pitch, sums_pitch))
+        zeros = k.private("zeros", narrow, channels)
+        for vector in k.vectors(channels, data_lanes):
             k.store(zeros, vector.index, 0, vector.mask)
 
         def corner_of(patch: Dim) -> Index:
@@ -116,24 +142,25 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
                 at = window.source(tuple(corner), (dim(row), column))
                 address = source.buffer.address(source.offset((image, ZERO, *at)))
                 is_inside = lift(Window.is_inside(at, x.shape), DType.bool)
-                return k.buffer_at(where(is_inside, address, zeros.address()), DType.f32)
+                return k.buffer_at(where(is_inside, address, zeros.address()), narrow)
 
-            planes = _Planes(k, k.pointer(data, (patch - top) * channels), data_pitch, side)
+            planes = _Planes(k, k.buffer_at(data.address((patch - top) * depth.size), narrow), data_pitch * terms, side)
             with k.loop(0, side) as column:
                 pixels = [pixel(row, column) for row in range(side)]
-                _transform(k, scheme.of_data, pixels, planes.column(column), channels, lanes)
+                _transform(k, scheme.of_data, pixels, planes.column(column), channels, data_lanes)
             with k.loop(0, side) as row:
-                _transform(k, scheme.of_data, line := planes.row(row), line, channels, lanes)
+                _transform(k, scheme.of_data, line := planes.row(row), line, channels, data_lanes)
 
-        pace = k.bind(d.ceildiv(width * DType.f32.bytes, d.maximum(end_tile - first_tile, 1)), "pace")
+        pace = k.bind(d.ceildiv(width * dtype.bytes, d.maximum(end_tile - first_tile, 1)), "pace")
         with k.loop(0, side * side) as position, k.loop(0, own_panels) as panel:
-            right = k.pointer(filters, (position * panels + first_panel + panel) * channels * width)
+            right = k.pointer(filters, (position * panels + first_panel + panel) * depth.size * width)
             step = 1 + d.equal(panel + 1, own_panels) * (panels - own_panels)
             with k.loop(first_tile, end_tile) as which:
-                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row[0] - top) * channels)
-                ahead = Lookahead(right.address(step * channels * width) + (which - first_tile) * channels * pace, pace)
+                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row[0] - top) * depth.size)
+                following = right.address(step * depth.size * width)
+                ahead = Lookahead(following + (which - first_tile) * depth.size * pace, pace)
                 result = k.pointer(sums, position * sums_pitch + ((tile.first - top) * panels + panel) * width)
-                tile.multiply(Depth((channels,), (dim(1),)), Panel.stored(right, width), result, panels * width, ahead)
+                tile.multiply(depth, Panel.stored(right, width), result, panels * width, ahead)
 
         probe = k.variable(const(0, DType.i32), lanes, "probe")  # x - x is 0 unless x is not finite.
         with k.loop(top, bottom) as patch:
@@ -148,16 +175,13 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
                     results = k.pointer(line[0], column * sums_pitch - first_panel * width)
                     per_panel = width // lanes
                     for vector in k.vectors(features, lanes, first_panel * per_panel, own_panels * per_panel):
-                        value = k.let(results[vector.index])
-                        k.assign(probe, probe.value | (value - value).bitcast(DType.i32))
+                        value = k.let(scheme.finished(results[vector.index]))
+                        if is_spoilt:
+                            k.assign(probe, probe.value | (value - value).bitcast(DType.i32))
                         group.store((image, vector.index, y + row, left + column), value, vector.mask)
-        with k.branch(~equal(across("or", probe), 0)):
-            k.store(is_spoilt, 0, 1)
-
-    # The transforms spread a NaN or an infinity over a whole patch, so then the definition has to decide.
-    with k.branch(~equal(is_spoilt[0], 0)):
-        lower_reductions(group, vectorised=True)
-    return True
+        if is_spoilt:
+            with k.branch(~equal(across("or", probe), 0)):
+                k.store(is_spoilt, 0, 1)
 
 
 def _best_scheme(extents: Shape) -> ToomCook | None:

@@ -6,24 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...compiler.ir.dims import Dim, dim
-from ...compiler.ir.dtypes import INTEGERS, DType, value_range
+from ...compiler.ir.dtypes import DType
 from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.ir import CALL, Variable
 from ...runtime.abi import NUMBERS_PER_MESSAGE, CallField, Service, Status
 from .accesses import Accesses
+from .dots import add_dot, permute_bytes
 from .expansions import expand
 from .indices import Indices
-from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate
+from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate, shuffle
+from .quantizing import quantizing
 from .shortcuts import shortcut
 from .text import Body, Operand, literal, type_name
-
-
-def _is_clipped_to(x: Expr, dtype: DType) -> bool:
-    """Whether it has just been clipped to the range of a narrow integer type, as quantized values are."""
-    if dtype not in INTEGERS or dtype.bytes > 2 or x.op != "min" or x.args[0].op != "max":
-        return False
-    low, high = value_range(dtype)
-    return all(end.op == "const" and low <= end.attr <= high for end in (x.args[1], x.args[0].args[1]))
 
 
 class Expressions:
@@ -63,20 +57,28 @@ class Expressions:
                 return self._when(x)
             case "fault":
                 return self._fault(x)
-        if (cheaper := shortcut(x)) is not None:
+        if (cheaper := shortcut(x)) is not None or (cheaper := quantizing(x)) is not None:
             return self.evaluate(cheaper)
         args = [self.evaluate(arg) for arg in x.args]
         if (expansion := expand(x, body.module.features)) is not None:
             return self.evaluate(expansion)
         match x.op:
             case "cast":
-                return convert(body, args[0], x.dtype, _is_clipped_to(x.args[0], x.dtype))
+                return convert(body, args[0], x.dtype)
             case "bitcast":
                 return body.value(f"bitcast {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
+            case "truncate":
+                return body.value(f"fptosi {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
             case "across":
                 return across(body, x.attr, args[0])
+            case "pick" if x.width == 1:
+                return lane_of(body, args[0], literal(x.attr[0]))
             case "pick":
-                return lane_of(body, args[0], literal(x.attr))
+                return shuffle(body, args[0], args[-1], list(x.attr))
+            case "dot":
+                return add_dot(body, x.attr, *(body.splat(arg, x.width) for arg in args))
+            case "permute":
+                return permute_bytes(body, *args)
         return operate(body, x.op, *args)
 
     def address(self, pointer: str) -> Operand:

@@ -71,10 +71,6 @@ def _integer(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
             return _intrinsic(body, ("s" if signed else "u") + op, x, *more)
         case "fma":
             return binary(body, "add", binary(body, "mul", x, more[0]), more[1])
-        case "pair_dot":
-            return _pair_dot(body, x, *more)
-        case "quad_dot":
-            return _quad_dot(body, x, *more)
         case "floor" | "ceil" | "round":
             return x
         case "shl" | "shr":
@@ -82,21 +78,6 @@ def _integer(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
         case "div" | "rem":
             return _divide(body, op, x, *more)
     raise AssertionError(f"{op} is not defined on {x.dtype}")
-
-
-def _pair_dot(body: Body, a: Operand, b: Operand) -> Operand:
-    """In the form that LLVM matches to pmaddwd."""
-    width = 2 * a.width
-    halves = (body.value(f"bitcast {x} to {type_name(DType.i16, width)}", DType.i16, width) for x in (a, b))
-    products = binary(body, "mul nsw", *(convert(body, x, DType.i32) for x in halves))
-    return binary(body, "add", *(shuffle(body, products, products, range(start, width, 2)) for start in (0, 1)))
-
-
-def _quad_dot(body: Body, a: Operand, b: Operand) -> Operand:
-    """Only for AVX2."""
-    codes = (body.value(f"bitcast {x} to <32 x i8>", DType.u8, 32) for x in (a, b))
-    pairs = Operand(body.intrinsic("x86.avx2.pmadd.ub.sw", "<16 x i16>", *codes), DType.i16, 16)
-    return Operand(body.intrinsic("x86.avx2.pmadd.wd", a.type, pairs, literal(1, DType.i16, 16)), DType.i32, 8)
 
 
 def _shift(body: Body, op: str, x: Operand, count: Operand) -> Operand:
@@ -119,18 +100,17 @@ def _divide(body: Body, op: str, x: Operand, divisor: Operand) -> Operand:
     return operate(body, "select", by_zero, zero, result)
 
 
-def _saturate(body: Body, x: Operand, to: DType, is_in_range: bool) -> Operand:
+def _saturate(body: Body, x: Operand, to: DType) -> Operand:
     """LLVM's own saturating conversion takes a vector apart on x86."""
     name = body.name(f"fpto{'s' if to in SIGNED else 'u'}i {x} to {type_name(to, x.width)}")
     result, (low, high) = body.value(f"freeze {Operand(name, to, x.width)}", to, x.width), value_range(to)
-    if not is_in_range:
-        result = operate(body, "select", operate(body, "le", x, literal(low, x.dtype)), literal(low, to), result)
-        result = operate(body, "select", operate(body, "le", literal(high + 1, x.dtype), x), literal(high, to), result)
+    result = operate(body, "select", operate(body, "le", x, literal(low, x.dtype)), literal(low, to), result)
+    result = operate(body, "select", operate(body, "le", literal(high + 1, x.dtype), x), literal(high, to), result)
     return operate(body, "select", operate(body, "eq", x, x), result, literal(0, to))
 
 
-def convert(body: Body, x: Operand, to: DType, is_in_range: bool = False) -> Operand:
-    """Between any compute types, and between f32 and f16 on a CPU that can. A float may be known to fit, or be NaN."""
+def convert(body: Body, x: Operand, to: DType) -> Operand:
+    """Between any compute types, and between f32 and f16 on a CPU that can."""
     source, target = x.dtype, type_name(to, x.width)
 
     def instruction(name: str, operand: object = x) -> Operand:
@@ -150,7 +130,7 @@ def convert(body: Body, x: Operand, to: DType, is_in_range: bool = False) -> Ope
     if to in FLOATS:
         return instruction("sitofp" if source in SIGNED else "uitofp")
     if source in FLOATS:
-        return convert(body, _saturate(body, x, saturating_step(to), is_in_range), to)
+        return convert(body, _saturate(body, x, saturating_step(to)), to)
     if x.type == target:
         return Operand(x.name, to, x.width)
     return instruction("trunc" if to.bytes < source.bytes else "sext" if source in SIGNED else "zext")

@@ -63,6 +63,8 @@ class Features:
 
     fma: bool
     half_conversions: bool
+    vnni: bool = False
+    widening_multiply: str = ""  # The name of NEON's intrinsic.
 
 
 class Module:

@@ -10,6 +10,7 @@ from ...ir.arithmetic import clip, equal, maximum, minimum, round_even, where
 from ...ir.builder import check, refusal
 from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType, value_range
+from ...ir.folding import known
 from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Elements
@@ -29,7 +30,9 @@ def centred(codes: Value, zero_point: Value | None) -> Value:
         return t.cast(codes, wide)
     if zero_point.dtype is not codes.dtype:
         raise refusal(f"its zero point must be a {codes.dtype.numpy} like its data, not a {zero_point.dtype.numpy}")
-    return t.cast(codes, wide) - stretched(t.cast(zero_point, wide), codes.shape, "its zero point")
+    spread, array = stretched(t.cast(zero_point, wide), codes.shape, "its zero point"), known(zero_point)
+    is_symmetric = array is not None and wide is DType.i32 and not array.any()
+    return t.cast(codes, wide) if is_symmetric else t.cast(codes, wide) - spread
 
 
 def stretched(parameter: Value, shape: d.Shape, what: str) -> Value:

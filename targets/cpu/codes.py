@@ -1,0 +1,79 @@
+"""Recognises the operands of a quantized product: bytes, widened and less a zero point."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...compiler.ir.dims import Index
+from ...compiler.ir.dtypes import INTEGERS, DType, value_range
+from ...compiler.ir.indexing import point
+from ...compiler.ir.primitives import Elements
+from ...compiler.ir.scalars import Expr, const
+from ...compiler.lowering.group import Group
+from ...compiler.lowering.storage import linear_parts
+
+_BYTES = DType.u8, DType.i8
+
+
+def magnitude(x: Elements) -> float:
+    """A bound on its integers."""
+    return _magnitude(x[point(x.shape)])
+
+
+def _magnitude(x: Expr) -> float:
+    if x.op == "const":
+        return abs(int(x.attr))
+    if x.op in ("add", "sub", "when") and x.dtype is DType.i32:
+        return (max if x.op == "when" else sum)(map(_magnitude, x.args[-2:]))
+    narrowest = x.args[0].dtype if x.op == "cast" and x.args[0].dtype in INTEGERS else x.dtype
+    return max(map(abs, value_range(narrowest)))
+
+
+def bytes_of(x: Elements) -> Elements:
+    """Before they were widened and lost their zero point."""
+
+    def byte(index: Index) -> Expr:
+        return _difference(x[index])[0].args[0]
+
+    return Elements(replace(x.type, dtype=byte(point(x.shape)).dtype), byte)
+
+
+def _difference(x: Expr) -> tuple[Expr, ...]:
+    return x.args if x.op == "sub" else (x, const(0, x.dtype))
+
+
+def zero_point_as(x: Expr, dtype: DType) -> Expr:
+    """What is taken from the byte in `x`, once its top bit has been flipped where that makes it a `dtype`."""
+    wide, zero = _difference(x)
+    return zero if wide.args[0].dtype is dtype else zero + (128 if dtype is DType.u8 else -128)
+
+
+def _is_byte_less(x: Expr, index: Index) -> bool:
+    """Whether it is a byte less something that does not depend on `index`."""
+    wide, zero = _difference(x)
+    is_byte = x.dtype is DType.i32 and wide.op == "cast" and wide.args[0].dtype in _BYTES
+    return is_byte and not any(i != 0 and i.symbol in zero.leaves for i in index)
+
+
+def has_one_zero_point(x: Elements) -> bool:
+    """Whether all are bytes less one byte of the same type, which can then stand for padding."""
+    index = point(x.shape)
+    if not _is_byte_less(element := x[index], index):
+        return False
+    wide, zero = _difference(element)
+    dtype = wide.args[0].dtype
+    return zero.cast(dtype).cast(DType.i32) is zero or (zero.op == "cast" and zero.args[0].dtype is dtype)
+
+
+def constant_bytes(group: Group, matrix: Elements) -> tuple[int, int, tuple[int, ...]] | None:
+    """The operand's number, and the start and the strides of the matrix in it."""
+    index = point(matrix.shape)
+    if not _is_byte_less(element := matrix[index], index[:-1]):
+        return None
+    (load,) = _difference(element)[0].args
+    if load.op != "load" or (number := group.constant_behind(load.attr)) is None:
+        return None
+    parts = linear_parts(load.dims[0], index)
+    if parts is None or any(x.value is None for x in (parts[0], *parts[1], *matrix.shape)):
+        return None
+    return number, int(parts[0]), tuple(map(int, parts[1]))
