@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import importlib.metadata
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from ..runtime import format
 from ..runtime.errors import Error
 from ..runtime.model import Model, load
+from .origin import digest_of
 
 _DEFAULT_MEGABYTES = 4096
 # A quicker compilation is not worth a file.
@@ -25,16 +25,16 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def cached(
-    content: Callable[[], Iterable[bytes | memoryview]],
-    options: object,
-    threads: int | None,
-    build: Callable[[], Model],
+    content: str, options: object, is_unchanged: Callable[[], bool], threads: int | None, build: Callable[[], Model]
 ) -> Model:
-    """What `build` gives, which must follow from the model's `content` and the `repr` of the `options`."""
+    """What `build` gives, which must follow from the digest of the model's `content` and the `repr` of the `options`.
+
+    `is_unchanged` says afterwards whether that digest still holds, since a file may be written at any time.
+    """
     limit = _limit()
     if not limit or (folder := _private_folder()) is None:
         return build()
-    entry = folder / _name(content(), options)
+    entry = folder / f"{digest_of(text.encode() for text in (_compiler_digest(), repr(options), content))}.cached.kiln"
     with contextlib.suppress(Error, OSError):
         # A copy gets huge pages as a fresh compilation does, which a mapped file may not.
         model = Model(format.copied(load(entry)._file), threads)
@@ -45,7 +45,7 @@ def cached(
     model = build()
     with contextlib.suppress(Error, OSError):
         is_worth_keeping = time.perf_counter() - start >= _LEAST_SECONDS and model._file.nbytes <= limit
-        if is_worth_keeping and entry.name == _name(content(), options):  # The file may have changed meanwhile.
+        if is_worth_keeping and is_unchanged():
             _evict(folder, limit - model._file.nbytes)
             model.save(entry)
     return model
@@ -71,21 +71,13 @@ def _private_folder() -> Path | None:
     return None if is_shared else folder
 
 
-def _name(content: Iterable[bytes | memoryview], options: object) -> str:
-    return f"{_digest([_compiler_digest().encode(), repr(options).encode(), *content])}.cached.kiln"
-
-
-def _digest(parts: Iterable[bytes | memoryview]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
-
-
 @functools.cache
 def _compiler_digest() -> str:
     sources = sorted(
         file for top in ("api", "compiler", "runtime", "targets") for file in (_PACKAGE / top).rglob("*.py")
     )
     versions = [importlib.metadata.version(name).encode() for name in ("llvmlite", "ml_dtypes", "numpy", "onnx")]
-    return _digest([*versions, *(file.read_bytes() for file in sources)])
+    return digest_of([*versions, *(file.read_bytes() for file in sources)])
 
 
 def _evict(folder: Path, room: int) -> None:

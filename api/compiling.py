@@ -8,7 +8,7 @@ from typing import Any
 
 from ..compiler.frontend.importer import import_model
 from ..compiler.frontend.interface import Shapes
-from ..compiler.frontend.reading import Source, content_of
+from ..compiler.frontend.reading import Source
 from ..compiler.ir.printer import print_graph
 from ..compiler.kernel.printer import print_kernel
 from ..compiler.lowering.host import Program, lower
@@ -24,6 +24,8 @@ from ..targets.cpu.target import CpuTarget
 from ..targets.cuda.target import CudaTarget, find_cuda_target
 from .cache import cached
 from .extending import has_custom_operators
+from .origin import Origin
+from .recompiling import CompiledModel
 
 
 def compile(
@@ -52,11 +54,21 @@ def compile(
     def build() -> Model:
         return Compilation(source, first, dims, shapes=shapes, outputs=outputs).model(threads, others)
 
-    if not cache or has_custom_operators():
+    if (origin := Origin.of(source)) is None:
         return build()
-    # A mapping of another class may not show its contents.
-    options = targets, outputs, *(dict(x) if isinstance(x, Mapping) else x for x in (dims, shapes))
-    return cached(lambda: content_of(source), options, threads, build)
+    options = {"dims": _plain(dims), "shapes": _plain(shapes), "outputs": _plain(outputs), "favor": favor}
+    if cache and not has_custom_operators():
+        model = cached(origin.digest, (targets, options), lambda: origin.is_still(source), threads, build)
+    else:
+        model = build()
+    return CompiledModel(model, origin, options | {"target": _plain(target), "cache": cache})
+
+
+def _plain(option: object) -> object:
+    """A copy that the caller cannot change, and that shows its contents whatever the class of a mapping."""
+    if isinstance(option, Mapping):
+        return {key: _plain(value) for key, value in option.items()}
+    return list(option) if isinstance(option, list | tuple) else option
 
 
 def find_targets(names: object, favor: object = "speed") -> list[CpuTarget]:
