@@ -1,5 +1,6 @@
 """Tensorkiln compiles ONNX models to native code. These names are public; everything below them is internal."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -7,16 +8,23 @@ if TYPE_CHECKING:
     from .api import backend
     from .api.compiling import compile
     from .api.extending import operator, opset
+    from .api.session.inference import InferenceSession
     from .runtime.errors import Error
     from .runtime.model import Model, load
 
-__all__ = ["Error", "Model", "backend", "compile", "load", "operator", "opset"]
+__all__ = ["Error", "InferenceSession", "Model", "backend", "compile", "load", "operator", "opset"]
+
+# A wheel has `onnxruntime.py` and `dask.py` beside this file. In a checkout they would hide the real packages from
+# any Python that is started there, so they wait in a folder of their own.
+if "__path__" in globals():
+    __path__.append(os.path.join(os.path.dirname(__file__), "api", "public"))
 
 # Imported on first use, so that running a saved model never loads the compiler.
 _HOMES = {
     "Error": ".runtime.errors",
     "Model": ".runtime.model",
     "load": ".runtime.model",
+    "InferenceSession": ".api.session.inference",
     "compile": ".api.compiling",
     "operator": ".api.extending",
     "opset": ".api.extending",

@@ -1,0 +1,1 @@
+"""ONNX Runtime's Python interface, over compiled models. Only `onnx_engine` imports the compiler."""
