@@ -1,0 +1,1 @@
+"""Runs a model over the rows of Dask's collections."""
