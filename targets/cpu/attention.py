@@ -8,15 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.arithmetic import is_nan, where
+from ...compiler.ir.arithmetic import fma, is_nan, where
 from ...compiler.ir.attention import Attention
-from ...compiler.ir.dims import ZERO, Dim
+from ...compiler.ir.dims import ZERO, Dim, Index
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.scalars import Expr, identity_of
+from ...compiler.ir.primitives import Elements
+from ...compiler.ir.scalars import Expr, const, identity_of
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
+from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.reductions import across
 from ...compiler.lowering.storage import Strided
@@ -33,8 +35,40 @@ _LANES = 32
 
 
 def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, attention, (q, keys, values, *extras) = group.k, anchor.primitive, group.operands_of(anchor)
+    attention, (q, keys, *_) = anchor.primitive, (operands := group.operands_of(anchor))
     assert isinstance(attention, Attention)
+    rows, length = q.shape[-2], keys.shape[-1]
+    # With as many keys as queries there is no cache, and one query is not worth its own code.
+    for is_alone in group.k.either(ZERO if rows == length else d.equal(rows, 1)):
+        (_one_query if is_alone else _blocks_of_queries)(group, attention, operands, machine)
+    return True
+
+
+def _one_query(group: Group, attention: Attention, operands: list[Elements], machine: Machine) -> None:
+    """A step of decoding uses each key and value once, so it reads them where they lie."""
+    k, (q, keys, values, *extras) = group.k, operands
+    (*heads, _, depth), (length, features) = q.shape, values.shape[-2:]
+    with k.parallel(d.product(heads), length * (depth + features) // machine.lanes(DType.f32) + 64) as item:
+        head = k.locate(item, heads)
+        query, line = (k.private("line", DType.f32, d.round_up(size, _LANES)) for size in (depth, length))
+        for lanes in k.vectors(depth, VIRTUAL_LANES):
+            k.store(query, lanes.index, q[*head, ZERO, lanes.index], lanes.mask)
+        with k.loop(0, length) as key:
+            products = k.variable(const(0, DType.f32), VIRTUAL_LANES if depth != 1 else 1, "product")
+            for lanes in k.vectors(depth, VIRTUAL_LANES):
+                terms = fma(query[lanes.index], keys[*head, lanes.index, key], products.value)
+                k.assign(products, lanes.guard(terms, products.value))
+            k.store(line, key, across("add", products))
+        factor = k.let(_weigh(k, attention, (*head, ZERO), line, length, extras))
+        for lanes in k.vectors(features, _LANES):
+            total = k.variable(const(0, DType.f32), lanes.index.width, "sum")
+            with k.loop(0, length) as key:
+                k.assign(total, fma(line[key], lanes.guard(values[*head, key, lanes.index], 0), total.value))
+            group.store((*head, ZERO, lanes.index), total.value * factor, lanes.mask)
+
+
+def _blocks_of_queries(group: Group, attention: Attention, operands: list[Elements], machine: Machine) -> None:
+    k, (q, keys, values, *extras) = group.k, operands
     (*heads, rows, depth), (length, features) = q.shape, values.shape[-2:]
     width = machine.panel_width(DType.f32)
     queries = Strided.behind(q) or materialise(k, q)
@@ -64,14 +98,7 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
                 )
             with k.loop(tile.first, tile.first + tile.height) as row:
                 line = k.pointer(scores, (row - top) * pitch)
-                total = _exponentiate(
-                    k, line, length, lambda key: attention.score_at((*head, row, key), line[key], extras)
-                )
-                if attention.zeroes_nans:
-                    with k.branch(is_nan(total)), k.loop(0, length) as key:
-                        k.store(line, key, 0)
-                    total = where(is_nan(total), 1, total)
-                k.store(factors, row - top, where(total > 0, 1 / total, total))
+                k.store(factors, row - top, _weigh(k, attention, (*head, row), line, length, extras))
 
         with k.loop(0, value_panels) as panel, k.loop(first_tile, end_tile) as number:
             tile = tiles.tile(number, scores, lambda row: (row[0] - top) * pitch)
@@ -79,7 +106,18 @@ def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
             for row, columns, value in staged_results(k, staged, tile.height, panel, width, features):
                 index = (*head, k.bind(tile.first + row), columns.index)
                 group.store(index, value * factors[tile.first + row - top], columns.mask)
-    return True
+
+
+def _weigh(
+    k: KernelBuilder, attention: Attention, row: Index, line: Buffer, length: Dim, extras: list[Elements]
+) -> Expr:
+    """Turns a row's products into weights, and returns the factor that they still lack."""
+    total = _exponentiate(k, line, length, lambda key: attention.score_at((*row, key), line[key], extras))
+    if attention.zeroes_nans:
+        with k.branch(is_nan(total)), k.loop(0, length) as key:
+            k.store(line, key, 0)
+        total = where(is_nan(total), 1, total)
+    return where(total > 0, 1 / total, total)
 
 
 def _exponentiate(k: KernelBuilder, line: Buffer, length: Dim, score: Callable[[Dim], Expr]) -> Expr:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import Graph, assert_agrees, kernels_of, normal
 
-SIZES = [(1, 1, 1), (2, 5, 17), (1, 31, 16), (1, 50, 70)]
+SIZES = [(1, 1, 1), (2, 5, 17), (1, 31, 16), (1, 50, 70), (2, 1, 45)]
 
 
 def inputs(g, heads=3, shared=3):
@@ -68,7 +68,7 @@ def test_no_keys_give_zeros_and_a_nan_stays_in_its_row():
     q, k, v = inputs(g)
     spoilt = feeds(1, 8, 20)
     spoilt["q"][0, 1, 4, 2] = np.nan
-    assert_agrees(g.model(g.MatMul(g.Softmax(scores(g, q, k)), v)), feeds(1, 4, 0), spoilt)
+    assert_agrees(g.model(g.MatMul(g.Softmax(scores(g, q, k)), v)), feeds(1, 4, 0), feeds(1, 1, 0), spoilt)
 
 
 def test_weights_that_are_an_output_are_still_given():
