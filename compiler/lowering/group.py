@@ -76,24 +76,30 @@ class Group:
         self.k, self.operands = k, operands
         self._sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides) for x in operands]
         result_type = fused.steps[-1].type
-        self._bind(fused, self._sources, Strided(k.parameter("out", result_type.dtype), result_type, result_strides))
+        self._elements = [source.elements for source in self._sources]
+        self._bind(fused, self._elements, Strided(k.parameter("out", result_type.dtype), result_type, result_strides))
 
-    def _bind(self, fused: Fused, sources: list[Strided], destination: Strided) -> None:
+    def _bind(self, fused: Fused, sources: list[Elements], destination: Strided) -> None:
         self.fused, self.destination = fused, destination
         self.corner, self.extents = (ZERO,) * len(fused.domain), fused.domain
         self.results = {
             step: Variable(f"reduced{number}", step.type.dtype.compute).value
             for number, step in enumerate(fused.reductions)
         }
-        self._values = fused.values([source.elements for source in sources], self.results)
+        self._values = fused.values(sources, self.results)
         self.result = self._values[-1]
         self.offset: Dim = destination.offset(fused.placement)
         self.value = self.result[fused.placement]
 
+    def redirect(self, number: int, elements: Elements) -> None:
+        """Reads an operand from elsewhere."""
+        self._elements[number] = elements
+        self._bind(self.fused, self._elements, self.destination)
+
     def link(self, fused: Fused, received: Strided | None, passed: Strided | None, rows: Rows) -> Group:
         """Some rows of one link of a chain. The first link receives nothing, and the last passes nothing on."""
         link = copy.copy(self)
-        link._bind(fused, [*self._sources, received or self.destination], passed or self.destination)
+        link._bind(fused, [*self._elements, (received or self.destination).elements], passed or self.destination)
         link.corner = (rows.image, ZERO, rows.first, *link.corner[3:])
         link.extents = (dim(1), fused.domain[1], rows.count, *fused.domain[3:])
         return link

@@ -38,6 +38,7 @@ class Kernels:
         return self._lowered[key]
 
     def _write(self, group: Group) -> Kernel:
+        self._target.bind(group)
         if not group.fused.reductions:
             write(group.k, group.destination, group.result, self._target.is_vectorised)
         elif not self._target.lower_anchor(group):

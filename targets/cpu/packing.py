@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...compiler.ir.subnormals import is_subnormal
+
 
 def as_panels(matrices: np.ndarray, width: int, split: int) -> np.ndarray:
     """From [*batch, *depth, columns], where the batch has `split` axes, to [*batch, panel, *depth, width]."""
@@ -20,10 +22,8 @@ def as_panels(matrices: np.ndarray, width: int, split: int) -> np.ndarray:
 
 
 def without_subnormals(weights: np.ndarray) -> np.ndarray:
-    """In place. A subnormal weight is below 1.2e-38, and costs some CPUs a hundred cycles at each use."""
-    if weights.dtype.name in ("float32", "bfloat16"):
-        bits = weights.view(f"u{weights.itemsize}")
-        bits *= (bits & (0x7F80 << 8 * weights.itemsize - 16)) != 0
+    """In place. A subnormal weight costs some CPUs a hundred cycles at each use."""
+    weights[is_subnormal(weights)] = 0
     return weights
 
 

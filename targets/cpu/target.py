@@ -13,6 +13,7 @@ from ..llvm.linker import link
 from ..llvm.machine_code import compile_assembly, compile_object
 from .machines import Machine
 from .templates import TEMPLATES, lower_anchor
+from .tied import read_tied_weights
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class CpuTarget:
     compact: bool = False
     templates: ClassVar = TEMPLATES.keys()
     is_vectorised: ClassVar[bool] = True
+
+    def bind(self, group: Group) -> None:
+        read_tied_weights(group, self.machine)
 
     def lower_anchor(self, group: Group) -> bool:
         return lower_anchor(group, self.machine, self.compact)

@@ -9,6 +9,7 @@ from ...compiler.ir.control import Routine
 from ...compiler.ir.fused import Chain, Step
 from ...compiler.ir.graph import Primitive
 from ...compiler.ir.primitives import Conv, MatMul, Pool
+from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
 from .attention import lower_attention
 from .chains import lower_chain
@@ -27,6 +28,7 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     # These need no choosing, and are listed so that the passes make them.
     Chain: [],
     Routine: [],
+    Tied: [],
 }
 
 

@@ -1,0 +1,34 @@
+"""Reads an embedding table from the panels of the matmul that it is tied to."""
+
+from __future__ import annotations
+
+from ...compiler.ir.dims import Index
+from ...compiler.ir.primitives import Elements
+from ...compiler.ir.scalars import Expr
+from ...compiler.ir.tied import Tied
+from ...compiler.lowering.group import Group
+from .machines import Machine
+from .packing import StridedPanels
+from .tiles import tiled_for
+
+
+def read_tied_weights(group: Group, machine: Machine) -> None:
+    steps = group.fused.steps
+    tied = {step.operands[0] for step in steps if isinstance(step.primitive, Tied)}
+    # The matmul itself may be among the steps, and must still see a constant.
+    for number in sorted(tied - {n for step in steps if not isinstance(step.primitive, Tied) for n in step.operands}):
+        group.redirect(number, _from_panels(group, number, machine))
+
+
+def _from_panels(group: Group, number: int, machine: Machine) -> Elements:
+    """Packings that compare equal are stored once."""
+    type = group.operands[number].type
+    (depth, columns), dtype = map(int, type.shape), type.dtype.compute
+    width = tiled_for(machine, type.shape[1], dtype).panel_width(dtype)
+    panels = group.packed(number, StridedPanels(0, (depth, columns), (columns, 1), 0, width))
+
+    def element(index: Index) -> Expr:
+        step, column = index
+        return panels[(column // width * depth + step) * width + column % width]
+
+    return Elements(type, element)
