@@ -58,7 +58,11 @@ class Model:
         `out` has the caller's own arrays for some outputs. Each has the output's dtype, and either its shape, or one
         axis with room for it; the result is then a view of its start.
         """
-        return self._run(feeds, out, None)
+        try:  # The usual call is spared a second Python frame, which is a tenth of a small model's time.
+            outputs = self._runner.run(feeds, out, None) if self._runner else None
+        except (_native.Failure, MemoryError) as failure:
+            raise self._explain(failure) from None
+        return self._run(feeds, out, None) if outputs is None else outputs
 
     def seed(self, seed: int) -> None:
         """Restart the stream of the random operators, so that the runs that follow can be repeated."""
@@ -96,10 +100,8 @@ class Model:
                 outputs = runner.run(feeds, conform_buffers(out, self._signature.outputs), stop)
             if outputs is None:
                 raise MemoryError
-        except _native.Failure as failure:
-            raise self._explain(*failure.args) from None
-        except MemoryError:
-            raise Error("out of memory while copying the inputs or the outputs; try smaller inputs") from None
+        except (_native.Failure, MemoryError) as failure:
+            raise self._explain(failure) from None
         return outputs
 
     def _open(self) -> _native.Runner:
@@ -112,7 +114,7 @@ class Model:
         try:
             runner = _native.Runner(self._file, inputs, outputs, self._threads)
         except _native.Failure as failure:
-            raise self._explain(*failure.args) from None
+            raise self._explain(failure) from None
         runner.seed(int.from_bytes(os.urandom(8)))
         self._runner = self._runner or runner  # Another thread may have been quicker.
         self._apply_limit()
@@ -131,7 +133,10 @@ class Model:
         if format.stamp(self._file) != self._stamp:
             raise FileError("the model's file was written over while in use; open it again, and replace it by renaming")
 
-    def _explain(self, status: Status, message: str) -> Error:
+    def _explain(self, failure: _native.Failure | MemoryError) -> Error:
+        if isinstance(failure, MemoryError):
+            return Error("out of memory while copying the inputs or the outputs; try smaller inputs")
+        status, message = failure.args
         if status == Status.WRONG_CPU:
             target = printable(self._facts["target"])
             return Error(f"the model is for {target}, which this CPU cannot run; compile it for 'host'")

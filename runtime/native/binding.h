@@ -21,11 +21,22 @@ PyObject *kiln_with_base(PyObject *array, PyObject *base);
 /* binding_runner.c */
 int kiln_add_runner(PyObject *module);
 
+/* binding_loans.c */
+typedef struct kiln_lender kiln_lender;
+kiln_lender *kiln_lender_new(void);
+void kiln_lender_empty(kiln_lender *lender);
+void kiln_lender_free(kiln_lender *lender);
+/* Before a run, and after it. */
+void kiln_offer_returns(kiln_lender *lender, kiln_context *context);
+void kiln_drop_returns(kiln_lender *lender, kiln_context *context);
+/* An object that owns the block from now on. */
+PyObject *kiln_lend(kiln_lender *lender, kiln_context *context, kiln_word block);
+
 /* binding_values.c */
 /* False, with no exception set, unless `object` is in the port's own form. The list `held` keeps alive whatever
  * `value` points to, since other threads may run while the model does. */
 bool kiln_view_feed(PyObject *object, const kiln_port *port, PyObject *fields, PyObject *held, kiln_value *value);
-PyObject *kiln_take_result(kiln_context *context, PyObject *fields, const kiln_value *value);
+PyObject *kiln_take_result(kiln_lender *lender, kiln_context *context, PyObject *fields, const kiln_value *value);
 
 /* binding_buffers.c */
 typedef struct kiln_span {
@@ -44,7 +55,8 @@ typedef struct kiln_offer {
 /* False with no exception set if `out` is not in the model's form. `inputs` is the list that holds the feeds. */
 bool kiln_view_offers(PyObject *out, const kiln_model *model, PyObject *ports, PyObject *inputs, kiln_offer *offers,
                       kiln_value *outputs);
-PyObject *kiln_take_offer(kiln_offer *offer, kiln_context *context, PyObject *fields, const kiln_value *value);
+/* The part of the array that `value` takes. */
+PyObject *kiln_take_offer(kiln_offer *offer, const kiln_value *value);
 /* Once all the results are taken, since one may still lie in an input that this overwrites. */
 bool kiln_fill_offers(const kiln_offer *offers, int count);
 void kiln_free_offers(kiln_offer *offers, int count);

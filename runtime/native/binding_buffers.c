@@ -94,10 +94,8 @@ static PyObject *fit(const kiln_offer *offer, const kiln_value *value) {
     return view;
 }
 
-PyObject *kiln_take_offer(kiln_offer *offer, kiln_context *context, PyObject *fields, const kiln_value *value) {
-    if (!(offer->target = fit(offer, value))) return NULL;
-    if (!offer->is_direct && !(offer->source = kiln_take_result(context, fields, value))) return NULL;
-    return Py_NewRef(offer->target);
+PyObject *kiln_take_offer(kiln_offer *offer, const kiln_value *value) {
+    return Py_XNewRef(offer->target = fit(offer, value));
 }
 
 bool kiln_fill_offers(const kiln_offer *offers, int count) {

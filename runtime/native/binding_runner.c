@@ -17,6 +17,7 @@ typedef struct {
     PyObject_HEAD
     PyObject *file, *inputs, *outputs;
     kiln_model *model;
+    kiln_lender *lender;
     frame *idle;
     int threads;
     size_t memory_limit;
@@ -32,13 +33,18 @@ static bool view_feeds(Runner *self, PyObject *feeds, PyObject *held, kiln_value
     return true;
 }
 
+static PyObject *take_result(Runner *self, kiln_context *context, PyObject *port, const kiln_value *value,
+                             kiln_offer *offer) {
+    if (!offer || !offer->array || value->kind != KILN_TENSOR) return kiln_take_result(self->lender, context, port, value);
+    if (!offer->is_direct && !(offer->source = kiln_take_result(self->lender, context, port, value))) return NULL;
+    return kiln_take_offer(offer, value);
+}
+
 static PyObject *take_results(Runner *self, kiln_context *context, const kiln_value *outputs, kiln_offer *offers) {
     PyObject *results = PyDict_New();
     for (int i = 0; results && i < self->model->outputs; i++) {
         PyObject *port = PyTuple_GetItem(self->outputs, i);
-        PyObject *result = offers && offers[i].array && outputs[i].kind == KILN_TENSOR
-                               ? kiln_take_offer(&offers[i], context, port, &outputs[i])
-                               : kiln_take_result(context, port, &outputs[i]);
+        PyObject *result = take_result(self, context, port, &outputs[i], offers ? &offers[i] : NULL);
         if (!result || PyDict_SetItem(results, PyTuple_GetItem(port, PORT_NAME), result)) Py_CLEAR(results);
         Py_XDECREF(result);
     }
@@ -55,7 +61,9 @@ static PyObject *execute(Runner *self, frame *call, kiln_offer *offers, PyObject
     call->context->call.random_seed = (kiln_word)self->seed;
     call->context->call.random_counter = (kiln_word)(self->runs++ << 32);
     kiln_error error;
+    kiln_offer_returns(self->lender, call->context);
     kiln_status status = kiln_run_stoppably(call->context, call->values, outputs, stop, &error);
+    kiln_drop_returns(self->lender, call->context);
     if (status) return PyErr_Occurred() ? NULL : kiln_raise_error(status, &error);
     return take_results(self, call->context, outputs, offers);
 }
@@ -118,6 +126,7 @@ static PyObject *runner_limit_memory(PyObject *object, PyObject *number) {
     if (PyErr_Occurred()) return NULL;
     self->memory_limit = bytes;
     free_idle_frames(self);
+    kiln_lender_empty(self->lender);
     Py_RETURN_NONE;
 }
 
@@ -133,8 +142,10 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     kiln_error error;
     kiln_status status = kiln_open_memory(PyArray_DATA(file), PyArray_NBYTES(file), KILN_SKIP_CHECKSUM, &model, &error);
     if (status) return kiln_raise_error(status, &error);
-    Runner *self = (Runner *)PyType_GenericAlloc(type, 0);
-    if (!self) return kiln_close(model), NULL;
+    kiln_lender *lender = kiln_lender_new();
+    Runner *self = lender ? (Runner *)PyType_GenericAlloc(type, 0) : NULL;
+    if (!self) return free(lender), kiln_close(model), PyErr_NoMemory();
+    self->lender = lender;
     self->file = Py_NewRef((PyObject *)file);
     self->inputs = Py_NewRef(inputs);
     self->outputs = Py_NewRef(outputs);
@@ -146,6 +157,7 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 static void runner_dealloc(PyObject *object) {
     Runner *self = (Runner *)object;
     free_idle_frames(self);
+    kiln_lender_free(self->lender);
     kiln_close(self->model);
     Py_DECREF(self->file);
     Py_DECREF(self->inputs);

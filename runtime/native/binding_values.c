@@ -92,15 +92,6 @@ static PyObject *new_array(PyObject *fields, const kiln_value *value, void *data
     return kiln_raise(KILN_BAD_INPUT, PyUnicode_FromFormat(message, PyTuple_GetItem(fields, PORT_NAME)));
 }
 
-static void free_allocation(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
-
-static PyObject *take_tensor(kiln_context *context, PyObject *fields, const kiln_value *value) {
-    void *allocation = kiln_detach(context, value->owner);
-    PyObject *owner = PyCapsule_New(allocation, NULL, free_allocation);
-    if (!owner) return free(allocation), NULL;
-    return kiln_with_base(new_array(fields, value, value->data), owner);
-}
-
 static PyObject *copy_tensor(PyObject *fields, const kiln_value *value) {
     PyArrayObject *array = (PyArrayObject *)new_array(fields, value, NULL);
     if (array && value->dtype != KILN_STRING) memcpy(PyArray_DATA(array), value->data, (size_t)PyArray_NBYTES(array));
@@ -110,6 +101,14 @@ static PyObject *copy_tensor(PyObject *fields, const kiln_value *value) {
         if (!(*slot = element_at(value, i))) Py_CLEAR(array);
     }
     return (PyObject *)array;
+}
+
+static PyObject *take_tensor(kiln_lender *lender, kiln_context *context, PyObject *fields, const kiln_value *value) {
+    enum { MOST_COPIED = 256 }; /* So few elements are quicker to copy than to lend. */
+    npy_intp count = PyArray_OverflowMultiplyList((const npy_intp *)value->dims, (int)value->rank);
+    if (value->dtype == KILN_STRING || count <= MOST_COPIED) return copy_tensor(fields, value);
+    PyObject *owner = kiln_lend(lender, context, value->owner);
+    return owner ? kiln_with_base(new_array(fields, value, value->data), owner) : NULL;
 }
 
 static PyObject *keys_of(const kiln_value *map) {
@@ -143,11 +142,10 @@ static PyObject *copy_sequence(PyObject *fields, const kiln_value *value) {
     return list;
 }
 
-PyObject *kiln_take_result(kiln_context *context, PyObject *fields, const kiln_value *value) {
+PyObject *kiln_take_result(kiln_lender *lender, kiln_context *context, PyObject *fields, const kiln_value *value) {
     if (value->kind == KILN_TENSOR && value->device)
         return kiln_take_from_gpu(PyTuple_GetItem(fields, PORT_DTYPE), value);
-    if (value->kind == KILN_TENSOR)
-        return value->dtype == KILN_STRING ? copy_tensor(fields, value) : take_tensor(context, fields, value);
+    if (value->kind == KILN_TENSOR) return take_tensor(lender, context, fields, value);
     if (value->kind != KILN_MAP) return value->kind == KILN_ABSENT ? Py_NewRef(Py_None) : copy_sequence(fields, value);
     PyObject *keys = keys_of(value), *dict = copy_map(value, keys);
     Py_XDECREF(keys);

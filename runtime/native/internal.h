@@ -28,6 +28,12 @@ struct kiln_model {
 
 typedef struct kiln_block kiln_block;
 
+/* What the allocation of a block starts with once it has left its context. */
+typedef struct kiln_loan {
+    struct kiln_loan *next;
+    size_t bytes;
+} kiln_loan;
+
 struct kiln_context {
     kiln_call call; /* First, so that the table's functions can find the rest. */
     const kiln_model *model;
@@ -39,6 +45,7 @@ struct kiln_context {
     kiln_block *blocks;
     int64_t arena_bytes, heap_bytes; /* What the present run has asked for. */
     int64_t spare_bytes;
+    kiln_loan *returned; /* Earlier outputs that a run may reuse. Whoever set them frees the rest. */
     void *spares[KILN_SIZE_CLASSES];
 };
 
@@ -76,7 +83,7 @@ KILN_ABI kiln_word kiln_splice(kiln_call *, kiln_word, kiln_word, kiln_word, kil
 void kiln_free_blocks(kiln_context *context);
 void kiln_free_arena(kiln_context *context);
 /* Takes a block out of the context's care, and returns the pointer to free(). */
-void *kiln_detach(kiln_context *context, kiln_word block);
+kiln_loan *kiln_detach(kiln_context *context, kiln_word block);
 
 /* strings.c */
 KILN_ABI kiln_word kiln_import_strings(kiln_call *, kiln_word input);

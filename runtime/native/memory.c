@@ -73,18 +73,19 @@ void kiln_finalise_with(kiln_word handle, void (*finalise)(kiln_call *, kiln_wor
     block_of(handle)->finalise = finalise;
 }
 
-void *kiln_detach(kiln_context *context, kiln_word handle) {
+kiln_loan *kiln_detach(kiln_context *context, kiln_word handle) {
     kiln_block *block = block_of(handle);
     if (block->finalise) block->finalise(&context->call, handle);
     *(block->previous ? &block->previous->next : &context->blocks) = block->next;
     if (block->next) block->next->previous = block->previous;
     context->heap_bytes -= block->bytes;
-    return block->allocation;
+    kiln_loan *loan = block->allocation, header = {.bytes = footprint(block->bytes)};
+    return memcpy(loan, &header, sizeof header); /* It may lie over the block's own. */
 }
 
 static void retire(kiln_context *context, kiln_word handle) {
-    size_t bytes = footprint(block_of(handle)->bytes);
-    kiln_give_back(context, kiln_detach(context, handle), bytes);
+    kiln_loan *loan = kiln_detach(context, handle);
+    kiln_give_back(context, loan, loan->bytes);
 }
 
 void kiln_free_blocks(kiln_context *context) {

@@ -14,6 +14,15 @@ static int size_class(size_t *bytes) {
     return 4 * dropped + (int)(last >> dropped & 3);
 }
 
+static void *take_returned(kiln_context *context, size_t rounded_bytes) {
+    for (kiln_loan **link = &context->returned, *loan; (loan = *link); link = &loan->next) {
+        size_t bytes = loan->bytes;
+        size_class(&bytes);
+        if (bytes == rounded_bytes) return *link = loan->next, loan;
+    }
+    return NULL;
+}
+
 void *kiln_take(kiln_context *context, size_t bytes) {
     void **list = &context->spares[size_class(&bytes)], **spare = *list;
     if (spare) {
@@ -21,6 +30,7 @@ void *kiln_take(kiln_context *context, size_t bytes) {
         context->spare_bytes -= (int64_t)bytes;
         return spare;
     }
+    if ((spare = take_returned(context, bytes))) return spare;
     int64_t limit = context->call.memory_limit;
     int64_t held = (int64_t)context->arena.size + context->heap_bytes + context->spare_bytes;
     if (limit && (int64_t)bytes > limit - held) kiln_free_spares(context);
