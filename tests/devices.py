@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import require_tool
+from support import Graph, require_tool
 from tensorkiln.runtime import format
 from tensorkiln.runtime.abi import Kind
 from tensorkiln.runtime.signature import DTYPE_NAMES, numpy_dtype
@@ -74,6 +74,14 @@ def program(source, architecture=HERE, *flags):
 
 def file_of(model):
     return b"".join(format.sealed(model._file))
+
+
+def counting_loop():
+    """A model that counts to its input, `trips`."""
+    g, body = Graph(), Graph()
+    _, going, count = body.input("trip", [], np.int64), body.input("going", [], bool), body.input("count", [], np.int64)
+    step = body.graph(body.Identity(going), body.Add(count, 1))
+    return g.model(g.Loop(g.input("trips", [], np.int64), None, np.int64(0), body=step))
 
 
 class Refusal(Exception):

@@ -1,10 +1,12 @@
 /* Checks kiln.h on the model of test_c_api.py: from x[n, 256], it gives y = x + 1 and the places where x is not 0.
+ * The second model counts to its input in a loop.
  * The linker's --wrap routes the runtime's allocations through here, to be counted or denied. */
 #define _POSIX_C_SOURCE 200809L
 #include <fenv.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "check.h"
 #include "kiln.h"
@@ -107,6 +109,45 @@ static void check_running_out_of_memory(const char *path) {
     CHECK(granted > 5);
 }
 
+static void check_the_memory_limit(void) {
+    kiln_context *context = kiln_context_new(model, 2);
+    kiln_error error;
+    kiln_value outputs[2] = {{0}};
+    CHECK(!run(context, ROWS, outputs, &error));
+    kiln_context_limit_memory(context, 100000);
+    REFUSED(run(context, ROWS, outputs, &error), KILN_OUT_OF_MEMORY, "limit is 100000");
+    CHECK(run(context, ROWS, outputs, NULL) == KILN_OUT_OF_MEMORY && !run(context, 2, outputs, &error));
+    kiln_context_limit_memory(context, 0);
+    CHECK(!run(context, ROWS, outputs, &error));
+    kiln_context_free(context);
+}
+
+static void *cancel_soon(void *context) {
+    nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+    kiln_context_cancel(context);
+    return NULL;
+}
+
+static void check_cancelling(const char *path) {
+    kiln_model *counter;
+    kiln_error error;
+    CHECK(!kiln_open(path, 0, &counter, &error));
+    kiln_context *context = kiln_context_new(counter, 1);
+    int64_t trips = INT64_MAX;
+    kiln_value input = kiln_tensor(KILN_INT64, 0, NULL, &trips), output = {0};
+    pthread_t other;
+    CHECK(!pthread_create(&other, NULL, cancel_soon, context));
+    REFUSED(kiln_run(context, &input, &output, &error), KILN_CANCELLED, "cancelled");
+    CHECK(!pthread_join(other, NULL));
+    trips = 0;
+    CHECK(kiln_run(context, &input, &output, NULL) == KILN_CANCELLED);
+    kiln_context_resume(context);
+    trips = 5;
+    CHECK(!kiln_run(context, &input, &output, &error) && *(int64_t *)output.data == 5);
+    kiln_context_free(context);
+    kiln_close(counter);
+}
+
 static void *run_often(void *unused) {
     kiln_context *context = kiln_context_new(model, 3);
     kiln_value outputs[2] = {{0}};
@@ -158,11 +199,13 @@ static void check_files(const char *path) {
 
 int main(int count, char **arguments) {
     for (int i = 0; i < ROWS * WIDTH; i++) x[i] = (float)(i % 2 * i);
-    CHECK(count == 2 && !kiln_open(arguments[1], 0, &model, NULL));
+    CHECK(count == 3 && !kiln_open(arguments[1], 0, &model, NULL));
     check_ports();
     check_buffers_and_refusals();
     check_that_a_second_run_allocates_nothing();
     check_running_out_of_memory(arguments[1]);
+    check_the_memory_limit();
+    check_cancelling(arguments[2]);
     check_threads();
     check_files(arguments[1]);
     kiln_close(model);

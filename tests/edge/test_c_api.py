@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from click.testing import CliRunner
-from devices import HERE, SOURCES, call, emulator, program, runtime_folder, runtime_object, tool
+from devices import HERE, SOURCES, call, counting_loop, emulator, program, runtime_folder, runtime_object, tool
 from support import Graph, require_tool
 from tensorkiln.api.cli.main import main
 
@@ -26,20 +26,24 @@ def compiled(target="host"):
     return tensorkiln.compile(g.model(g.SequenceAt(items, 0), g.NonZero(x)), target=target)
 
 
+def saved(folder, target):
+    compiled(target).save(folder / "model.kiln")
+    tensorkiln.compile(counting_loop(), target=target).save(folder / "counter.kiln")
+    return folder / "model.kiln", folder / "counter.kiln"
+
+
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_the_api_under_sanitizers(tmp_path, sanitizers):
-    compiled().save(tmp_path / "model.kiln")
     checks = program(SOURCES / "api_checks.c", HERE, f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", COUNTING)
     # Older sanitizers cannot start under the wider address randomisation of newer kernels.
-    assert call(require_tool("setarch"), "-R", checks, tmp_path / "model.kiln") == "passed\n"
+    assert call(require_tool("setarch"), "-R", checks, *saved(tmp_path, "host")) == "passed\n"
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(("target", "architecture"), [("aarch64", "aarch64"), ("armv7", "arm")])
 def test_the_api_on_arm(tmp_path, target, architecture):
-    compiled(target).save(tmp_path / "model.kiln")
     checks = program(SOURCES / "api_checks.c", architecture, COUNTING)
-    assert call(*emulator(architecture), checks, tmp_path / "model.kiln") == "passed\n"
+    assert call(*emulator(architecture), checks, *saved(tmp_path, target)) == "passed\n"
 
 
 def test_cmake_builds_it_into_a_cpp_project(tmp_path):

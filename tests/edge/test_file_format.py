@@ -128,6 +128,46 @@ def test_a_bad_file_is_named_with_what_is_wrong(tmp_path, file, change, message)
         load(tmp_path, change(file))
 
 
+def one_port(kind=1, dtype=1, rank=1, key=0, is_optional=0, extent=3, label=0, name=b"x"):
+    return (
+        words(1, 0, kind, dtype, rank, 80, 96, 104, key, is_optional, 1) + name.ljust(8, b"\0") + words(extent, label)
+    )
+
+
+def with_sections(**changed):
+    """With a right checksum. Its image is for no CPU, since the rest must be checked all the same."""
+    sections = {"SIGN": one_port(), "META": b"{}", "CODE": b"\xcc", "WGHT": b""} | changed
+    return version_1([(tag.encode(), 0, data, 0) for tag, data in sections.items() if data is not None])
+
+
+MALFORMED = [
+    *({tag: None} for tag in ("SIGN", "META", "CODE", "WGHT")),
+    *({"SIGN": data} for data in (b"", words(-1, 2), words(2**62, 2**62), one_port()[:-8])),
+    *({"SIGN": one_port(kind=kind)} for kind in (0, 3, 4, 2**32 + 1)),
+    *({"SIGN": one_port(dtype=dtype)} for dtype in (0, -1, 14, 99, 2**32 + 1)),
+    *({"SIGN": one_port(rank=rank)} for rank in (-2, 3, 2**61)),
+    *({"SIGN": one_port(**x)} for x in ({"key": 7}, {"kind": 3, "key": 99}, {"is_optional": 2}, {"name": b"\xff"})),
+    *({"SIGN": one_port(**x)} for x in ({"extent": -1}, {"label": 80}, {"extent": -1, "label": 81}, {"name": b"xy"})),
+    *({"META": text} for text in (b"", b"\xff", b"[]", b"[" * 10_000, b"9" * 5000, b'{"target": 1}')),
+    *({"META": text} for text in (b'{"properties": []}', b'{"properties": {"a": 1}}', b'{"constants": [[]]}')),
+]
+
+
+def test_a_malformed_section_is_refused_though_the_checksum_is_right(tmp_path):
+    assert "['x'] -> []" in repr(load(tmp_path, with_sections()))
+    for changed in MALFORMED:
+        with pytest.raises(tensorkiln.Error, match=r"model\.kiln.*damaged"):
+            load(tmp_path, with_sections(**changed))
+
+
+def test_what_is_no_file_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    mistakes = {tmp_path: "not a .kiln", tmp_path / "pipe": "not a .kiln", tmp_path / "absent": "No such file"}
+    for path, message in (mistakes | {"a\0b": "zero byte", 0: "expected the path"}).items():
+        with pytest.raises(tensorkiln.Error, match=message):
+            tensorkiln.load(path)
+
+
 def test_saving_leaves_a_mapped_file_as_it_was(tmp_path, file):
     old, g = load(tmp_path, file), Graph()
     tensorkiln.compile(g.model(g.Neg(g.input("x", [2])))).save(tmp_path / "model.kiln")

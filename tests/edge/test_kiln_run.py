@@ -52,6 +52,19 @@ def mistakes(tmp_path_factory):
     good = (folder / "good.npy").read_bytes()
     (folder / "short.npy").write_bytes(good[:-1])
     (folder / "huge.npy").write_bytes(good.replace(b"(2, 3), }" + b" " * 20, b"(4611686018427387904, 3), }  "))
+    (folder / "vast.npy").write_bytes(good.replace(b"(2, 3), }" + b" " * 20, b"(1000000000000000, 3), }     "))
+    (folder / "orderless.npy").write_bytes(good.replace(b"fortran_order", b"fortran_ordeR"))
+
+    g = Graph()
+    inputs = g.input("text", ["n"], object), g.input("half", ["n"], ml_dtypes.bfloat16)
+    tensorkiln.compile(g.model(*map(g.Identity, inputs))).save(folder / "odd.kiln")
+    np.save(folder / "text.npy", ["a"])
+    np.save(folder / "half.npy", np.ones(1, np.float16))
+    text = (folder / "text.npy").read_bytes()
+    (folder / "beyond.npy").write_bytes(text[:-1] + b"\x7f")
+    (folder / "hollow.npy").write_bytes(
+        text.replace(b"<U1", b"<U0").replace(b"(1,), }" + b" " * 9, b"(9999999999,), }")
+    )
     return folder
 
 
@@ -63,6 +76,11 @@ def mistakes(tmp_path_factory):
         ("model.kiln double.npy", "another dtype"),
         ("model.kiln short.npy", "truncated"),
         ("model.kiln huge.npy", "shape is damaged"),
+        ("model.kiln vast.npy", "truncated"),
+        ("model.kiln orderless.npy", "header is damaged"),
+        ("odd.kiln beyond.npy half.npy", "not Unicode"),
+        ("odd.kiln hollow.npy half.npy", "'text': it has another dtype"),
+        ("odd.kiln text.npy half.npy", "'half': it has another dtype"),
         ("model.kiln model.kiln", "not a .npy"),
         ("model.kiln absent.npy", "No such file"),
         ("good.npy good.npy", "not a .kiln"),
