@@ -189,8 +189,8 @@ class CheckedModel:
     """Runs like a `Model`. A stray access is a segmentation fault or an AssertionError, or shows as poison."""
 
     def __init__(self, compilation, threads=1):
-        program = _CheckedHost(compilation.graph, compilation.target).write()
-        self._model = assemble(program, compilation.target, compilation.signature, {}, threads)
+        self.program = _CheckedHost(compilation.graph, compilation.target).write()
+        self._model = assemble(self.program, compilation.target, compilation.signature, {}, threads)
 
     def run(self, feeds, mode=MODES[0]):
         _WARDEN.mode, _WARDEN.faults = mode, []

@@ -1,6 +1,7 @@
 """ONNX's node tests, through `tensorkiln.backend` and at their own tolerances."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import re
@@ -11,6 +12,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from checked import MODES
+from differential.cases import Build
 from onnx import numpy_helper
 from tensorkiln import backend
 
@@ -81,13 +84,18 @@ def open_dims(model):
 def pytest_generate_tests(metafunc):
     if "case" not in metafunc.fixturenames:
         return
-    is_symbolic = metafunc.function is test_with_open_dims
+    is_symbolic = metafunc.function in (test_with_open_dims, test_checked_with_open_dims)
     known = KNOWN_FAILURES | (KNOWN_SYMBOLIC_FAILURES if is_symbolic else {})
-    parameters = []
+    parameters, seen = [], set()
     for name, case in cases_of(metafunc.config).items():
         if is_symbolic and not open_dims(onnx.load_from_string(case.model)):
             continue
         marks = [pytest.mark.xfail(reason=reason) for pattern, reason in known.items() if re.fullmatch(pattern, name)]
+        # The checked build takes one case of each operator, and leaves the others to the long run.
+        if metafunc.function is test_checked and (operator := name.split("_")[1]) not in seen:
+            seen.add(operator)
+        elif metafunc.function is test_checked:
+            marks.append(pytest.mark.long)
         parameters.append(pytest.param(case, id=name.removeprefix("test_"), marks=marks))
     metafunc.parametrize("case", parameters)
 
@@ -130,6 +138,25 @@ def test_as_declared(case):
 def test_with_open_dims(case):
     open_dims(model := onnx.load_from_string(case.model))
     check(model, case)
+
+
+def check_in_checked_build(model, case):
+    compiled = Build().compile(model)
+    constants = {x.name for x in model.graph.initializer}
+    names = [x.name for x in model.graph.input if x.name not in constants]
+    for (inputs, outputs), mode in itertools.product(case.data_sets, MODES[:2]):
+        results = compiled.run(dict(zip(names, plain(inputs), strict=True)), mode)
+        assert_matches(list(results.values()), plain(outputs), case)
+
+
+def test_checked(case):
+    check_in_checked_build(onnx.load_from_string(case.model), case)
+
+
+@pytest.mark.long
+def test_checked_with_open_dims(case):
+    open_dims(model := onnx.load_from_string(case.model))
+    check_in_checked_build(model, case)
 
 
 def test_enough_cases_are_expected_to_pass(pytestconfig):

@@ -1,5 +1,6 @@
 """A seed's graph, its feeds, and the way in which it is compiled."""
 
+import contextlib
 import functools
 import importlib
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import onnx
 from checked import CheckedModel
-from differential.growing import SMALL, Grower, Misfit
+from differential.growing import OPSET, SMALL, STEPS, Grower, Misfit
 from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
 from onnx import helper
@@ -21,8 +22,6 @@ from tensorkiln.targets.llvm.linker import link
 
 for _family in ("moving", "spellings", "flow"):
     importlib.import_module(f"differential.steps_{_family}")
-
-OPSET = 23
 
 
 @functools.cache
@@ -120,14 +119,16 @@ def _first_input(g):
     return g.input(g.rng.sample(shape, len(shape)), dtype)
 
 
-def generate(seed):
+def generate(seed, first_step=None):
+    """With a `first_step`, a small graph that starts with it."""
     g = Grower(seed)
-    while not g.pool:
-        try:
-            g.pool.append(_first_input(g))
-        except Misfit:
-            continue
-    x, budget = g.pool[0], g.pick(2, 3, 3, 4, 5, 8)
+    g.theme = next((theme for function, _, theme, _ in STEPS if function is first_step), g.theme)
+    x = None
+    while x is None:
+        with contextlib.suppress(Misfit):
+            g.pool = [_first_input(g)]
+            x = g.take(first_step, *g.pool) if first_step else g.pool[0]
+    budget = g.pick(0, 1) if first_step else g.pick(2, 3, 3, 4, 5, 8)
     while budget > 0:
         x, cost = g.grow(x if g.chance(0.85) else g.pick(*g.pool))
         budget -= cost

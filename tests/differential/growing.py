@@ -5,6 +5,7 @@ in each. A step that would be invalid in any of them is undone.
 """
 
 import contextlib
+import functools
 import math
 import operator
 import random
@@ -12,10 +13,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from differential.data import is_float, sample
-from onnx import helper
+from onnx import TensorProto, defs, helper
 from support import Graph
 
-RUNS = 4
+OPSET, RUNS = 23, 4
 _MAX_ELEMENTS = 1 << 17
 # Primes, and both sides of the widths of vectors and tiles.
 SMALL, SIZES = (1, 2, 2, 3, 3, 4, 5), (1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 65)
@@ -94,6 +95,15 @@ def onnx_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
+@functools.cache
+def _takes(op, dtype):
+    """Whether ONNX allows it as the type of the first operand's elements."""
+    return any(
+        f"({TensorProto.DataType.Name(onnx_type(dtype)).lower()})" in x
+        for x in defs.get_schema(op, OPSET).inputs[0].types
+    )
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str
@@ -125,6 +135,7 @@ class Grower:
     def __getattr__(self, op):
         def add(*operands, shape=None, dtype=None, **attributes):
             like = next((x for x in operands if isinstance(x, Tensor)), Tensor("", FLOAT32, []))
+            need(not (operands and operands[0] is like) or _takes(op, like.dtype))
             names = getattr(self.g, op)(*(x.name if isinstance(x, Tensor) else x for x in operands), **attributes)
             results = [like.like(name, shape, dtype) for name in ([names] if isinstance(names, str) else names)]
             need(results[0].rank <= 6 and max(size_of(results[0].shape)) <= _MAX_ELEMENTS)
@@ -289,22 +300,22 @@ class Grower:
         ]
         while True:
             ((function, _, _, cost),) = self.rng.choices(STEPS, weights)
-            with contextlib.suppress(Misfit), self._undone_on_misfit():
-                result = function(self, x)
-                need(not keeps_type or replace(result, name=x.name) == x)
-                self.pool.append(result)
-                return result, cost
+            with contextlib.suppress(Misfit):
+                return self.take(function, x, keeps_type), cost
 
-    @contextlib.contextmanager
-    def _undone_on_misfit(self):
+    def take(self, function, x, keeps_type=False):
+        """The step's result, which joins the pool. After a `Misfit`, the graph is as it was."""
         lists = self.g.nodes, self.outermost.inputs, self.outermost.initializers, self.pool
         lengths = list(map(len, lists))
         try:
-            yield
+            result = function(self, x)
+            need(not keeps_type or replace(result, name=x.name) == x)
         except Misfit:
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
             raise
+        self.pool.append(result)
+        return result
 
     @contextlib.contextmanager
     def subgraph(self):

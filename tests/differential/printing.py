@@ -4,8 +4,9 @@ import dataclasses
 import itertools
 
 import numpy as np
-from differential.cases import OPSET, Build
+from differential.cases import Build
 from differential.data import recipe_of
+from differential.growing import OPSET
 from differential.shrinking import LISTED_ELEMENTS
 from onnx import GraphProto, helper, numpy_helper
 

@@ -9,8 +9,8 @@ import math
 
 import ml_dtypes
 import numpy as np
-from differential.cases import OPSET
 from differential.data import HALVES, is_float
+from differential.growing import OPSET
 from differential.meanings import MEANINGS
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
