@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...runtime.abi import CallField, Service, Status, ValueField
+from ...runtime.abi import CallField, Service, ValueField
 from ..ir import control
 from ..ir.arithmetic import equal
 from ..ir.dims import Symbol, dim, total
@@ -13,7 +13,7 @@ from ..ir.fused import Fused
 from ..ir.graph import Node, Region, Value
 from ..ir.primitives import Concat, Constant
 from ..ir.random import stream_key
-from ..ir.scalars import Expr, as_dim, lift, make
+from ..ir.scalars import Expr, as_dim, lift
 from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
@@ -118,9 +118,7 @@ class Host:
         return self.memory.obtain(Service.OUTPUT, record, self.draft.describe(type), type.bytes)
 
     def stop_if_cancelled(self) -> None:
-        with self.k.branch(~equal(CALL[CallField.CANCELLED], 0)):
-            text = make("text", DType.i64, attr="the run was cancelled")
-            self.k.request(Service.FAIL, Status.CANCELLED, text, 0, 0, 0, 0)
+        with self.k.branch(~equal(self.k.request(Service.POLL), 0)):
             self.k.emit(ir.Return())
 
     def _inputs(self, node: Node, records: Record) -> None:
@@ -138,6 +136,7 @@ class Host:
     def _run(self, nodes: list[Node], dying: dict[Node | None, list[Value]]) -> None:
         for node in nodes:
             self._dying = dying[node]
+            self.memory.work_for(node.origins)
             self._node(node)
             self._release(dying[node])
 
