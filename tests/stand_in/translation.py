@@ -215,9 +215,9 @@ class _Kernel:
 
     def _mov(self, _, suffixes, types, result, source):
         results, sources = self._items(result), self._items(source)
-        bits = _bits(types[0]) // max(len(results), len(sources))
-        whole = " | ".join(f"(u64)(u{bits}){self.raw(x)} << {bits * i}" for i, x in enumerate(sources))
-        type = "pred" if types[0] == "pred" else f"u{bits * len(sources)}"
+        given, bits = (_bits(types[0]) // len(parts) for parts in (sources, results))
+        whole = " | ".join(f"(u64)(u{given}){self.raw(x)} << {given * i}" for i, x in enumerate(sources))
+        type = "pred" if types[0] == "pred" else f"u{bits}"
         return " ".join(self.write(x, type, f"({whole}) >> {bits * i}") for i, x in enumerate(results) if x != "_")
 
     def _cvta(self, _, suffixes, types, result, source):
