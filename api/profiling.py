@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.ir.fused import Fused
-from ..compiler.ir.graph import Node
 from ..compiler.lowering.timing import Reading, TimingHost
 from ..runtime.abi import Kind
 from ..runtime.signature import Port
 from .compiling import Compilation, assemble
+from .inspecting.summary import kind_of
 
 _LEAST_RUNS, _MOST_RUNS = 5, 1000
 
@@ -23,6 +22,7 @@ _LEAST_RUNS, _MOST_RUNS = 5, 1000
 class KernelTime:
     """Medians over the runs. `start` counts from the first kernel's, and a kernel in a loop has all its launches."""
 
+    number: int
     kind: str
     origins: tuple[str, ...]
     start: float
@@ -49,12 +49,9 @@ def profile(
         runs.append(model.run(feeds)[name])
         starts = runs[-1][:, Reading.START]
         starts -= min(starts[starts > 0], default=0)
+    medians = enumerate(zip(host.timed, np.median(runs, 0).tolist(), strict=True))
     return [
-        KernelTime(_kind(node), node.origins, start / 1e9, nanoseconds / 1e9, int(launches), int(operations), int(size))
-        for node, (start, nanoseconds, launches, operations, size) in zip(host.timed, np.median(runs, 0), strict=True)
-        if launches
+        KernelTime(number, kind_of(node), node.origins, start / 1e9, nanoseconds / 1e9, *map(int, counts))
+        for number, (node, (start, nanoseconds, *counts)) in medians
+        if counts[0]
     ]
-
-
-def _kind(node: Node) -> str:
-    return node.primitive.kind if isinstance(node.primitive, Fused) else "routine"

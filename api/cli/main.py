@@ -1,4 +1,4 @@
-"""The `tensorkiln` command. Each file of `commands` is one subcommand, imported only when it is used."""
+"""The `tensorkiln` command. Each file of `commands` is one subcommand."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from ...runtime.errors import Error
-from ...runtime.signature import printable
-from . import commands
+from . import commands, options
+from .terminal import printable
 
 
 class _Commands(click.Group):
@@ -30,7 +30,19 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=options.examples(
+        "demo -o model.onnx",
+        "check model.onnx",
+        "run model.onnx --input inputs.npz -o outputs.json",
+        "compile model.onnx -o model.kiln",
+    ),
+)
 @click.version_option(package_name="tensorkiln")
 def main() -> None:
-    """Compile ONNX models to native code, and run them."""
+    """Compile ONNX models to native code, and run them.
+
+    Wherever a command takes an .onnx, it may be hf://OWNER/REPO/FILE.onnx.
+    """

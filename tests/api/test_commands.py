@@ -51,8 +51,8 @@ def test_each_stage_can_be_listed(model, stage, text):
     ("arguments", "cause"),
     [
         ("run absent.onnx", "cannot read 'absent.onnx'"),
-        ("run inputs.npz", "not an ONNX model"),
-        ("run model.onnx --input model.onnx", "not an .npz"),
+        ("run inputs.npz", "is a zip archive"),
+        ("run model.onnx --input model.onnx", "it is not text, nor an .npz"),
         ("run model.onnx --input inputs.npz --dim batch=2", "input 'x' has an extent of 3 on axis 0"),
         ("run model.onnx --dim batch", "NAME=SIZE"),
         ("run model.onnx --dim rows=1", "no input has a dim named 'rows'"),

@@ -1,70 +1,46 @@
 from __future__ import annotations
 
-import itertools
-import statistics
 import time
 
 import click
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
-from ....runtime.files import replacing
 from ...clock import duration, time_calls
-from ...compiling import Compilation, host_target
 from .. import options
-from ..arrays import show_arrays
-
-_CHANNELS = (3, 16, 32, 64)
-_SIDE, _CLASSES = 64, 10
+from ..terminal import progress, show_json
 
 
-@click.command("demo")
+@click.command("demo", epilog=options.examples("demo", "demo -o model.onnx"))
 @click.option("-o", "--output", metavar="FILE.onnx", help="Also save the model, to try the other commands on.")
 @options.threads
-def command(output: str | None, threads: int | None) -> None:
+@options.as_json
+def command(output: str | None, threads: int | None, as_json: bool) -> None:
     """Compile, run and time a small built-in image classifier."""
-    rng = np.random.default_rng(0)
-    source = _classifier(rng)
+    from statistics import median
+
+    from ....runtime.files import replacing
+    from ...compiling import Compilation, host_target
+    from ...data.seeded import seeded_feeds
+    from ...demo import classifier
+    from ..models import show_outputs
+
+    source = classifier()
     if output is not None:
         with replacing(output) as file:
             file.write(source.SerializeToString())
-    start = time.perf_counter()
-    compilation = Compilation(source, host_target())
-    model, kernels = compilation.model(threads), len(compilation.program.launches)
+    with progress("Compiling"):
+        start = time.perf_counter()
+        compilation = Compilation(source, host_target())
+        model, compiling = compilation.model(threads), time.perf_counter() - start
+    nodes, kernels = len(source.graph.node), len(compilation.program.launches)
+    feeds = seeded_feeds(compilation.signature.inputs, {})
+    outputs, times = model.run(feeds), time_calls(lambda: model.run(feeds), 0.5)
+    if as_json:
+        counts = {"nodes": nodes, "kernels": kernels}
+        show_json(counts | {"compile_seconds": compiling, "seconds": median(times), "outputs": outputs})
+        return
     click.echo(
-        f"Compiled a classifier with seeded weights in {duration(time.perf_counter() - start)}: "
-        f"{len(source.graph.node)} operators became {kernels} kernels."
+        f"Compiled a classifier with seeded weights in {duration(compiling)}: "
+        f"{nodes} operators became {kernels} kernels."
     )
-    feeds = {"image": rng.standard_normal((1, _CHANNELS[0], _SIDE, _SIDE), np.float32)}
-    show_arrays(model.run(feeds))
-    times = time_calls(lambda: model.run(feeds), 0.5)
-    click.echo(f"One run takes {duration(statistics.median(times))} (the median of {len(times)}).")
-
-
-def _classifier(rng: np.random.Generator) -> onnx.ModelProto:
-    nodes: list[onnx.NodeProto] = []
-    weights: list[onnx.TensorProto] = []
-
-    def layer(op: str, *shapes: tuple[int, ...], **attributes: object) -> None:
-        """Follows the last one, with new weights of these shapes."""
-        inputs = [nodes[-1].output[0] if nodes else "image"]
-        for shape in shapes:
-            inputs.append(f"weight{len(weights)}")
-            array = rng.normal(0, np.sqrt(2 * shape[0] / np.prod(shape)), shape).astype(np.float32)
-            weights.append(numpy_helper.from_array(array, inputs[-1]))
-        nodes.append(helper.make_node(op, inputs, [f"{op.lower()}{len(nodes)}"], **attributes))  # type: ignore[arg-type]
-
-    for before, after in itertools.pairwise(_CHANNELS):
-        layer("Conv", (after, before, 3, 3), (after,), pads=[1] * 4)
-        layer("Relu")
-        layer("MaxPool", kernel_shape=[2, 2], strides=[2, 2])
-    layer("GlobalAveragePool")
-    layer("Flatten")
-    layer("Gemm", (_CLASSES, _CHANNELS[-1]), (_CLASSES,), transB=1, alpha=0.1)
-    layer("Softmax")
-    nodes[-1].output[0] = "probabilities"
-    image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", _CHANNELS[0], _SIDE, _SIDE])
-    result = helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["batch", _CLASSES])
-    graph = helper.make_graph(nodes, "demo", [image], [result], weights)
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+    show_outputs(outputs)
+    click.echo(f"One run takes {duration(median(times))} (the median of {len(times)}).")

@@ -1,50 +1,93 @@
 from __future__ import annotations
 
 import json
+from typing import TYPE_CHECKING
 
 import click
 
 from ....runtime.errors import Error
-from ....runtime.files import replacing
-from ....runtime.model import thread_count
-from ....runtime.signature import printable
 from ...clock import duration
-from ...compiling import Compilation, host_target
-from ...limits import measure_limits
-from ...profiling import KernelTime, profile
 from .. import options
-from ..arrays import feeds_for
+from ..terminal import progress, show_json, show_table
+
+if TYPE_CHECKING:
+    from ...limits import Limits
+    from ...profiling import KernelTime
+    from ..models import Inputs
 
 
-@click.command("profile")
-@click.argument("path", metavar="MODEL.onnx")
+@click.command(
+    "profile",
+    epilog=options.examples(
+        "profile model.onnx --dim batch=8", "profile model.onnx --input inputs.npz --trace trace.json"
+    ),
+)
+@options.model("MODEL.onnx")
 @options.inputs
 @options.dims
 @options.shapes
 @options.threads
 @click.option("--trace", metavar="FILE.json", help="Also write a trace for Perfetto or chrome://tracing.")
+@options.as_json
 def command(
-    path: str, inputs: str | None, dims: dict[str, int], shapes: options.Shapes, threads: int | None, trace: str | None
+    path: str,
+    inputs: Inputs,
+    dims: dict[str, int],
+    shapes: options.Shapes,
+    threads: int | None,
+    trace: str | None,
+    as_json: bool,
 ) -> None:
     """Show where a run's time goes, the slowest kernel first."""
-    if options.is_compiled(path):
+    from ....runtime.files import replacing
+    from ....runtime.model import thread_count
+    from ...compiling import Compilation, host_target
+    from ...limits import measure_limits
+    from ...profiling import profile
+    from ..models import is_compiled, require_other
+
+    if is_compiled(path):
         raise Error(f"{path!r} is compiled already, without clocks; profile the .onnx that it came from")
     thread_count(threads)
-    compilation = Compilation(path, host_target(), dims, shapes=shapes)
-    kernels = profile(compilation, feeds_for(compilation.signature, inputs, dims), threads)
+    require_other(trace, [path, *inputs.files], "--trace")
+    with progress("Compiling"):
+        compilation = Compilation(path, host_target(), dims, shapes=shapes)
+    feeds = inputs.feeds(path, compilation.signature.inputs, dims)
+    with progress("Timing the kernels", is_animated=False) as say:
+        kernels = profile(compilation, feeds, threads)
+        say("Measuring this machine's limits")
+        limits = measure_limits(threads)
     if trace is not None:
         with replacing(trace) as file:
             file.write(json.dumps({"traceEvents": list(map(_event, kernels))}).encode())
 
-    limits, total = measure_limits(threads), sum(kernel.seconds for kernel in kernels)
-    click.echo(f"{'time':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>6} {'limit':>6}  {'kernel':9}  ONNX nodes")
-    for kernel in sorted(kernels, key=lambda kernel: -kernel.seconds):
+    kernels.sort(key=lambda kernel: -kernel.seconds)
+    if as_json:
+        rows = [{"kind": kernel.kind, "seconds": kernel.seconds, **_facts(kernel)} for kernel in kernels]
+        show_json({"kernels": rows, "limits_per_second": vars(limits)})
+    else:
+        _show(kernels, limits)
+
+
+def _show(kernels: list[KernelTime], limits: Limits) -> None:
+    total = sum(kernel.seconds for kernel in kernels)
+
+    def row(kernel: KernelTime) -> list[str]:
         seconds = max(kernel.seconds, 1e-9)
+        speeds = (f"{amount / seconds / 1e9:.1f}" for amount in (kernel.operations, kernel.bytes))
         attained = limits.least_seconds(kernel.operations, kernel.bytes) / seconds
-        click.echo(
-            f"{duration(seconds):>9} {seconds / (total or seconds):6.1%} {kernel.operations / seconds / 1e9:8.1f} "
-            f"{kernel.bytes / seconds / 1e9:6.1f} {attained:6.0%}  {kernel.kind:9}  {_nodes(kernel)}"
-        )
+        nodes = ", ".join(origin.replace(" node ", " ", 1) for origin in kernel.origins)
+        return [
+            duration(seconds),
+            f"{seconds / (total or seconds):.1%}",
+            *speeds,
+            f"{attained:.0%}",
+            kernel.kind,
+            nodes,
+        ]
+
+    header = ["time", "share", "GFLOP/s", "GB/s", "limit", "kernel", "ONNX nodes"]
+    show_table([header, *map(row, kernels)], ">>>>><<", has_header=True)
     speed = sum(kernel.operations for kernel in kernels) / (total or 1)
     click.echo(
         f"{len(kernels)} kernels take {duration(total)}, at {speed / 1e9:.0f} GFLOP/s. This machine's limits are "
@@ -53,23 +96,15 @@ def command(
     )
 
 
-def _nodes(kernel: KernelTime) -> str:
-    return printable(", ".join(origin.replace(" node ", " ", 1) for origin in kernel.origins))
-
-
-def _event(kernel: KernelTime) -> dict[str, object]:
-    facts = {
+def _facts(kernel: KernelTime) -> dict[str, object]:
+    return {
         "nodes": kernel.origins,
         "launches": kernel.launches,
         "operations": kernel.operations,
         "bytes": kernel.bytes,
     }
-    return {
-        "name": kernel.kind,
-        "ph": "X",
-        "pid": 0,
-        "tid": 0,
-        "ts": kernel.start * 1e6,
-        "dur": kernel.seconds * 1e6,
-        "args": facts,
-    }
+
+
+def _event(kernel: KernelTime) -> dict[str, object]:
+    times = {"ts": kernel.start * 1e6, "dur": kernel.seconds * 1e6}
+    return {"name": kernel.kind, "ph": "X", "pid": 0, "tid": 0, **times, "args": _facts(kernel)}

@@ -5,14 +5,20 @@ from pathlib import Path
 import click
 
 from ....runtime.errors import FileError
-from ....runtime.files import replacing
-from ....runtime.sources import runtime_sources
+from .. import options
 
 
-@click.command("runtime")
+@click.command(
+    "runtime",
+    short_help="Write out the C runtime and the program kiln-run.",
+    epilog=options.examples("runtime -o kiln"),
+)
 @click.option("-o", "--output", metavar="DIR", required=True, help="The folder to write to; it is made if need be.")
 def command(output: str) -> None:
     """Write out the C runtime, a CMakeLists.txt and the program kiln-run."""
+    from ....runtime.files import replacing
+    from ....runtime.sources import runtime_sources
+
     folder, sources = Path(output), runtime_sources()
     project = folder / "CMakeLists.txt"
     try:

@@ -2,17 +2,23 @@ from __future__ import annotations
 
 import click
 
-from ....targets.cpu.machines import MACHINES
-from ....targets.cuda.gpus import DEFAULT_ARCHITECTURES, GPUS
+from .. import options
+from ..terminal import show_json, show_table
 
 
-@click.command("targets")
-def command() -> None:
+@click.command("targets", epilog=options.examples("targets", "targets --json"))
+@options.as_json
+def command(as_json: bool) -> None:
     """List what `compile --target` takes."""
+    from ....targets.cpu.machines import MACHINES
+    from ....targets.cuda.gpus import DEFAULT_ARCHITECTURES, GPUS
+
+    examples = {name: machine.examples for name, machine in MACHINES.items()}
+    examples["cuda"] = f"The same as cuda:{','.join(f'sm_{number}' for number in DEFAULT_ARCHITECTURES)}"
+    examples |= {f"cuda:sm_{number}": f"NVIDIA {gpu.examples}" for number, gpu in GPUS.items()}
     runnable = [name for name, machine in MACHINES.items() if machine.runs_here]
-    for name, machine in MACHINES.items():
-        remark = "host" if [name] == runnable[:1] else "runs here" if name in runnable else ""
-        click.echo(f"{name:<13}{remark:<11}{machine.examples}")
-    click.echo(f"{'cuda':<24}The same as cuda:{','.join(f'sm_{number}' for number in DEFAULT_ARCHITECTURES)}")
-    for number, gpu in GPUS.items():
-        click.echo(f"{f'cuda:sm_{number}':<24}NVIDIA {gpu.examples}")
+    if as_json:
+        show_json({"host": next(iter(runnable), None), "cpus_that_run_here": runnable, "targets": examples})
+        return
+    remarks = dict.fromkeys(runnable, "runs here") | dict.fromkeys(runnable[:1], "host")
+    show_table([(name, (remarks.get(name, ""), "green"), text) for name, text in examples.items()], "<<<")

@@ -1,0 +1,105 @@
+"""Opening the model that a command names, and feeding it."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from ...runtime.errors import Error
+from ...runtime.files import map_file
+from ...runtime.format import MAGIC
+from ...runtime.model import Model, load
+from ...runtime.signature import Port, printable
+from ..data.hints import Hints
+from ..data.reading import read_values
+from ..data.seeded import seeded_feeds
+from ..data.writing import flattened, outline
+from .options import Shapes
+from .terminal import progress, remark
+
+_SHOWN_ELEMENTS = 6
+# A shorter run of bytes may be among the weights by chance.
+_LEAST_WORD_BYTES = 5
+
+
+def is_compiled(path: str) -> bool:
+    return path.endswith(".kiln") or map_file(path)[: len(MAGIC)].tobytes() == MAGIC
+
+
+def sort_pair(path: str, other: str | None) -> tuple[str | None, str | None]:
+    """The .onnx and the .kiln, given in either order."""
+    paths = [path] if other is None else [path, other]
+    by_kind = {is_compiled(path): path for path in paths}
+    if len(by_kind) < len(paths):
+        raise Error(f"two models must be a .kiln and the .onnx that it came from, not {path!r} and {other!r}")
+    return by_kind.get(False), by_kind.get(True)
+
+
+def refuse_for_kiln(path: str, options: Mapping[str, object]) -> None:
+    if given := [flag for flag, value in options.items() if value]:
+        raise Error(f"{path!r} is compiled already; give {given[0]} when compiling it")
+
+
+def require_other(output: str | None, sources: Iterable[str], flag: str) -> None:
+    """`sources` start with the model."""
+    for number, source in enumerate(sources):
+        if (
+            output is not None
+            and os.path.isfile(output)
+            and os.path.exists(source)
+            and os.path.samefile(output, source)
+        ):
+            raise Error(
+                f"{output!r} is {'an input' if number else 'the model itself'}; choose another file with {flag}"
+            )
+
+
+def open_model(
+    path: str, dims: Mapping[str, int], shapes: Shapes, threads: int | None, tensors: list[str] | None = None
+) -> Model:
+    """A .kiln as it is, without importing the compiler; anything else compiled for this CPU."""
+    if is_compiled(path):
+        refuse_for_kiln(path, {"--shape": shapes, "--tensor": tensors})
+        return load(path, threads=threads)
+    with progress("Compiling"):
+        from ..compiling import compile
+
+        return compile(path, dims=dims, shapes=shapes, outputs=tensors, threads=threads)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What --input and its companions say."""
+
+    files: tuple[str, ...]
+    columns: tuple[str, ...]
+    decimal: str | None
+    encoding: str | None
+
+    def hints(self, path: str) -> Hints:
+        return Hints(self.columns, self.decimal, self.encoding, remark, lambda word: _holds(path, word))
+
+    def feeds(self, path: str, ports: Sequence[Port], dims: Mapping[str, int]) -> dict[str, Any]:
+        if self.files:
+            return read_values(self.files, ports, self.hints(path))
+        if feeds := seeded_feeds(ports, dims):
+            listed = ", ".join(f"{name} {outline(value)}" for name, value in feeds.items())
+            remark(f"No --input given, so using seeded random inputs: {listed}")
+        return feeds
+
+
+def _holds(path: str, word: str) -> bool:
+    """A model's categories and vocabulary are in its file as UTF-8."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return len(word.encode()) >= _LEAST_WORD_BYTES and contents.find(word.encode()) >= 0
+
+
+def show_outputs(outputs: Mapping[str, Any]) -> None:
+    for name, array in flattened(outputs):
+        first = [f"{x:.5g}" if isinstance(x, float) else repr(x) for x in array.flat[:_SHOWN_ELEMENTS].tolist()]
+        click.echo(printable(f"{name}: {outline(array)} {' '.join(first)}{' ...' * (array.size > len(first))}"))
