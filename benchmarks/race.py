@@ -94,8 +94,11 @@ def error_of(outputs: list[np.ndarray], expected: list[np.ndarray]) -> float:
 
 
 def tolerance(name: str) -> float:
-    """Some graphs amplify last-bit differences: in its float weights alone, they move minilm_int8 by up to 0.13."""
-    return {"minilm_int8": 0.25, "resnet50_int8": 0.05, "piper_tts": 1e-3}.get(name, 1e-4)
+    """Some graphs amplify last-bit differences: in its float weights alone, they move minilm_int8 by up to 0.13.
+
+    At level 4 of MatMulNBits, it is the reference that rounds activations to 8 bits.
+    """
+    return {"minilm_int8": 0.25, "resnet50_int8": 0.05, "piper_tts": 1e-3, "smollm2_4bit_level4": 0.02}.get(name, 1e-4)
 
 
 def race(folder: Path, engines: list[str], threads: int, batch: int) -> float:

@@ -313,8 +313,8 @@ def random_forest(path: Path) -> Feeds:
     return from_sklearn(RandomForestClassifier(100, max_depth=12, random_state=0), path, 1000)
 
 
-@model
-def xgboost(path: Path) -> Feeds:
+def boosted(path: Path) -> tuple[Any, np.ndarray]:
+    """Writes the model. Returns XGBoost's own form of it, and rows to score."""
     from onnxmltools import convert_xgboost
     from onnxmltools.convert.common.data_types import FloatTensorType
     from xgboost import XGBClassifier
@@ -322,7 +322,12 @@ def xgboost(path: Path) -> Feeds:
     x, y = table(8000, 30)
     booster = XGBClassifier(n_estimators=300, max_depth=6, random_state=0).fit(x, y)
     path.write_bytes(convert_xgboost(booster, initial_types=[("X", FloatTensorType([None, 30]))]).SerializeToString())
-    return {"X": x[:1000]}
+    return booster.get_booster(), x[:1000]
+
+
+@model
+def xgboost(path: Path) -> Feeds:
+    return {"X": boosted(path)[1]}
 
 
 def build(root: Path, name: str) -> Path:
