@@ -23,7 +23,7 @@ from .panels import Panel
 
 _UNROLL = 4
 _MAX_UNROLLED_STEPS = 12
-_MAX_ROWS = 8  # Each takes a register for its address.
+_MAX_ROWS = 8
 
 # The rows to read, and for each step a term's offset in a row, and its number.
 Body = tuple[Sequence[Buffer], list[tuple[Dim, Dim]]]
@@ -74,18 +74,18 @@ def tiled_for(machine: Machine, columns: Dim, dtype: DType) -> Machine:
         machine = replace(machine, tile_rows=4)  # Parting the pairs takes registers.
     if columns.value is None:
         return machine
-    sums, most_rows = machine.tile_rows * machine.tile_vectors, max(machine.tile_rows, _MAX_ROWS)
-    spared = {3: 1} if dtype is DType.i32 else {}  # An integer product waits in a register of its own.
-    others = [
-        replace(machine, tile_rows=min(sums // n, most_rows) - spared.get(n, 0), tile_vectors=n) for n in (1, 2, 3)
-    ]
+
+    def rows(vectors: int) -> int:
+        # Each row takes a register for its address, and x86 has few. An integer product waits in one of its own.
+        most = max(machine.tile_rows, _MAX_ROWS - (vectors > 1 and not machine.multiplies_by_lane))
+        return min(machine.tile_rows * machine.tile_vectors // vectors, most) - (dtype is DType.i32 and vectors == 3)
 
     def cost(choice: Machine) -> float:
         return int(d.round_up(columns, choice.panel_width(dtype))) * (
             1 if choice is machine else 1.6 if choice.tile_vectors == 1 else 1.1
         )
 
-    return min([machine, *others], key=cost)
+    return min([machine, *(replace(machine, tile_rows=rows(n), tile_vectors=n) for n in (1, 2, 3))], key=cost)
 
 
 def cycles_of_tile(machine: Machine, depth: Dim) -> Dim:
