@@ -153,6 +153,8 @@ class _Loop:
             direction, band = (k.bind(i) for i in unflatten(item, grid))
             rows = band * TILE, k.bind(d.minimum((band + 1) * TILE, n.batch))
             with k.loop(0, n.steps) as step:
+                with k.loop(*rows) as row:
+                    self._prefetch(step, direction, row)
                 for stage, panels in zip(self.layer.stages, self.panels, strict=True):
                     blocks = d.ceildiv(n.units, _block(stage))
                     with k.loop(0, blocks) as block:
@@ -186,12 +188,26 @@ class _Loop:
                 gate, unit = unflatten(column - d.lane(LANES), d.shape_of([len(stage.gates), size]))
                 k.store(self.sums, flatten((starts[number], gate, block * size + unit + d.lane(LANES)), n.sums), total)
 
+    def _time(self, step: Dim, direction: Dim, row: Dim) -> tuple[Dim, Dim]:
+        """A step's position in its sequence, and whether that is still within the sequence's length."""
+        length = self.sizes.steps if self.lengths is None else self.k.bind(as_dim(self.lengths[row]))
+        is_reversed, is_live = (
+            d.choose(direction, self.layer.is_reversed[-1], self.layer.is_reversed[0]),
+            d.less(step, length),
+        )
+        return self.k.bind(d.choose(is_reversed * is_live, length - 1 - step, step)), is_live
+
+    def _prefetch(self, step: Dim, direction: Dim, row: Dim) -> None:
+        """What `_finish` will touch may be in another core's cache, and nothing there could hide the wait."""
+        k, n, (time, _) = self.k, self.sizes, self._time(step, direction, row)
+        with k.loop(0, n.gates * n.units, LANES) as offset:
+            k.prefetch(self.inputs, flatten((time, row, direction), n.inputs[:3]) * n.gates * n.units + offset)
+        with k.loop(0, n.units, LANES) as offset:
+            k.prefetch(self.history, ((time * n.directions + direction) * n.batch + row) * n.units + offset)
+
     def _finish(self, stage: Stage, step: Dim, direction: Dim, row: Dim) -> None:
         k, layer, n, units = self.k, self.layer, self.sizes, self.sizes.units
-        length = n.steps if self.lengths is None else k.bind(as_dim(self.lengths[row]))
-        is_reversed = d.choose(direction, layer.is_reversed[-1], layer.is_reversed[0])
-        is_live, start = d.less(step, length), direction * n.batch + row
-        time = k.bind(d.choose(is_reversed * is_live, length - 1 - step, step))
+        (time, is_live), start = self._time(step, direction, row), direction * n.batch + row
 
         def update(which: int, lanes: Lanes) -> dict[int, Expr]:
             def load(buffer: Buffer, offset: Dim) -> Expr:
