@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...compiler.ir.control import Check, If, Inputs, Loop, Routine, Yield
-from ...compiler.ir.dims import Dim
+from ...compiler.ir.dims import Dim, Symbol
 from ...compiler.ir.fused import Fused
 from ...compiler.ir.graph import Node, Region
 from ...compiler.ir.scalars import Substitution, as_dim
@@ -50,7 +50,7 @@ class Sizes:
         self._known: dict[Any, int] = {ir.THREADS.symbol: 1}
         for name, shape in tensors.items():
             for extent, size in zip(shape, shapes[name], strict=False):
-                if extent.value is None:
+                if isinstance(extent.atom, Symbol):
                     self._known[extent.symbol] = ranges[extent][-1] if ranges and extent in ranges else size
         self.shapes = {name: list(map(self.of, shape)) for name, shape in tensors.items()}
 
@@ -61,6 +61,8 @@ class Sizes:
                     self._known[statement.target] = value
             elif isinstance(statement, ir.Request) and statement.service is Service.ARENA:
                 self.arena = self.of(as_dim(*statement.arguments))
+            elif isinstance(statement, ir.Request) and statement.service is Service.DEVICE:
+                self.arena = None
         checks = (node.primitive for node in graph.nodes if isinstance(node.primitive, Check))
         self.are_accepted = all(self.of(check.condition) != 0 for check in checks)
 
