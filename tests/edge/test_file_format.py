@@ -1,5 +1,7 @@
 """The .kiln file: what docs/format.md promises, and what becomes of one that is damaged."""
 
+import contextlib
+import itertools
 import os
 import struct
 import sys
@@ -9,6 +11,7 @@ import pytest
 import tensorkiln
 from devices import HERE, SOURCES, call, file_of, tool
 from support import Graph, assert_close, normal, oracle
+from tensorkiln.runtime import format
 from tensorkiln.targets.llvm.linker import link
 
 
@@ -158,6 +161,16 @@ def test_a_malformed_section_is_refused_though_the_checksum_is_right(tmp_path):
     for changed in MALFORMED:
         with pytest.raises(tensorkiln.Error, match=r"model\.kiln.*damaged"):
             load(tmp_path, with_sections(**changed))
+
+
+def test_any_change_to_the_description_loads_or_is_refused(tmp_path, file):
+    description = file.index(b'"target"') + 32
+    for position, flip in itertools.product(range(24, description), (1, 0x88)):
+        changed = np.frombuffer(bytearray(file), np.uint8)
+        changed[position] ^= flip
+        with contextlib.suppress(tensorkiln.Error):
+            model = load(tmp_path, b"".join(format.sealed(changed)))
+            assert repr(model) and model.metadata == {} and all(port.describe() for port in model._signature.outputs)
 
 
 def test_what_is_no_file_is_refused(tmp_path):
