@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..runtime import _native
+from ..runtime.errors import Error
 from ..runtime.format import Cpu
 from ..runtime.model import Model
 from .origin import Origin
@@ -35,9 +36,13 @@ def _arrive(
 ) -> Model:
     model = restore(*arguments)
     is_at_home = home == _instruction_sets() or (options["target"] != "host" and model._runs_here)
-    if is_at_home or (source := origin.source()) is None:
-        return CompiledModel(model, origin, options)
-    from .compiling import compile
+    try:
+        if not is_at_home and (source := origin.source()) is not None:
+            from .compiling import compile
 
-    options = options | {"target": "host", "threads": model._threads or None}
-    return compile(source, **options)
+            here: dict[str, Any] = {"target": "host", "threads": model._threads or None}
+            return compile(source, **options | here)
+    except (Error, ImportError):  # This Python may lack a custom operator, or the compiler's libraries.
+        if not model._runs_here:
+            raise
+    return CompiledModel(model, origin, options)

@@ -6,12 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import numpy as np
-
 from ...runtime import format
 from ...runtime.errors import Error
 from ...runtime.files import FilePath
-from ...runtime.model import Model, _verified, load
+from ...runtime.model import Model, load
 from . import environment
 from .description import ModelMetadata, NodeArg, node_arg
 from .errors import EPFail, NoSuchFile, NotAModel, Unsupported
@@ -33,7 +31,7 @@ class Engine(Protocol):
 
 
 def open_engine(source: FilePath | bytes, options: SessionOptions) -> Engine:
-    """What the data starts with decides, whatever the file's name."""
+    """A .kiln is native code, so only a path that says so opens as one. Applications pass on what strangers send."""
     if isinstance(source, bytes):
         start = source
     else:
@@ -43,6 +41,8 @@ def open_engine(source: FilePath | bytes, options: SessionOptions) -> Engine:
         except (OSError, ValueError) as error:
             raise NoSuchFile(f"cannot read {os.fspath(source)!r}: {getattr(error, 'strerror', error)}") from None
     if start.startswith(format.MAGIC):
+        if isinstance(source, bytes) or not os.fspath(source).lower().endswith(".kiln"):
+            raise NotAModel("the model is native code, not ONNX; if you trust it, pass a path that ends in .kiln")
         return SavedEngine(source, options)
     if start[4:8] == b"ORTM":
         raise NotAModel("the model is in ONNX Runtime's own .ort format; pass the .onnx that it was made from")
@@ -51,26 +51,27 @@ def open_engine(source: FilePath | bytes, options: SessionOptions) -> Engine:
     return OnnxEngine(source, options)
 
 
-def _load(source: FilePath | bytes, threads: int | None) -> Model:
-    if isinstance(source, bytes):
-        return _verified(format.copied(np.frombuffer(source, np.uint8)), threads, "the data")
-    return load(source, threads=threads)
-
-
 class SavedEngine:
-    def __init__(self, source: FilePath | bytes, options: SessionOptions) -> None:
+    def __init__(self, path: FilePath, options: SessionOptions) -> None:
         if options._initializers or options._files:
             raise Unsupported("a .kiln has its weights compiled in, so they cannot be replaced; open the .onnx")
         try:
-            model = _load(source, environment.threads_for(options))
+            model = load(path, threads=environment.threads_for(options))
         except Error as error:
             raise NotAModel(*error.args) from None
         self._model, facts = model, model._facts
         self.inputs = [node_arg(port) for port in model._signature.inputs]
         self.outputs = [node_arg(port) for port in model._signature.outputs]
         self.overridable: list[NodeArg] = []
-        fields = "producer", "graph", "domain", "description", "graph_description", "version", "properties"
-        self.metadata = ModelMetadata(*(facts[name] for name in fields))
+        self.metadata = ModelMetadata(
+            producer_name=facts.get("producer", ""),
+            graph_name=facts.get("graph", ""),
+            domain=facts.get("domain", ""),
+            description=facts.get("description", ""),
+            graph_description=facts.get("graph_description", ""),
+            version=facts.get("version", 0),
+            custom_metadata_map=model.metadata,
+        )
         self.provider = CUDA if facts["target"].startswith("cuda") else CPU
 
     def place(self, request: Request | None) -> None:

@@ -27,7 +27,7 @@ _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 
 
 class InferenceSession:
-    """A model behind ONNX Runtime's interface: an ONNX model or a .kiln, as a path or as bytes.
+    """A model behind ONNX Runtime's interface: an ONNX model as a path or as bytes, or the path of a .kiln.
 
     Any number of threads may run it at once. The other keyword arguments tune ONNX Runtime, and have no effect.
     """

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from ...compiler.frontend.external import Encoded
 from ...compiler.frontend.reading import Bundle, Source, TensorReader, bundled, external_files
@@ -29,10 +29,11 @@ def with_weights(source: FilePath | bytes, model: ModelProto, options: SessionOp
     if not (folder or options._initializers or options._files):
         return source
     files: dict[str, Encoded] = dict(options._files)
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    for name, array in options._initializers.items():
-        if (tensor := tensors.get(name)) is None:
-            raise InvalidArgument(f"the options replace the initializer {name!r}, which the model does not have")
+    replaced = [tensor for tensor in _initializers(model.graph) if tensor.name in options._initializers]
+    if missing := options._must_replace - {tensor.name for tensor in replaced}:
+        raise InvalidArgument(f"the options replace the initializers {sorted(missing)}, which the model does not have")
+    for tensor in replaced:
+        name, array = tensor.name, options._initializers[tensor.name]
         expected = f"{DTYPE_NAMES.get(tensor.data_type)}{list(tensor.dims)}"
         if (found := f"{array.dtype}{list(array.shape)}") != expected:
             raise InvalidArgument(f"the options give {found} for the initializer {name!r}, which is {expected}")
@@ -43,11 +44,17 @@ def with_weights(source: FilePath | bytes, model: ModelProto, options: SessionOp
     return Bundle(model.SerializeToString(), external_files(model, TensorReader(home, files)))
 
 
+def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for attribute in (x for node in graph.node for x in node.attribute if x.HasField("g")):
+        yield from _initializers(attribute.g)
+
+
 def save_as_optimised(source: Source, path: FilePath) -> None:
     """Applications open that file at their next start. The optimisations are in the cache, so a copy serves."""
     bundle = bundled(source)
     if bundle.files:
-        warnings.warn(f"{path} is not written, as the model has external data; save a .kiln instead", stacklevel=6)
+        warnings.warn(f"{path} is not written, as the model has external data; save a .kiln instead", stacklevel=5)
         return
     with replacing(path) as file:
         file.write(bundle.model)

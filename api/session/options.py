@@ -65,6 +65,7 @@ class SessionOptions(_Options):
     _sizes_by_name: dict[str, int] = field(default_factory=dict)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict)
     _initializers: dict[str, np.ndarray] = field(default_factory=dict)
+    _must_replace: set[str] = field(default_factory=set)
     _files: dict[str, memoryview] = field(default_factory=dict)
     _providers: list[tuple[str, dict[str, str]]] = field(default_factory=list)
     _is_cancelled: bool = False
@@ -82,7 +83,7 @@ class SessionOptions(_Options):
         self._sizes_by_denotation[denotation.lower()] = size
 
     def add_initializer(self, name: str, value: Any, /) -> None:
-        """The model is compiled with `value` in place of its own initializer."""
+        """A model is compiled with `value` in place of its initializer of this name, if it has one."""
         self._initializers[name] = np.asarray(value, order="C")
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[Any], /) -> None:
@@ -90,6 +91,7 @@ class SessionOptions(_Options):
             raise BadValue(f"there are {len(names)} names for {len(values)} initializers")
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
+        self._must_replace.update(names)
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int], /

@@ -74,6 +74,14 @@ def test_a_target_that_was_chosen_is_kept_wherever_it_can_be(on_an_older_cpu):
         assert on_an_older_cpu(tensorkiln.compile(product(), target=target))._facts["target"] == expected
 
 
+def test_a_worker_that_cannot_compile_uses_an_image_that_it_can_run(monkeypatch):
+    model = tensorkiln.compile(product())
+    data = pickle.dumps(model)
+    monkeypatch.setattr(_native, "cpu_runs", lambda cpu: True)
+    monkeypatch.setitem(sys.modules, "tensorkiln.api.compiling", None)
+    assert pickle.loads(data)._facts["target"] == model._facts["target"]
+
+
 def test_a_file_that_has_changed_is_never_compiled_in_its_place(on_an_older_cpu, tmp_path, monkeypatch):
     monkeypatch.setattr(origin, "_SMALL_BYTES", 0)
     onnx.save(product(), path := tmp_path / "model.onnx")

@@ -37,13 +37,12 @@ def of_every_kind():
     return model.SerializeToString()
 
 
-@pytest.mark.parametrize("form", ["onnx", "kiln", "kiln as bytes"])
+@pytest.mark.parametrize("form", ["onnx", "kiln"])
 def test_a_model_is_described_and_run_alike(form, tmp_path):
     source = of_every_kind()
     real = onnxruntime.InferenceSession(source)
-    if form != "onnx":
-        tensorkiln.compile(source).save(path := tmp_path / "model.bin")
-        source = path if form == "kiln" else path.read_bytes()
+    if form == "kiln":
+        tensorkiln.compile(source).save(source := tmp_path / "model.kiln")
     ours = tensorkiln.InferenceSession(source, providers=[CPU])
     assert described(ours) == described(real)
     feeds = {"x": normal(2, 3), "words": np.array(["é", ""]), "count": np.array(0), "items": [np.ones(2)]}
@@ -51,6 +50,13 @@ def test_a_model_is_described_and_run_alike(form, tmp_path):
         (maps, *others), (expected_maps, *expected) = (session.run(None, feeds | maybe) for session in (ours, real))
         assert maps == expected_maps
         assert_close(others, expected, 0)
+
+
+def test_native_code_never_passes_for_an_onnx_model(tmp_path):
+    tensorkiln.compile(TWO_OUTPUTS).save(path := tmp_path / "model.onnx")
+    for source in (path, path.read_bytes()):
+        with pytest.raises(tensorkiln.Error, match="native code"):
+            tensorkiln.InferenceSession(source)
 
 
 def test_loose_declarations_are_reported_alike():

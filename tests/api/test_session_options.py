@@ -42,6 +42,7 @@ def test_the_options_supply_weights(ort, way, tmp_path):
     value, data = ort.OrtValue.ortvalue_from_numpy(new), new.tobytes()
     if way == "shared":
         options.add_initializer(name, value)
+        options.add_initializer("of another model", value)
     elif way == "external":
         options.add_external_initializers([name], [value])
     elif way == "file in memory":
