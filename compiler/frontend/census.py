@@ -43,11 +43,11 @@ class _Census:
 
     def size(self, nodes: Sequence[NodeProto], outputs: Iterable[str], opsets: Mapping[str, int], depth: int) -> _Size:
         _check(total := _Size(len(nodes), 0), depth)
-        for node in schedule(nodes, outputs):
+        for node in schedule(nodes, outputs).order:
             inner = [self.size(x.node, [y.name for y in x.output], opsets, depth + 1) for x in subgraphs(node)]
             if function := self._functions.get(key := function_key(node)):
                 inner.append(self._called(key, function, opsets, depth + 1))
-            elif not is_supported(domain := domain_of(node), node.op_type, opset := version_of(domain, opsets)):
+            elif not is_supported(domain := domain_of(node), str(node.op_type), opset := version_of(domain, opsets)):
                 self.lacking.add(printable(f"{domain}.{node.op_type}" if domain else f"{node.op_type} (opset {opset})"))
             for size in inner:
                 _check(total := _Size(total.nodes + size.nodes, max(total.nesting, size.nesting + 1)), depth)

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from ...runtime.errors import ModelError
 from ...runtime.signature import Signature
 from ..ir import builder, limits
 from ..ir.builder import append
@@ -16,7 +17,7 @@ from ..ir.graph import Region
 from .census import count_nodes
 from .interface import Shapes, checked_shapes, chosen_outputs, declare_inputs, output_port
 from .opsets import Functions, opsets_of
-from .ordering import names_needed
+from .ordering import schedule
 from .progress import Progress
 from .reading import Source, read_model
 from .scope import Scope
@@ -43,7 +44,7 @@ def import_model(
     weights = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
     constants = [value.name for value in model.graph.input if value.name in weights and value.name not in shapes]
     offered = _distinct(model.graph.input, without=set(constants))
-    needed = {x.name for x in offered} if outputs is None else names_needed(model.graph.node, names)
+    needed = {x.name for x in offered} if outputs is None else schedule(model.graph.node, names).names
     inputs, unused = [x for x in offered if x.name in needed], [x for x in offered if x.name not in needed]
 
     graph = Region()
@@ -57,7 +58,7 @@ def import_model(
     entry = graph.nodes[0].primitive
     assert isinstance(entry, Inputs)
     ports = tuple(output_port(value, result.type) for value, result in zip(declared, results, strict=True))
-    left_out = {"constants": constants} | ({"unused": [x.name for x in unused]} if unused else {})
+    left_out = {"constants": [*map(str, constants)]} | ({"unused": [x.name for x in unused]} if unused else {})
     return Imported(graph, Signature(entry.ports, ports), _metadata(model) | left_out)
 
 
@@ -72,7 +73,11 @@ def _functions(model: onnx.ModelProto) -> Functions:
 
 
 def _distinct(values: Iterable[onnx.ValueInfoProto], without: Collection[str] = ()) -> list[onnx.ValueInfoProto]:
-    return list({value.name: value for value in values if value.name not in without}.values())
+    distinct = {value.name: value for value in values if value.name not in without}
+    # Protobuf gives bytes for such a name. Inside the graph that does no harm.
+    if garbled := [name for name in distinct if not isinstance(name, str)]:
+        raise ModelError(f"the name {garbled[0]!r} of an input or output is not UTF-8; rename it")
+    return list(distinct.values())
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:

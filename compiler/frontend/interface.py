@@ -17,6 +17,7 @@ from ..ir.control import Inputs
 from ..ir.dims import MAX_EXTENT, Dim, dim
 from ..ir.dtypes import DType
 from ..ir.graph import Value
+from ..ir.limits import LimitError, excess_of
 from ..ir.types import MapType, OptionalType, SequenceType, TensorType, Type, UnrankedType
 from .reading import element_type
 
@@ -83,7 +84,7 @@ def _declared_dims(type: TypeProto) -> tuple[int | str, ...] | None:
     if not tensor.HasField("shape"):
         return None
     return tuple(
-        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or UNNAMED
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else str(x.dim_param) or UNNAMED
         for x in tensor.shape.dim
     )
 
@@ -91,7 +92,9 @@ def _declared_dims(type: TypeProto) -> tuple[int | str, ...] | None:
 def _input_port(value: ValueInfoProto, shape: Sequence[int | str | None] | None) -> Port:
     port = port_of(value.name, value.type, f"input {value.name!r}")
     if shape is not None:
-        return replace(port, dims=_given_dims(port, shape))
+        port = replace(port, dims=_given_dims(port, shape))
+    if excess := excess_of([x if isinstance(x, int) else 0 for x in port.dims or ()]):
+        raise LimitError(f"input {port.name!r} {excess}")
     if port.dims is None and port.kind is Kind.TENSOR and not port.is_optional:
         example = f"shapes={{{port.name!r}: ['batch', 3]}}"
         raise ModelError(f"input {port.name!r} has no declared rank; give it a shape, as in {example}")
@@ -162,7 +165,8 @@ def chosen_outputs(graph: GraphProto, names: object) -> list[ValueInfoProto]:
 def _instead_of(name: str, known: set[str], graph: GraphProto) -> str:
     if made := [x for node in graph.node if name and node.name == name for x in node.output if x]:
         return f"that is a node, whose outputs are {made}"
-    if close := difflib.get_close_matches(name, known) or sorted(x for x in known if name and name in x)[:3]:
+    texts = [x for x in known if isinstance(x, str)]
+    if close := difflib.get_close_matches(name, texts) or sorted(x for x in texts if name and name in x)[:3]:
         return f"did you mean {' or '.join(map(repr, close))}?"
     return f"its own outputs are {[value.name for value in graph.output]}"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from onnx import GraphProto, NodeProto
 
@@ -30,20 +31,30 @@ def names_read(node: NodeProto, depth: int = 0) -> set[str]:
     return names - {""}
 
 
-def names_needed(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> set[str]:
-    return set(outputs).union(*map(names_read, schedule(nodes, outputs)))
+class Schedule(NamedTuple):
+    """`names` are the outputs, and all that the nodes read."""
+
+    order: list[NodeProto]
+    names: set[str]
 
 
-def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> Schedule:
     """The nodes that the outputs depend on, each after its inputs, and otherwise in the file's order."""
-    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
+    producers: dict[str, int] = {}
+    for number, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise ModelError(f"{describe(node)} defines {name!r} a second time; give each tensor a name of its own")
+            producers[name] = number
     waiting: dict[int, set[int]] = {}
     consumers = defaultdict(list)
-    wanted = [producers[name] for name in outputs if name in producers]
+    names = set(outputs)
+    wanted = [producers[name] for name in names if name in producers]
     while wanted:
         number = wanted.pop()
         if number not in waiting:
-            waiting[number] = {producers[name] for name in names_read(nodes[number]) if name in producers}
+            names |= (read := names_read(nodes[number]))
+            waiting[number] = {producers[name] for name in read if name in producers}
             wanted += waiting[number]
             for producer in waiting[number]:
                 consumers[producer].append(number)
@@ -58,7 +69,7 @@ def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodePro
     if len(order) < len(waiting):
         stuck = nodes[min(number for number in waiting if waiting[number])]
         raise ModelError(f"the graph has a cycle, on which {describe(stuck)} waits")
-    return [nodes[number] for number in order]
+    return Schedule([nodes[number] for number in order], names)
 
 
 def describe(node: NodeProto) -> str:

@@ -12,7 +12,7 @@ from onnx import NodeProto
 from ..ir.builder import about
 from ..ir.limits import MAX_NESTING, LimitError, OutOfSteps, steps_for
 
-_SPARE_BUILDS, _BUILDS_PER_NODE = 5_000, 100
+_SPARE_BUILDS, _BUILDS_PER_NODE = 2_000, 100
 
 
 @dataclass
@@ -28,8 +28,8 @@ class Progress:
         return Progress(_SPARE_BUILDS + _BUILDS_PER_NODE * nodes)
 
     @contextmanager
-    def building(self, node: NodeProto) -> Iterator[None]:
-        self.builds_left -= 1
+    def building(self, node: NodeProto, is_counted: bool) -> Iterator[None]:
+        self.builds_left -= is_counted
         if self.builds_left < 0 or self.depth > MAX_NESTING:
             raise LimitError(about("it lies within too many loops, calls or ranks; flatten the model"))
         self.depth += 1

@@ -85,12 +85,6 @@ def external_files(model: onnx.ModelProto, tensors: TensorReader) -> dict[str, E
     return files
 
 
-def content_of(source: Source) -> list[memoryview]:
-    """All the bytes that decide what a model is: its own, and then those of each external file that it names."""
-    bundle = bundled(source)
-    return [memoryview(part) for part in (bundle.model, *bundle.files.values())]
-
-
 def _tensors_in(message: Message) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
         yield message

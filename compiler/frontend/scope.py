@@ -17,8 +17,9 @@ from ..ir.dtypes import DType
 from ..ir.graph import Value
 from ..ir.tensors import constant
 from ..ir.types import OptionalType, TensorType, UnrankedType
-from .opsets import Functions, domain_of, function_key, is_supported, opsets_in, opsets_of, version_of
-from .ordering import describe, names_needed, schedule
+from .intricacy import with_simple_extents
+from .opsets import Functions, domain_of, function_key, is_supported, opsets_in, version_of
+from .ordering import describe, schedule
 from .progress import Progress
 from .ranks import Names, build_by_rank
 from .reading import TensorReader
@@ -34,7 +35,7 @@ from .schemas import (
 )
 from .subgraph import Subgraph
 
-__all__ = ["Scope", "is_supported", "opsets_of"]
+__all__ = ["Scope", "is_supported"]
 # Each with the scope that it was written in.
 Attributes = Mapping[str, tuple[AttributeProto, "Scope"]]
 
@@ -55,15 +56,17 @@ class Scope:
 
     def graph(self, graph: GraphProto, arguments: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         scope = replace(self, values=self.values.new_child())
-        needed = names_needed(graph.node, outputs)
+        order, needed = schedule(graph.node, outputs)
         scope.values.update({x.name: self.tensors.constant(x) for x in graph.initializer if x.name in needed})
         sparse = [x for x in graph.sparse_initializer if x.values.name in needed]
         scope.values.update({x.values.name: constant(self.tensors.dense(x)) for x in sparse})
         scope.values.update(arguments)
-        return scope._run(graph.node, outputs)
+        return scope._run(graph.node, outputs, order)
 
-    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
-        replace(self, nodes=nodes)._build(schedule(nodes, outputs), outputs)
+    def _run(
+        self, nodes: Sequence[NodeProto], outputs: Sequence[str], order: list[NodeProto] | None = None
+    ) -> list[Value]:
+        replace(self, nodes=nodes)._build(order or schedule(nodes, outputs).order, outputs)
         if missing := [name for name in outputs if self.values.get(name) is None]:
             raise refusal(f"nothing defines the output {missing[0]!r}")
         return [value for name in outputs if (value := self.values[name]) is not None]
@@ -77,11 +80,11 @@ class Scope:
         while position < len(nodes):
             node = nodes[position]
             naming = nullcontext() if self.is_expansion else builder.on_behalf_of(describe(node))
-            with naming, self.progress.building(node):
+            with naming, self.progress.building(node, is_counted=not self.is_expansion):
                 if name := next((x for x in node.input if _is_unranked(self.values.get(x))), None):
                     position += build_by_rank(self.values, name, nodes[position:], wanted, self._build_with)
                     continue
-                results = self.node(node)
+                results = with_simple_extents(self.node(node))
                 if any(node.output[len(results) :]):
                     raise refusal(f"only its first {len(results)} outputs are supported")
             self.values.update(zip(node.output, results, strict=False))
@@ -94,10 +97,7 @@ class Scope:
         if missing := [name for name in node.input if name and name not in self.values]:
             raise refusal(f"nothing defines its input {missing[0]!r}")
         inputs = [self.values[name] if name else None for name in node.input]
-        attributes = {x.name: (x, self) for x in node.attribute if not x.ref_attr_name}
-        attributes |= {
-            x.name: self.attributes[x.ref_attr_name] for x in node.attribute if x.ref_attr_name in self.attributes
-        }
+        attributes = self._attributes(node)
         if function := self.functions.get(function_key(node)):
             return self._call(function, node, inputs, attributes)
 
@@ -123,6 +123,17 @@ class Scope:
             raise refusal(f"it needs the operator {node.op_type}, which is not supported")
         body = body_of(schema, opset, _resolved(node, protos, inputs), inputs)
         return replace(self, is_expansion=True)._call(body, node, inputs, attributes)
+
+    def _attributes(self, node: NodeProto) -> Attributes:
+        found: dict[str, tuple[AttributeProto, Scope]] = {}
+        for attribute in node.attribute:
+            if (name := str(attribute.name)) in found:
+                raise refusal(f"it has the attribute {name!r} twice")
+            if not attribute.ref_attr_name:
+                found[name] = attribute, self
+            elif attribute.ref_attr_name in self.attributes:
+                found[name] = self.attributes[attribute.ref_attr_name]
+        return found
 
     def _call(
         self, function: FunctionProto, node: NodeProto, inputs: Sequence[Value | None], attributes: Attributes

@@ -13,7 +13,7 @@ from ...runtime.errors import ModelError
 from .control import Check
 from .dims import MAX_EXTENT, Dim, DimLike, Symbol, shape_of, symbol
 from .graph import Node, Primitive, Region, Value
-from .limits import LimitError, excess_of, spend
+from .limits import MAX_TABLE_ENTRIES, LimitError, excess_of, spend
 from .scalars import Message
 from .terms import of_kind
 from .types import TensorType, Type
@@ -84,6 +84,12 @@ def append(primitive: Primitive, *operands: Value, regions: Sequence[Region] = (
 def require_possible(type: Type) -> None:
     if isinstance(type, TensorType) and (excess := excess_of([extent.low for extent in type.shape])):
         raise LimitError(about(f"it needs a tensor that {excess}"))
+
+
+def require_table(entries: int, what: str) -> None:
+    """Before making an array whose size a number in the model decides."""
+    if entries > MAX_TABLE_ENTRIES:
+        raise LimitError(about(f"{what} would need a table of {entries:,} entries, and the limit is 2**27"))
 
 
 def fresh_symbol(hint: str, low: int = 0, high: int = MAX_EXTENT, source: str = "") -> Dim:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -16,7 +17,7 @@ from .dtypes import FLOATS, INTEGERS, DType
 from .evaluation import NotConstant, evaluate
 from .graph import Primitive, Value
 from .indexing import flatten, point
-from .limits import may_fold
+from .limits import MAX_EXPRESSION_DEPTH, OutOfSteps, may_fold
 from .primitives import Broadcast, Cast, Concat, Constant, Elements, Generate, Mapping, Reduce, Reshape, Symbolic, View
 from .scalars import Expr, compute, const, exact_dim, find, identity_of, lift
 from .strings import RECORD_BYTES, string_pool
@@ -35,7 +36,9 @@ def known(value: Value) -> np.ndarray | None:
         return constant.array
     if (view := value.made_by(Broadcast)) and value.tensor.size.value is not None and not view.mentions():
         source = known(value.operands[0])
-        return None if source is None else view.fold(source)
+        # It may not fit in a branch where a check is sure to fail before it.
+        with suppress(ValueError):
+            return None if source is None else view.fold(source)
     return None
 
 
@@ -109,6 +112,8 @@ def fold(primitive: Primitive, operands: Sequence[Value]) -> Value | None:
     (type,) = primitive.infer(*(operand.tensor for operand in operands))
     assert isinstance(type, TensorType)
     require_possible(type)
+    if isinstance(primitive, Generate) and primitive.body.depth > MAX_EXPRESSION_DEPTH:
+        raise OutOfSteps
     if any(extent.value is None for extent in type.shape) or type.dtype is DType.string:
         return None
     if type.size == 0:
@@ -177,7 +182,7 @@ def _fold_symbols(primitive: Mapping | Reduce, type: TensorType, operands: Seque
         )
     except (NotConstant, IndexError):
         return None
-    if find("fault", *elements):
+    if any(element.is_intricate for element in elements) or find("fault", *elements):
         return None
     return symbolic(type, elements)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar
 
 from .arithmetic import Arithmetic, Number
@@ -34,6 +35,10 @@ class Primitive:
         return ()
 
     def mentions(self) -> frozenset[Leaf]:
+        return self._leaves
+
+    @cached_property
+    def _leaves(self) -> frozenset[Leaf]:
         return leaves_in(self)
 
 
@@ -41,8 +46,16 @@ def leaves_in(item: object) -> frozenset[Leaf]:
     """The leaves of every term in a parameter or a type."""
     if isinstance(item, Term):
         return item.leaves
-    parts = [getattr(item, part.name) for part in fields(item)] if is_dataclass(item) else item
-    return frozenset().union(*map(leaves_in, parts)) if isinstance(parts, tuple | list) else frozenset()
+    if isinstance(item, TensorType):
+        return frozenset().union(*[extent.leaves for extent in item.shape])
+    kind: type = type(item)
+    parts = item if isinstance(item, (tuple, list)) else [getattr(item, name) for name in _field_names(kind)]
+    return frozenset().union(*map(leaves_in, parts))
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(part.name for part in fields(kind)) if is_dataclass(kind) else ()
 
 
 def substituted(item: Any, substitution: Substitution) -> Any:

@@ -21,8 +21,14 @@ MAX_NODES = 500_000
 MAX_NESTING = 32
 # To build one ONNX node, and further for each of its inputs and outputs. A step makes a node, a term or a monomial.
 STEPS_PER_NODE, STEPS_PER_OPERAND = 50_000, 500
+# After the import, only each single request is limited.
+_STEPS_AT_ONCE = 2_000
+# Of the expression for one element. Whatever walks one recurses.
+MAX_EXPRESSION_DEPTH = 200
 # The bytes that may be folded in any model. One with weights may fold more.
 FOLDED_BYTES = 1 << 27
+# Of a table that an operator works out from its attributes.
+MAX_TABLE_ENTRIES = 1 << 27
 
 
 class LimitError(ModelError):
@@ -31,6 +37,9 @@ class LimitError(ModelError):
 
 class OutOfSteps(LimitError):
     """The importer puts the node's name to it."""
+
+    def __str__(self) -> str:
+        return "it unrolls into too much code; check its ranks, attributes and constant operands"
 
 
 def excess_of(extents: Sequence[int]) -> str | None:
@@ -70,7 +79,9 @@ def spend(steps: int = 1) -> None:
     if allowance := _STEPS.get():
         allowance.left -= steps
         if allowance.left < 0:
-            raise OutOfSteps("it unrolls into too much code; check its attributes, and the operands that are constant")
+            raise OutOfSteps
+    elif steps > _STEPS_AT_ONCE:
+        raise LimitError("the model's indices are too intricate to compile; lower its ranks, or pin dims with dims=")
 
 
 def folding(further_bytes: int = 0) -> AbstractContextManager[None]:

@@ -17,7 +17,9 @@ def _sweep(region: Region, needed: set[Leaf]) -> bool:
         primitive = node.primitive
         if primitive.has_effect or any(value.uses for value in node.outputs) or not needed.isdisjoint(primitive.binds):
             kept.append(node)
-            needed |= primitive.mentions() | leaves_in([value.type for value in node.inputs])
+            needed |= primitive.mentions()
+            for value in node.inputs:
+                needed |= leaves_in(value.type)
             for inner in node.regions:
                 changed |= _sweep(inner, needed)
         else:

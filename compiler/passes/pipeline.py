@@ -10,6 +10,7 @@ from ..ir.control import Routine
 from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
 from ..ir.primitives import Constant
+from ..ir.tied import Tied
 from ..ir.verifier import verify
 from .attention import recognise_attention
 from .chains import chain_convolutions
@@ -25,6 +26,7 @@ from .quantization import multiply_codes
 from .shapes import refine_shapes
 from .simplification import simplify
 from .subexpressions import share_subexpressions
+from .tied_weights import tie_weights
 
 _CLEANUPS = (simplify, fold_constants, share_subexpressions, remove_dead_code)
 _MAX_ROUNDS = 6
@@ -66,6 +68,9 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
                 # What a pass tried and gave up on must not count as a use in the next.
                 (clean_up if recognise(graph) else remove_dead_code)(graph)
         narrow_constants(graph)
+        if Tied in templates:
+            tie_weights(graph)
+            remove_dead_code(graph)
     insert_copies(graph)
     fuse(graph, fusion)
     remove_dead_code(graph)

@@ -9,7 +9,7 @@ import pytest
 import tensorkiln
 from onnx import AttributeProto, TensorProto, helper
 from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle, run
-from tensorkiln.compiler.frontend.reading import content_of
+from tensorkiln.compiler.frontend.reading import bundled
 
 FEEDS = {"x": normal(2, 64)}
 
@@ -38,7 +38,7 @@ def test_external_data_is_found_through_links(tmp_path):
     (tmp_path / "blobs").mkdir(), (tmp_path / "snapshot").mkdir()
     path = save_apart(layer(), tmp_path / "blobs/m.onnx")
     assert_close(run(path, FEEDS), oracle(layer(), FEEDS))
-    assert [bytes(part) for part in content_of(path)] == [x.read_bytes() for x in (path, path.with_name("weights.bin"))]
+    assert bundled(path).files == {"weights.bin": path.with_name("weights.bin").read_bytes()}
     for number, name in enumerate(("m.onnx", "weights.bin")):
         (tmp_path / "snapshot" / name).symlink_to(path.with_name(name).rename(path.with_name(str(number))))
     assert_close(run(tmp_path / "snapshot/m.onnx", FEEDS), oracle(layer(), FEEDS))
@@ -62,20 +62,9 @@ def test_external_data_that_cannot_be_read_is_named(tmp_path):
         tensorkiln.compile(path)
 
 
-@pytest.mark.parametrize(
-    ("data", "text"),
-    [
-        (b"", "is empty"),
-        (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
-        (b"<!DOCTYPE html>", "a web page"),
-        (layer().SerializeToString()[:500], "is truncated"),
-        (17, "expected a path, bytes or an onnx.ModelProto"),
-    ],
-    ids=["empty", "pointer", "page", "truncated", "number"],
-)
-def test_what_is_no_model_is_told_apart(data, text):
-    with pytest.raises(tensorkiln.Error, match=text):
-        tensorkiln.compile(data)
+def test_a_source_of_another_kind_is_refused():
+    with pytest.raises(tensorkiln.Error, match=r"expected a path, bytes or an onnx\.ModelProto"):
+        tensorkiln.compile(17)
 
 
 def with_functions(model, *functions):

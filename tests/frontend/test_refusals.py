@@ -121,7 +121,7 @@ def test_runs_leak_nothing_whether_or_not_they_fail():
     objects, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert resident_bytes() - before < 8e6
-    assert objects < 8000
+    assert objects < 16 * 1200  # Less than the smallest object for each run; caches and other threads take some.
     assert [sys.getrefcount(x) for x in (*feeds.values(), feeds["text"][0])] == references
 
 

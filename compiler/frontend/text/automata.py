@@ -17,9 +17,11 @@ from ...ir.scalars import as_dim, lift, when
 from ...ir.strings import Text
 from ...kernel.ir import Buffer
 from .characters import END, CodeTable, Ranges
-from .syntax import NEWLINE, WORD, Boundary, Chain, Choice, OneOf, Pattern, Repeat, parse
+from .syntax import NEWLINE, WORD, Boundary, Chain, Choice, OneOf, Pattern, Repeat, excerpt, parse
 
 _MAX_NODES, _MAX_STATES = 100_000, 20_000
+# In visits of a node: a few states can be large ones, or have rows of many classes.
+_MAX_WORK = 20_000_000
 _ACCEPT = 0
 
 
@@ -48,12 +50,16 @@ class _Graph:
 
     def __init__(self, text: str) -> None:
         self.nodes: list[tuple[OneOf | Boundary | None, list[int]]] = [(None, [])]
-        self._text = text
+        self._text, self._work = text, 0
         self.start = self._before(parse(text), _ACCEPT)
 
     def limit(self, count: int, most: int) -> None:
         if count > most:
-            raise refusal(f"the regular expression {self._text!r} needs too many states; simplify it")
+            raise refusal(f"the regular expression {excerpt(self._text)} needs too many states; simplify it")
+
+    def spend(self, work: int) -> None:
+        self._work += work
+        self.limit(self._work, _MAX_WORK)
 
     def _node(self, test: OneOf | Boundary | None, *following: int) -> int:
         self.limit(len(self.nodes), _MAX_NODES)
@@ -113,11 +119,13 @@ class Automaton:
     def of(text: str) -> Automaton:
         graph = _Graph(text)
         sets = list(dict.fromkeys([WORD, NEWLINE, *(x.ranges for x, _ in graph.nodes if isinstance(x, OneOf))]))
+        graph.spend(2 * len(sets) * sum(map(len, sets)))
         classes, members = _classes(sets)
         sides = [_Side.WORD if row[0] else _Side.NEWLINE if row[1] else _Side.OTHER for row in members]
         column = {ranges: number for number, ranges in enumerate(sets)}
         reads = {n: (column[x.ranges], then[0]) for n, (x, then) in enumerate(graph.nodes) if isinstance(x, OneOf)}
         looks_back = any(isinstance(test, Boundary) for test, _ in graph.nodes)
+        memberships = members.tolist()
         first_row = len(classes.words) + len(_Side)
         rows: dict[_State, int] = {}
         states: list[_State] = []
@@ -133,7 +141,8 @@ class Automaton:
         entries = [row_of(frozenset([graph.start]), side) for side in _Side]
         for nodes, before in states:
             reached = {after: graph.closure(nodes, before, after) for after in _Side}
-            for holders, after in zip(members.tolist(), sides, strict=True):
+            graph.spend((len(sides) + 4 * len(_Side)) * (4 + max(map(len, reached.values()))))
+            for holders, after in zip(memberships, sides, strict=True):
                 following = frozenset(reads[n][1] for n in reached[after] if n in reads and holders[reads[n][0]])
                 entries.append(2 * row_of(following, after) + (_ACCEPT in reached[after]))
             entries.append(_ACCEPT in reached[_Side.NOTHING])

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import sys
 import unicodedata
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from ...ir.dims import minimum
 from ...ir.dtypes import DType
+from ...ir.limits import spend
 from ...ir.scalars import Expr, as_dim
 from ...kernel.ir import Buffer
 
@@ -75,8 +77,11 @@ def _case_orbits() -> list[set[int]]:
     return list(orbits.values())
 
 
+@lru_cache(maxsize=1024)
 def in_any_case(ranges: Ranges) -> Ranges:
-    orbits = (orbit for orbit in _case_orbits() if any(a <= code < b for code in orbit for a, b in ranges))
+    spend(25)
+    ends = [end for span in ranges for end in span]
+    orbits = (orbit for orbit in _case_orbits() if any(bisect_right(ends, code) % 2 for code in orbit))
     return union([*ranges, *((code, code + 1) for orbit in orbits for code in orbit)])
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from ...ir.builder import refusal
+from ...ir.limits import spend
 from .characters import END, Ranges, category, complement, in_any_case, spans, union
 
 
@@ -70,12 +71,16 @@ def parse(text: str) -> Pattern:
     return parser.fail("has a ) too many") if parser.take(r"\)") else pattern
 
 
+def excerpt(text: str) -> str:
+    return repr(text) if len(text) <= 200 else f"{text[:200]!r}..."
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text, self._position, self._flags = text, 0, frozenset[str]()
 
     def fail(self, flaw: str) -> NoReturn:
-        raise refusal(f"the regular expression {self._text!r} {flaw}")
+        raise refusal(f"the regular expression {excerpt(self._text)} {flaw}")
 
     def take(self, token: str) -> re.Match[str] | None:
         if match := re.compile(token, re.DOTALL | re.ASCII).match(self._text, self._position):
@@ -130,7 +135,9 @@ class _Parser:
         return [OneOf(self._named_class() or self._cased(spans(2 * self._letter())))]
 
     def _cased(self, ranges: Ranges, negated: object = False) -> Ranges:
-        ranges = in_any_case(ranges) if "i" in self._flags else ranges
+        if "i" in self._flags:
+            ranges = in_any_case(ranges)
+        spend(len(ranges) // 16)
         return complement(ranges) if negated else ranges
 
     def _members(self) -> Ranges:

@@ -8,9 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ...ir.builder import refusal
+from ...ir.builder import refusal, require_table
 from ...ir.dtypes import DType
 from ...ir.scalars import identity_of
+
+# Far beyond any training, but exporters spell a set of categories as a chain of splits.
+_MAX_DEPTH = 10_000
 
 
 class Test(IntEnum):
@@ -45,6 +48,7 @@ class Leaves:
         np.minimum.at(first, leaves, targets)
         span = int((targets - first[leaves]).max(initial=0)) + 1
         first = np.minimum(first, target_count - span)
+        require_table((count + 1) * span, "its leaves")
         values = np.full((count + 1, span), identity_of(combiner, DType.of(weights.dtype)).attr)
         combine = {"add": np.add, "min": np.minimum, "max": np.maximum}[combiner]
         combine.at(values, (leaves, targets - first[leaves]), weights)
@@ -71,13 +75,15 @@ class Forest:
     @cached_property
     def levels(self) -> list[np.ndarray]:
         """The splits by their height: first those with two leaves."""
-        waiting, levels = np.arange(len(self.children)), []
+        waiting, levels = np.arange(len(self.children)), list[np.ndarray]()
         is_done = np.arange(len(waiting) + 1) == len(waiting)
         below = np.maximum(self.children, -1)
         while len(waiting):
             is_ready = is_done[below[waiting]].all(axis=1)
             if not is_ready.any():
                 raise refusal("one of its trees has a cycle")
+            if len(levels) == _MAX_DEPTH:
+                raise refusal(f"one of its trees is over {_MAX_DEPTH:,} deep")
             levels.append(waiting[is_ready])
             is_done[levels[-1]], waiting = True, waiting[~is_ready]
         return levels

@@ -15,6 +15,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from ...ir.builder import require_table
 from .forest import Forest, Test
 
 
@@ -124,6 +125,7 @@ def _sets(
         known[column].update(chosen[use].tolist())
 
     width = 1 << (max(map(len, known), default=1) - 1).bit_length()
+    require_table(width * max(len(known), len(chosen) // 8), "its sets of categories")
     categories = np.full((len(known), width), np.iinfo(key).max, key)
     for row, keys in zip(categories, known, strict=True):
         row[: len(keys)] = np.array(sorted(keys), key)
