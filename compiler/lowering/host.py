@@ -181,6 +181,8 @@ class Host:
             self.let(symbol, element.cast(DType.i64) if is_float else lift(as_dim(element)))
 
     def _fused(self, fused: Fused, node: Node) -> None:
+        # Those that are never stored too, since indices are computed through them.
+        self.memory.require_sane(*(step.type.shape for step in fused.steps))
         operands = tuple(map(Operand.of, node.inputs))
         result, (user, *_) = node.output, node.output.uses
         whole, start = result, dim(0)

@@ -16,6 +16,7 @@ from ..ir import dims as d
 from ..ir.arithmetic import equal
 from ..ir.dims import Dim, Shape
 from ..ir.dtypes import DType
+from ..ir.limits import MAX_ELEMENTS
 from ..ir.scalars import Expr, Message, lift, make
 from ..ir.terms import Leaf
 from ..ir.types import TensorType
@@ -23,8 +24,6 @@ from ..kernel import ir
 from ..kernel.builder import KernelBuilder
 from .arena import Arena, Tenant
 
-# Far beyond any memory, and far enough below 2**63 that sizes in bytes can be summed.
-_MAX_ELEMENTS = 2**48
 _TOO_LARGE = "a tensor would have over 2**48 elements; check the inputs that decide shapes"
 _MOST_ORIGINS = 3
 
@@ -42,13 +41,21 @@ def _text(words: str) -> Expr:
     return make("text", DType.i64, attr=words)
 
 
+def _unwrapped(extent: Dim) -> Expr:
+    """In floating point, where a product cannot wrap around to a small size."""
+    terms = (
+        math.prod((lift(x.dim, DType.f64) for x in atoms), start=lift(float(c), DType.f64)) for atoms, c in extent.terms
+    )
+    return lift(extent, DType.f64) if extent.atom else sum(terms, start=lift(0, DType.f64))
+
+
 class Memory:
     def __init__(self, k: KernelBuilder, known_on_entry: Iterable[Leaf]) -> None:
         """The arena is laid out at the builder's present position."""
         self._k, self._known, self._entry = k, frozenset(known_on_entry), k.bookmark()
         self.arena, self._start = Arena(), ir.Variable("arena_start", DType.i64)
         self._offsets: dict[Tenant, ir.Variable] = {}
-        self._shapes: dict[Shape, str | None] = {}
+        self._shapes: dict[Dim, tuple[Shape, str | None]] = {}  # To check on entry, by their sizes.
         self._origin: str | None = ""  # Whom memory is for. None while it is for the whole arena.
         self._origins_by_size: dict[Dim, str | None] = {}
 
@@ -57,11 +64,10 @@ class Memory:
 
     def acquire(self, type: TensorType, escapes: bool = False) -> Place:
         """A value that `escapes` outlives its place in the program, so liveness cannot free it."""
-        if escapes or not all(extent.leaves <= self._known for extent in type.shape):
-            self.require_sane(type.shape)
+        self.require_sane(type.shape)
+        if escapes or not self._is_known(type.shape):
             block = self.obtain(Service.ALLOCATE, type.bytes)
             return Place(block, owner=block)
-        self._shapes.setdefault(type.shape, self._origin)
         tenant = self.arena.admit(d.round_up(d.maximum(type.bytes, 0), ALIGNMENT))
         self._origins_by_size.setdefault(tenant.size, self._origin)
         self._offsets[tenant] = offset = ir.Variable(f"offset_{len(self._offsets)}", DType.i64)
@@ -97,19 +103,28 @@ class Memory:
                 self._k.assign(name, _text(origin or "the arena"))
         return name.value
 
-    def require_sane(self, shape: Shape) -> None:
-        """In floating point, where the product cannot wrap around to a small size."""
-        if math.prod(extent.high for extent in shape) > _MAX_ELEMENTS:
-            count = math.prod((lift(extent, DType.f64) for extent in shape), start=lift(1, DType.f64))
-            self._k.require(count <= _MAX_ELEMENTS, Message(": ".join(filter(None, (self._origin, _TOO_LARGE)))))
+    def _is_known(self, shape: Shape) -> bool:
+        return all(extent.leaves <= self._known for extent in shape)
+
+    def require_sane(self, *shapes: Shape) -> None:
+        """Keeps their sizes so far below 2**63 that offsets and sums of bytes cannot overflow; on entry if it can."""
+        for shape in dict.fromkeys(shapes):
+            if self._is_known(shape):
+                self._shapes.setdefault(d.product(shape), (shape, self._origin))
+            else:
+                self._check_size(shape, self._origin)
+
+    def _check_size(self, shape: Shape, origin: str | None) -> None:
+        if math.prod(extent.high for extent in shape) > MAX_ELEMENTS:
+            count = math.prod(map(_unwrapped, shape), start=lift(1, DType.f64))
+            self._k.require(count <= MAX_ELEMENTS, Message(": ".join(filter(None, (origin, _TOO_LARGE)))))
 
     def lay_out_arena(self) -> None:
-        if not self._offsets:
-            return
         with self._entry():
-            for shape, origin in self._shapes.items():
-                self._origin = origin
-                self.require_sane(shape)
+            for shape, origin in self._shapes.values():
+                self._check_size(shape, origin)
+            if not self._offsets:
+                return
             self._origin = None
             offsets, size = self.arena.lay_out(functools.cache(lambda x: self._k.bind(x, "height")))
             self._k.emit(ir.Declare(self._start, self.obtain(Service.ARENA, size)))

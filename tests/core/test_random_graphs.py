@@ -1,117 +1,101 @@
-"""Seeded graphs of mixed operators, against ONNX Runtime and against themselves with fusion off."""
+"""Seeded graphs of mixed operators in the checked build. `tests/differential/sweep.py` runs any number more."""
 
-import random
-
+import numpy as np
 import pytest
-from support import Graph, assert_close, normal, oracle
-from tensorkiln.api.compiling import Compilation, host_target
+from differential import comparing
+from differential.cases import Build, Case, generate
+from differential.comparing import Failure, check
+from differential.data import sample
+from differential.growing import STEPS
+from differential.printing import as_test
+from differential.sandbox import Sandbox
+from differential.shrinking import shrink
+from differential.sweep import QUICK_SEEDS, failures
+from support import Graph
 
-EXTENTS = (1, 2, 3, 5, 8, 16, 17, 33)
-
-
-class Grower:
-    """Each step takes a value with its shape, in which a string is a symbolic dim, and returns another or None."""
-
-    def __init__(self, seed):
-        self.g, self.rng, self.values = Graph(), random.Random(seed), []
-        shape = [self.rng.choice([f"d{axis}", *self.rng.sample(EXTENTS, 2)]) for axis in range(self.rng.randint(2, 4))]
-        self.values.append((self.g.input("x", shape), shape))
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
-        while len(self.values) < 9:
-            if result := self.rng.choice(steps)(*self.rng.choice(self.values[-2:])):
-                self.values.append(result)
-
-    def weights(self, *shape):
-        return normal(*shape, seed=self.rng.randrange(1000))
-
-    def step_unary(self, x, shape):
-        return getattr(self.g, self.rng.choice(["Relu", "Tanh", "Neg", "Abs", "Sigmoid", "Erf"]))(x), shape
-
-    def step_binary(self, x, shape):
-        def fits(other):
-            return len(other) <= len(shape) and all(a in (1, b) for a, b in zip(other[::-1], shape[::-1], strict=False))
-
-        parameter = [n if isinstance(n, int) and self.rng.random() < 0.5 else 1 for n in shape]
-        y = self.rng.choice([self.weights(*parameter), *(value for value, other in self.values if fits(other))])
-        return getattr(self.g, self.rng.choice(["Add", "Mul", "Max"]))(*self.rng.sample([x, y], 2)), shape
-
-    def step_transpose(self, x, shape):
-        order = self.rng.sample(range(len(shape)), len(shape))
-        return self.g.Transpose(x, perm=order), [shape[axis] for axis in order]
-
-    def step_merge_axes(self, x, shape):
-        if len(shape) > 2:
-            axis = self.rng.randrange(len(shape) - 1)
-            a, b = shape[axis : axis + 2]
-            merged = a * b if isinstance(a, int) and isinstance(b, int) else f"{a}*{b}"
-            extents = self.g.Shape(x, end=axis), [-1], self.g.Shape(x, start=axis + 2)
-            return self.g.Reshape(x, self.g.Concat(*extents, axis=0)), [*shape[:axis], merged, *shape[axis + 2 :]]
-        return None
-
-    def step_split_axis(self, x, shape):
-        if len(shape) < 5 and isinstance(shape[-1], int) and shape[-1] % 2 == 0:
-            parts = self.rng.sample([2, shape[-1] // 2], 2)
-            return self.g.Reshape(x, [0] * (len(shape) - 1) + parts), shape[:-1] + parts
-        return None
-
-    def step_slice(self, x, shape):
-        axis, step = self.rng.randrange(len(shape)), self.rng.choice([2, -1, -3])
-        extent = -(-shape[axis] // abs(step)) if isinstance(shape[axis], int) else f"({shape[axis]})/{abs(step)}"
-        ends = ([0], [2**62]) if step > 0 else ([-1], [-(2**62)])
-        return self.g.Slice(x, *ends, [axis], [step]), [*shape[:axis], extent, *shape[axis + 1 :]]
-
-    def step_concat(self, x, shape):
-        axis, y = self.rng.randrange(len(shape)), self.rng.choice([v for v, other in self.values if other == shape])
-        extent = 2 * shape[axis] if isinstance(shape[axis], int) else f"2*{shape[axis]}"
-        return self.g.Concat(x, y, axis=axis), [*shape[:axis], extent, *shape[axis + 1 :]]
-
-    def step_gather(self, x, shape):
-        axis = self.rng.randrange(len(shape))
-        return self.g.Gather(x, [0, -1, 0], axis=axis), [*shape[:axis], 3, *shape[axis + 1 :]]
-
-    def step_reduce(self, x, shape):
-        axes = self.rng.sample(range(len(shape)), self.rng.randint(1, 2))
-        reduced = getattr(self.g, self.rng.choice(["ReduceMean", "ReduceMax"]))(x, axes)
-        if self.rng.random() < 0.5:
-            return self.g.Add(x, reduced), shape
-        return reduced, [1 if axis in axes else n for axis, n in enumerate(shape)]
-
-    def step_softmax(self, x, shape):
-        return self.g.Softmax(x, axis=self.rng.randrange(len(shape))), shape
-
-    def step_matmul(self, x, shape):
-        if isinstance(shape[-1], int):
-            columns = self.rng.choice(EXTENTS)
-            return self.g.MatMul(x, self.weights(shape[-1], columns) / shape[-1] ** 0.5), [*shape[:-1], columns]
-        return None
-
-    def step_attend(self, x, shape):
-        swapped = self.g.Transpose(x, perm=[*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
-        return self.g.MatMul(self.g.Softmax(self.g.Mul(self.g.MatMul(x, swapped), 0.05)), x), shape
-
-    def step_window(self, x, shape):
-        if not (3 <= len(shape) <= 4 and isinstance(channels := shape[1], int)):
-            return None
-        kernel = [self.rng.choice([1, 3])] * (len(shape) - 2)
-        pads = [n // 2 for n in kernel] * 2
-        match self.rng.randrange(3):
-            case 0:
-                return self.g.MaxPool(x, kernel_shape=kernel, pads=pads), shape
-            case 1:
-                return self.g.Conv(x, self.weights(channels, 1, *kernel) / 3, pads=pads, group=channels), shape
-        features = self.rng.choice(EXTENTS)
-        filters = self.weights(features, channels, *kernel) / (3 * channels**0.5)
-        return self.g.Conv(x, filters, pads=pads), [shape[0], features, *shape[2:]]
+_BATCH = 50
 
 
-@pytest.mark.parametrize("seed", [*range(30), *(pytest.param(n, marks=pytest.mark.long) for n in range(30, 400))])
-def test_random_graph(seed):
-    grower = Grower(seed)
-    model = grower.g.model(*dict.fromkeys([grower.values[-1][0], grower.rng.choice(grower.values[1:])[0]]))
-    compiled = [Compilation(model, host_target(), fusion=fusion).model(2) for fusion in (True, False)]
-    for _ in range(3):
-        feeds = {
-            "x": normal(*(n if isinstance(n, int) else grower.rng.choice(EXTENTS[:-1]) for n in grower.values[0][1]))
-        }
-        for each in compiled:
-            assert_close(list(each.run(feeds).values()), oracle(model, feeds), 1e-4)
+@pytest.mark.parametrize("first", QUICK_SEEDS[::_BATCH])
+def test_a_few(first):
+    assert not "\n".join(failures(range(first, first + _BATCH)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("first", range(QUICK_SEEDS.stop, 20_000, 10 * _BATCH))
+def test_many(first):
+    assert not "\n".join(failures(range(first, first + 10 * _BATCH)))
+
+
+def test_a_seed_always_gives_the_same_case():
+    assert as_test(generate(7), "case") == as_test(generate(7), "case") != as_test(generate(8), "case")
+
+
+@pytest.mark.parametrize("step", [function for function, *_ in STEPS], ids=lambda step: step.__name__)
+def test_every_step_can_be_taken(step):
+    assert generate(0, step).model.graph.node
+
+
+def verdict_on(model, feeds, spoil):
+    """As if ONNX Runtime could not run it, and the compiled model gave `spoil` of its result."""
+
+    class Spoilt:
+        def compile(self, model):
+            self._compiled = Build().compile(model)
+            self.program = self._compiled.program
+            return self
+
+        def run(self, *arguments):
+            return {name: spoil(x) for name, x in self._compiled.run(*arguments).items()}
+
+    failure, _ = check(Case(model, [feeds], (Spoilt(),)), [None])
+    return failure and failure.kind
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "verdict"),
+    [
+        (lambda g, x: g.Mul(x, 3.0), 2**-23, "wrong result"),
+        (lambda g, x: g.Tanh(x), 2**-22, None),
+        (lambda g, x: g.Tanh(x), 1e-5, "wrong result"),
+        (lambda g, x: g.Softmax(g.MatMul(x, sample("plain", "float32", (24, 9), 0.2))), 1e-4, "wrong result"),
+    ],
+)
+def test_the_tolerance_is_that_of_rounding(build, error, verdict):
+    g, x = Graph(), sample("plain", "float32", (5, 24))
+    model = g.model(build(g, g.input("x", x.shape)), opset=23)
+    assert verdict_on(model, {"x": x}, lambda y: y * np.float32(1 + error)) == verdict
+
+
+@pytest.mark.parametrize(("x", "verdict"), [(3, None), (3.5, "wrong result")])
+def test_only_an_element_on_a_discontinuity_is_excused(x, verdict):
+    g = Graph()
+    model = g.model(g.Floor(g.Exp(g.Log(g.input("x", [1])))), opset=23)
+    assert verdict_on(model, {"x": np.float32([x])}, lambda y: np.float32([2])) == verdict
+
+
+def test_a_failure_shrinks_to_a_test_that_runs():
+    def has_matmul(case):
+        return Failure("matmul") if any(node.op_type == "MatMul" for node in case.model.graph.node) else None
+
+    case = next(case for case in map(generate, range(99)) if has_matmul(case) and len(case.model.graph.node) > 5)
+    small, _ = shrink(case, has_matmul(case), has_matmul)
+    assert ([node.op_type for node in small.model.graph.node], len(small.feeds)) == (["MatMul"], 1)
+    scope = {"Graph": Graph, "Build": Build, "np": np, "sample": sample, "assert_right": comparing.assert_right}
+    exec(as_test(small, "it") + "\ntest_it()", scope)
+
+
+class Misbehaving:
+    def __init__(self, source):
+        self._source = source
+
+    def compile(self, model):
+        exec(self._source)
+
+
+def test_the_sandbox_survives_a_crash_and_a_hang():
+    case = generate(3)
+    with Sandbox(cpu_seconds=1) as sandbox:
+        for source, kind in [("import ctypes; ctypes.string_at(8)", "crash"), ("while True: pass", "hang")]:
+            assert sandbox.check(Case(case.model, case.feeds, (Misbehaving(source),))).kind == kind
+        assert sandbox.check(Case(case.model, case.feeds, ())) is None

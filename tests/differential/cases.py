@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import onnx
 from checked import CheckedModel
+from differential import steps_reducing, steps_spellings
 from differential.growing import OPSET, SMALL, STEPS, Grower, Misfit
 from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
@@ -20,8 +21,21 @@ from tensorkiln.targets.cpu.target import CpuTarget
 from tensorkiln.targets.llvm.functions import ENTRY
 from tensorkiln.targets.llvm.linker import link
 
-for _family in ("moving", "spellings", "flow"):
+for _family in ("moving", "flow"):
     importlib.import_module(f"differential.steps_{_family}")
+
+# The steps that templates serve, each with a kind of kernel or of packed weights that it should give.
+TEMPLATE_STEPS = {
+    steps_reducing.matmul: "StridedPanels",
+    steps_reducing.convolution: "StridedPanels",
+    steps_reducing.pool: "pool",
+    steps_spellings.wide_3x3: "TransformedFilters",
+    steps_spellings.inverted_residual: "chain",
+    steps_spellings.attention: "attention",
+    steps_spellings.quantized_product: "matmul",
+    steps_spellings.quantized_convolution: "conv",
+    steps_spellings.integer_product: "matmul",
+}
 
 
 @functools.cache
@@ -68,8 +82,8 @@ class Build:
     def compile(self, model):
         machine = host_target().machine
         if other := MACHINES.get(self.tiles):
-            sizes = {name: getattr(other, name) for name in ("vector_bytes", "tile_rows", "tile_vectors")}
-            machine = replace(machine, **sizes)
+            sizes = {name: getattr(other, name) for name in ("vector_bytes", "tile_rows", "tile_vectors", "byte_dot")}
+            machine = replace(machine, **sizes, features=replace(machine.features, vnni=False))
         machine = replace(machine, cache_bytes=self.cache_bytes or machine.cache_bytes)
         target = _NaiveTarget if not self.optimised else CpuTarget if self.llvm_optimises else _HastyTarget
         return CheckedModel(Compilation(model, target(machine), fusion=self.optimised), self.threads)
@@ -119,16 +133,19 @@ def _first_input(g):
     return g.input(g.rng.sample(shape, len(shape)), dtype)
 
 
+def _start(g, step):
+    for _ in range(2000):
+        with contextlib.suppress(Misfit):
+            g.pool = [_first_input(g)]
+            return g.take(step, *g.pool) if step else g.pool[0]
+    raise AssertionError(f"{step.__name__} suits no tensor")
+
+
 def generate(seed, first_step=None):
     """With a `first_step`, a small graph that starts with it."""
     g = Grower(seed)
     g.theme = next((theme for function, _, theme, _ in STEPS if function is first_step), g.theme)
-    x = None
-    while x is None:
-        with contextlib.suppress(Misfit):
-            g.pool = [_first_input(g)]
-            x = g.take(first_step, *g.pool) if first_step else g.pool[0]
-    budget = g.pick(0, 1) if first_step else g.pick(2, 3, 3, 4, 5, 8)
+    x, budget = _start(g, first_step), g.pick(0, 1) if first_step else g.pick(2, 3, 3, 4, 5, 8)
     while budget > 0:
         x, cost = g.grow(x if g.chance(0.85) else g.pick(*g.pool))
         budget -= cost
@@ -137,7 +154,7 @@ def generate(seed, first_step=None):
     outputs = dict.fromkeys(y.name for y in g.pool if y is x or y.name not in used or g.chance(0.05))
     build = Build(
         llvm_optimises=seed % 10 == 0,
-        tiles=g.pick(None, None, None, None, "x86-64-v2", "x86-64-v4", "aarch64", "armv7"),
+        tiles=g.pick(None, None, None, None, "x86-64-v2", "x86-64-v4-vnni", "aarch64", "armv7"),
         cache_bytes=g.pick(None, 4096),
         threads=g.pick(1, 1, 2, 3),
     )

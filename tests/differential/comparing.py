@@ -129,6 +129,12 @@ def _exception(stage, error):
     return Failure(f"{type(error).__name__} in {stage}, from {place.name}", detail)
 
 
+def _features(program):
+    """The kinds of its kernels and of its packed weights, which show what the passes and the templates did."""
+    packings = (packing for kernel in program.kernels for _, packing in kernel.packed.values())
+    return {*(kernel.name for kernel in program.kernels), *(type(packing).__name__.strip("_") for packing in packings)}
+
+
 def check(case, quick):
     """A `Failure` or None, and counts of what was compared. `quick` has ONNX Runtime's results."""
     tally = Counter()
@@ -139,6 +145,7 @@ def check(case, quick):
             for build in case.builds:
                 stage = "compiling"
                 model = build.compile(case.model)
+                tally.update(_features(model.program))
                 for run, feeds in enumerate(case.feeds):
                     # A lone run, as shrinking leaves, meets every mode.
                     for mode in MODES[run :: len(case.feeds)]:

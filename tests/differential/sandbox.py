@@ -35,8 +35,9 @@ def _serve(connection, other_end, prepare, cpu_seconds):
 class Sandbox:
     """`prepare` runs in each new process. `tally` counts what was compared."""
 
-    def __init__(self, prepare=lambda: None, cpu_seconds=30):
+    def __init__(self, prepare=lambda: None, cpu_seconds=30, asks_onnx_runtime=True):
         self._settings, self._process, self._served, self.tally = (prepare, cpu_seconds), None, 0, Counter()
+        self._asks_onnx_runtime = asks_onnx_runtime
 
     def __enter__(self):
         return self
@@ -44,7 +45,11 @@ class Sandbox:
     def __exit__(self, *_):
         self._stop()
 
-    def check(self, case, asks_onnx_runtime=True):
+    def check(self, case):
+        """A `Failure`, or None."""
+        return self._check(case, self._asks_onnx_runtime)
+
+    def _check(self, case, asks_onnx_runtime):
         self._served += 1
         if self._served % _CASES_PER_PROCESS == 0:
             self._stop()
@@ -61,7 +66,7 @@ class Sandbox:
             self._stop()
             assert asks_onnx_runtime, "the sandbox cannot start"
             self.tally["crashes of ONNX Runtime"] += 1
-            return self.check(case, asks_onnx_runtime=False)
+            return self._check(case, asks_onnx_runtime=False)
         if (reply := self._receive()) is None:
             status = self._stop()
             return Failure("hang" if -status in (signal.SIGPROF, signal.SIGKILL) else "crash", f"exit status {status}")

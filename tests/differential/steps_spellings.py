@@ -205,7 +205,7 @@ def quantized_convolution(g, x):
 def integer_product(g, x):
     need(x.rank >= 2 and min(size_of(x.shape)))
     codes, scale, zero = g.DynamicQuantizeLinear(g.cast(x, FLOAT32), outputs=3)
-    columns, dtype = g.pick(*SIZES), g.pick("int8", "int8", "uint8")
+    codes, columns, dtype = x.like(codes.name, dtype=np.uint8), g.pick(*SIZES), g.pick("int8", "int8", "uint8")
     b = g.weights([x.shape[-1], columns], dtype, g.pick("plain", "whole"))
     b_zero = g.pick(None, g.weights(g.pick([], [columns]), dtype))
     sums = g.MatMulInteger(codes, b, zero, b_zero, shape=[*x.shape[:-1], columns], dtype=np.int32)

@@ -12,7 +12,7 @@ from differential.sandbox import Sandbox
 from differential.shrinking import shrink
 
 # Those that every run of the tests checks.
-QUICK_SEEDS = range(300)
+QUICK_SEEDS, QUICK_TEMPLATE_SEEDS = range(200), range(8)
 _SEEDS_PER_LINE = 250
 
 
