@@ -149,6 +149,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _broadcast_extents(a: Dim, b: Dim) -> Dim:
+    if a is b or b == 1 or a == 1:
+        return b if a == 1 else a
     for whole, part in ((a, b), (b, a)):
         if part.high == 1 and part == d.minimum(whole, 1):
             return whole

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from ...runtime.abi import CallField, Service, ValueField
 from ..ir import control
 from ..ir.arithmetic import equal
-from ..ir.dims import Symbol, dim, total
+from ..ir.dims import Dim, Symbol, dim
 from ..ir.dtypes import FLOATS, DType
 from ..ir.fused import Fused
 from ..ir.graph import Node, Region, Value
@@ -57,6 +58,9 @@ class Host:
         self.target, self.weights = target, weights or Weights()
         self.places: dict[Value, Place] = {}
         self._kernels, self._results = Kernels(target), graph.results
+        self._positions = {value: position for position, value in reversed(list(enumerate(graph.results)))}
+        # Of each part of a concat, along its axis.
+        self._starts: dict[Value, Dim] = {}
         self._dying: list[Value] = []
         self._graph = graph
         inputs, self._outputs = (Record(k, k.parameter(name, DType.i64).address()) for name in ("inputs", "outputs"))
@@ -108,9 +112,9 @@ class Host:
         return place.owner
 
     def allocate(self, value: Value) -> Place:
-        if value not in self._results or not is_written_in_place(value.type):
+        if value not in self._positions or not is_written_in_place(value.type):
             return self.memory.acquire(value.tensor, escapes(value))
-        return Place(self._output(self._results.index(value), value.tensor))
+        return Place(self._output(self._positions[value], value.tensor))
 
     def _output(self, position: int, type: TensorType) -> Expr:
         self.memory.require_sane(type.shape)
@@ -188,7 +192,10 @@ class Host:
         whole, start = result, dim(0)
         if isinstance(user.primitive, Concat):
             whole, axis = user.output, user.primitive.axis
-            start = total(part.shape[axis] for part in user.inputs[: user.inputs.index(result)]) * whole.strides[axis]
+            if result not in self._starts:
+                starts = itertools.accumulate((part.shape[axis] for part in user.inputs), initial=dim(0))
+                self._starts |= zip(user.inputs, starts, strict=False)
+            start = self._starts[result] * whole.strides[axis]
         if whole not in self.places:
             self.places[whole] = self.allocate(whole)
         address = self.places[whole].address + start * result.dtype.bytes

@@ -70,7 +70,7 @@ class Memory:
             return Place(block, owner=block)
         tenant = self.arena.admit(d.round_up(d.maximum(type.bytes, 0), ALIGNMENT))
         self._origins_by_size.setdefault(tenant.size, self._origin)
-        self._offsets[tenant] = offset = ir.Variable(f"offset_{len(self._offsets)}", DType.i64)
+        offset = self._offsets.setdefault(tenant, ir.Variable(f"offset_{len(self._offsets)}", DType.i64))
         return Place(self._start.value + offset.value, slot=tenant)
 
     def retain(self, place: Place) -> Expr:

@@ -13,16 +13,19 @@ from .rewriter import rewrite
 def insert_copies(graph: Region) -> None:
     """Afterwards each part of a concat, and each tensor that the model gives, is computed for that place alone."""
     end = graph.nodes[-1]
+    given: set[Value] = set()
 
-    def needs_copy(node: Node, position: int, value: Value) -> bool:
+    def needs_copy(node: Node, value: Value) -> bool:
         if node is not end or not isinstance(value.type, TensorType):
             return isinstance(node.primitive, Concat)
         is_computed = value.node is not None and isinstance(value.node.primitive, Mapping | Reduction | Routine)
-        return not is_computed or value in node.inputs[:position]
+        is_repeated = value in given
+        given.add(value)
+        return not is_computed or is_repeated
 
     def copy_operands(node: Node) -> None:
         for position, value in enumerate(node.inputs):
-            if needs_copy(node, position, value):
+            if needs_copy(node, value):
                 node.set_input(position, append(Reshape(value.shape), value).output)
 
     rewrite(graph, copy_operands)

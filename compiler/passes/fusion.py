@@ -116,7 +116,7 @@ def _only_centres(node: Node) -> bool:
     """A broadcast subtracted from something that is stored anyway: cheaper to do again than to store too."""
     if node.primitive != Elementwise("sub") or not node.inputs[1].made_by(Broadcast):
         return False
-    return len(set(node.inputs[0].uses)) > 1 and not node.inputs[0].made_by(Broadcast)
+    return any(user is not node for user in node.inputs[0].uses) and not node.inputs[0].made_by(Broadcast)
 
 
 def _is_reread(node: Node, group: _Group) -> bool:
@@ -127,7 +127,14 @@ def _is_reread(node: Node, group: _Group) -> bool:
             return len(new) > len(old)
         return isinstance(user.primitive, Generate)
 
-    return any(user in group.reread or rereads(user) for user in node.output.uses if user in group.members)
+    # One value may have thousands of readers, but a group is small.
+    uses, members = node.output.uses, group.members
+    users = (
+        [x for x in uses if x in members]
+        if len(uses) < len(members)
+        else [x for x in members if node.output in x.inputs]
+    )
+    return any(user in group.reread or rereads(user) for user in users)
 
 
 def _varying_scalars(groups: Iterable[_Group]) -> dict[_Group, set[Value]]:

@@ -21,6 +21,8 @@ from .operands import require_same_type
 
 # A letter, or an axis of the ellipsis counted from its end.
 Label = str | int
+# Every pair of so many operands is weighed at each step.
+_CANDIDATES = 12
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
@@ -92,7 +94,7 @@ def _cheapest_pair(terms: list[_Term]) -> tuple[int, ...]:
         a, b = (terms[number] for number in pair)
         return estimate(a.value.tensor.size * d.product(b.extents([x for x in b.labels if x not in a.labels])))
 
-    return min(itertools.combinations(range(len(terms)), 2), key=work)
+    return min(itertools.combinations(range(min(len(terms), _CANDIDATES)), 2), key=work)
 
 
 @operator("Einsum")

@@ -119,13 +119,14 @@ def svm_classifier(
     weights = _matrix(coefficients, classes - 1, "coefficients").T.astype(np.float64)
     if len(weights) != len(vectors):
         raise refusal(f"it needs {classes - 1} coefficients for each support vector")
+    biases = _vector(rho, classes * (classes - 1) // 2, "rho", DType.f64)
 
     # Each pair of classes holds a duel, to whose score the vectors of both contribute.
     similar, ends = _similarities(x, vectors, kernel_type, kernel_params), np.cumsum([0, *vectors_per_class]).tolist()
     shares = [t.matmul(t.narrow(similar, 1, a, b - a), t.constant(weights[a:b])) for a, b in itertools.pairwise(ends)]
     joined, (first, second) = t.concat(shares, 1), np.triu_indices(classes, 1)
     duels = _pick(joined, first * (classes - 1) + second - 1) + _pick(joined, second * (classes - 1) + first)
-    duels = t.cast(duels + _vector(rho, len(first), "rho", DType.f64), DType.f32)
+    duels = t.cast(duels + biases, DType.f32)
     wins = t.reduce("add", _table(t.cast(duels > 0, DType.f32), classes), [2])
     label = best_label(labels, t.squeeze(wins, [2]))
     if prob_a or prob_b:

@@ -9,7 +9,7 @@ import numpy as np
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import equal, minimum, where
-from ...ir.builder import refusal
+from ...ir.builder import refusal, require_table
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.lookups import position_in
@@ -34,7 +34,7 @@ class _Trie:
     def __init__(self, pool: list[int], unknown: int, starts: list[int], indexes: list[int]) -> None:
         grams: list[tuple[int, ...]] = []
         for length, (start, end) in enumerate(itertools.pairwise([*starts, len(pool)]), 1):
-            if not 0 <= start <= end or (end - start) % length:
+            if not 0 <= start <= end <= len(pool) or (end - start) % length:
                 raise refusal("its ngram_counts do not cut its pool into whole n-grams")
             grams += [tuple(pool[first : first + length]) for first in range(start, end, length)]
         if not grams or len(grams) != len(indexes) or not 0 <= min(indexes) <= max(indexes) < 2**31:
@@ -116,6 +116,7 @@ def tf_idf_vectorizer(
         return counts
     if weights and len(weights) != len(ngram_indexes):
         raise refusal(f"it needs a weight for each of its {len(ngram_indexes)} n-grams")
+    require_table(trie.columns, "its weights")
     scale = np.ones(trie.columns, np.float32)
     scale[ngram_indexes] = weights or 1
     return (minimum(counts, 1) if mode == "IDF" else counts) * t.constant(scale)

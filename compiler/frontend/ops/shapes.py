@@ -183,7 +183,8 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
     check(
         d.equal(d.total(sizes), extent), "cannot split an extent of {} into parts that total {}", extent, d.total(sizes)
     )
-    return [t.narrow(x, axis, d.total(sizes[:number]), size) for number, size in enumerate(sizes)]
+    starts = itertools.accumulate(sizes, initial=d.ZERO)
+    return [t.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
 @operator("Slice")

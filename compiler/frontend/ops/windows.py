@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 
 from ...ir import dims as d
@@ -12,15 +11,17 @@ from ...ir.builder import check, refusal
 from ...ir.dims import Dim, DimLike, Index, Shape
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
-from ...ir.indexing import flatten, replaced
+from ...ir.indexing import flatten, replaced, unflatten
 from ...ir.primitives import Conv, Elements, Pool, Window
-from ...ir.scalars import Expr, lift, when
+from ...ir.scalars import Expr, as_dim, lift, when
 from ..registry import operator
 from .activations import swish
 from .normalization import per_channel
 from .operands import require_one_of, require_rank, require_same_type, require_shape
 
 Integers = Sequence[int] | None
+
+_MAX_UNROLLED_TAPS = 32
 
 
 def geometry(
@@ -107,17 +108,36 @@ def _positions_of(peaks: Value, x: Value, window: Window, column_major: bool) ->
     """Where in the flattened `x` each window first has its peak."""
     order = slice(None, None, -1 if column_major else 1)
 
-    def element(index: Index, data: Elements, peak: Elements) -> Expr:
+    def is_peak(index: Index, source: Index, data: Elements, peak: Elements) -> Expr:
+        value = data[*index[:2], *source]
+        is_equal = equal(value, peak[index]) | is_nan(value) if x.dtype in FLOATS else equal(value, peak[index])
+        return when(window.is_inside(source, x.shape), is_equal, False)
+
+    def position(index: Index, source: Index) -> Expr:
+        return lift(flatten((*index[:2], *source[order]), x.shape[:2] + x.shape[2:][order]))
+
+    def unrolled(index: Index, data: Elements, peak: Elements) -> Expr:
         found = lift(-1)
-        for tap in reversed(list(itertools.product(*(range(int(extent)) for extent in window.kernel)))):
-            source = window.source(index[2:], d.shape_of(tap))
-            value = data[*index[:2], *source]
-            is_peak = equal(value, peak[index]) | is_nan(value) if x.dtype in FLOATS else equal(value, peak[index])
-            position = flatten((*index[:2], *source[order]), x.shape[:2] + x.shape[2:][order])
-            found = where(when(window.is_inside(source, x.shape), is_peak, False), lift(position), found)
+        for number in reversed(range(int(taps))):
+            source = source_at(index, d.dim(number))
+            found = where(is_peak(index, source, data, peak), position(index, source), found)
         return found
 
-    return t.generate(DType.i64, peaks.shape, element, x, peaks)
+    def source_at(index: Index, number: Dim) -> Index:
+        return window.source(index[2:], unflatten(number, window.kernel))
+
+    def candidate(index: Index, data: Elements, peak: Elements) -> Expr:
+        return where(is_peak(index[:-1], source_at(index[:-1], index[-1]), data, peak), lift(index[-1]), taps)
+
+    def located(index: Index, firsts: Elements) -> Expr:
+        number = as_dim(firsts[*index, 0])
+        return when(d.less(number, taps), position(index, source_at(index, number)), -1)
+
+    taps = d.product(window.kernel)
+    if int(taps) <= _MAX_UNROLLED_TAPS:
+        return t.generate(DType.i64, peaks.shape, unrolled, x, peaks)
+    candidates = t.generate(DType.i64, (*peaks.shape, taps), candidate, x, peaks)
+    return t.generate(DType.i64, peaks.shape, located, t.reduce("min", candidates, [peaks.rank]))
 
 
 @operator("AveragePool")
