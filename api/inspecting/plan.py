@@ -12,7 +12,7 @@ from ...compiler.ir.types import TensorType
 from ...compiler.lowering.arena import Tenant
 from ...compiler.lowering.host import Host
 from ...compiler.lowering.target import Target
-from ...compiler.lowering.timing import _operations as operations_of
+from ...compiler.lowering.timing import operations_of
 from ...runtime.signature import DTYPE_NAMES, Signature
 from .summary import InputShapes, Sizes, kernels_in, kind_of
 

@@ -14,7 +14,7 @@ from ...compiler.ir.scalars import Substitution, as_dim
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel import ir
 from ...compiler.lowering.host import Program
-from ...compiler.lowering.timing import _operations as operations_of
+from ...compiler.lowering.timing import operations_of
 from ...runtime.abi import Service
 from ..data.seeded import usual_shapes
 

@@ -45,12 +45,12 @@ class TimingHost(Host):
         start = k.request(Service.CLOCK)
         super()._node(node)
         k.store(self._table, row + Reading.START, start)
-        additions = k.request(Service.CLOCK) - start, lift(1), lift(_operations(node)), lift(_bytes(node))
+        additions = k.request(Service.CLOCK) - start, lift(1), lift(operations_of(node)), lift(_bytes(node))
         for column, amount in enumerate(additions, Reading.NANOSECONDS):
             k.store(self._table, row + column, self._table[row + column] + amount)
 
 
-def _operations(node: Node) -> Dim:
+def operations_of(node: Node) -> Dim:
     """Those of its reductions by their definitions, so Winograd can seem to beat the machine."""
     if not isinstance(fused := node.primitive, Fused):
         return d.dim(0)
