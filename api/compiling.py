@@ -24,6 +24,7 @@ from ..targets.cpu.target import CpuTarget
 from ..targets.cuda.target import CudaTarget, find_cuda_target
 from .cache import cached
 from .extending import has_custom_operators
+from .inspecting.summary import Sizes, summarise
 from .origin import Origin
 from .recompiling import CompiledModel
 
@@ -124,7 +125,9 @@ class Compilation:
     def model(self, threads: int | None = None, others: Sequence[CpuTarget] = ()) -> Model:
         """With an image for each of the `others` too. They share the weights that they pack alike."""
         programs = {target: lower(self.graph, target, self.program.weights) for target in others}
-        return assemble(self.program, self.target, self.signature, self._imported.metadata, threads, programs)
+        summary = summarise(self.graph, Sizes(self.graph, self.program, ranges=self._ranges))
+        metadata = self._imported.metadata | {"summary": summary}
+        return assemble(self.program, self.target, self.signature, metadata, threads, programs)
 
     def bare(self, prefix: str) -> BareModel:
         if isinstance(self.target, CudaTarget):
