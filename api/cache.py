@@ -38,8 +38,7 @@ def cached(
     with contextlib.suppress(Error, OSError):
         # A copy gets huge pages as a fresh compilation does, which a mapped file may not.
         model = Model(format.copied(load(entry)._file), threads)
-        with contextlib.suppress(OSError):
-            entry.touch()
+        _mark_as_used(entry)
         return model
     start = time.perf_counter()
     model = build()
@@ -48,7 +47,14 @@ def cached(
         if is_worth_keeping and is_unchanged():
             _evict(folder, limit - model._file.nbytes)
             model.save(entry)
+            _mark_as_used(entry)
     return model
+
+
+def _mark_as_used(entry: Path) -> None:
+    """The file system's own clock ticks too seldom to order a write and the read that follows it."""
+    with contextlib.suppress(OSError):
+        os.utime(entry, ns=(now := time.time_ns(), now))
 
 
 def _limit() -> int:
