@@ -48,6 +48,24 @@ def test_weights_that_fit_half_precision_are_stored_so_with_the_same_result(narr
         np.testing.assert_array_equal(*narrowed.run(feeds).values(), *plain.run(feeds).values())
 
 
+@pytest.mark.parametrize("stored", [np.float32, ml_dtypes.bfloat16])
+def test_an_embedding_table_that_is_tied_to_a_matmul_is_stored_once(stored):
+    g, table = Graph(), normal(1001, 72).astype(stored)
+    weights = g.constant(table.astype(np.float32))
+    rows = g.Gather(weights, g.input("ids", ["n"], np.int64))
+    model = g.model(g.Gemm(g.Tanh(rows), weights, transB=1), rows)
+    assert Compilation(model, host_target()).program.weights.size < 1.1 * table.nbytes
+    assert_agrees(model, {"ids": np.array([0, 1000, -1, 17, 992])})
+
+
+def test_a_tied_table_keeps_its_subnormals():
+    g, table = Graph(), normal(1001, 72)
+    table[5, :2] = 1e-40, -0.0
+    rows = g.Gather(weights := g.constant(table), g.input("ids", ["n"], np.int64))
+    _, actual = run(g.model(g.Gemm(rows, weights, transB=1), rows), {"ids": np.array([5])})
+    assert actual.tobytes() == table[5].tobytes()
+
+
 def test_one_weight_that_needs_all_its_bits_keeps_them():
     g, weights = Graph(), np.ones((256, 256), np.float32)
     weights[3, 5] += 2**-20
