@@ -35,7 +35,8 @@ static PyObject *read_file(PyObject *module, PyObject *path) {
     if (PyBytes_AsStringAndSize(path, &name, NULL)) return NULL;
     kiln_mapping file = kiln_read_file(name, &size);
     npy_intp count = (npy_intp)size;
-    if (!file.start) return errno == EINVAL ? PyArray_SimpleNew(1, &count, NPY_UINT8) : PyErr_SetFromErrno(PyExc_OSError);
+    if (!file.start && errno == EINVAL) return PyArray_SimpleNew(1, &count, NPY_UINT8); /* Empty, so no .kiln. */
+    if (!file.start) return PyErr_SetFromErrno(PyExc_OSError);
     PyObject *owner = PyCapsule_New(file.start, NULL, unmap);
     if (!owner) return kiln_unmap(file), NULL;
     PyCapsule_SetContext(owner, (void *)file.size);

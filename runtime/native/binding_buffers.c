@@ -65,15 +65,17 @@ bool kiln_view_offers(PyObject *out, const kiln_model *model, PyObject *ports, P
         unclaimed--;
     }
     for (Py_ssize_t i = 0; i < PyList_Size(inputs); i++) spare_input(PyList_GetItem(inputs, i), offers, model->outputs);
-    for (int i = 0; i < model->outputs; i++)
-        if (offers[i].is_direct) outputs[i] = kiln_buffer(PyArray_DATA(offers[i].array), PyArray_NBYTES(offers[i].array));
+    for (int i = 0; i < model->outputs; i++) {
+        PyArrayObject *array = offers[i].array;
+        if (offers[i].is_direct) outputs[i] = kiln_buffer(PyArray_DATA(array), (size_t)PyArray_NBYTES(array));
+    }
     return !unclaimed;
 }
 
 static PyObject *refuse_shape(const kiln_offer *offer, const kiln_value *value) {
     PyObject *needed = PyArray_IntTupleFromIntp((int)value->rank, (const npy_intp *)value->dims);
     PyObject *given = PyArray_IntTupleFromIntp(PyArray_NDIM(offer->array), PyArray_DIMS(offer->array));
-    const char *message = "output %R has the shape %R, but its array has %R; pass that shape, or a flat array with room";
+    const char *message = "output %R has the shape %R, but its array has %R; pass that shape, or a flat one with room";
     if (needed && given) kiln_raise(KILN_BAD_INPUT, PyUnicode_FromFormat(message, offer->name, needed, given));
     Py_XDECREF(needed);
     Py_XDECREF(given);

@@ -35,7 +35,8 @@ static bool view_feeds(Runner *self, PyObject *feeds, PyObject *held, kiln_value
 
 static PyObject *take_result(Runner *self, kiln_context *context, PyObject *port, const kiln_value *value,
                              kiln_offer *offer) {
-    if (!offer || !offer->array || value->kind != KILN_TENSOR) return kiln_take_result(self->lender, context, port, value);
+    if (!offer || !offer->array || value->kind != KILN_TENSOR)
+        return kiln_take_result(self->lender, context, port, value);
     if (!offer->is_direct && !(offer->source = kiln_take_result(self->lender, context, port, value))) return NULL;
     return kiln_take_offer(offer, value);
 }
@@ -174,7 +175,8 @@ int kiln_add_runner(PyObject *module) {
         {"limit_memory", runner_limit_memory, METH_O, NULL},
         {0},
     };
-    static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Slot slots[] = {
+        {Py_tp_new, runner_new}, {Py_tp_dealloc, runner_dealloc}, {Py_tp_methods, methods}, {0}};
     static PyType_Spec spec = {"tensorkiln.runtime._native.Runner", sizeof(Runner), 0, Py_TPFLAGS_DEFAULT, slots};
     PyObject *runner = PyType_FromSpec(&spec);
     int failed = PyModule_AddObjectRef(module, "Runner", runner);
