@@ -7,8 +7,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..compiler.frontend.reading import _tensors_in as tensors_in
-from ..compiler.frontend.reading import read_model
+from ..compiler.frontend.reading import read_model, tensors_in
 from ..runtime.errors import Error, FileError, ModelError
 from ..runtime.files import map_file
 from ..runtime.format import MAGIC

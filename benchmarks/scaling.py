@@ -2,20 +2,20 @@
 
     python benchmarks/scaling.py [FORM...] [--nodes 2000 20000] [--gigabytes 3]
 
-The forms `chain`, `layers`, `residual`, `fan` and `outputs` grow in nodes, and `weights` and `transposed` in bytes.
-Each compilation has a process of its own. Time is CPU time. Memory is the peak resident set, mapped files included,
-above that of a process that has compiled one node. Needs Linux.
+The forms `chain`, `layers`, `residual`, `fan` and `outputs` grow in nodes, and `weights` and `scaled` in bytes.
+Each compilation has a process of its own. Time is CPU time, with that of its workers. Memory is the peak resident
+set, mapped files included, above that of a process that has compiled one node. Needs Linux.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import os
 import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -89,7 +89,7 @@ def outputs(g: Graph, nodes: int) -> list[str]:
     return [g.layer("x") for _ in range(nodes // 3)]
 
 
-def save_weights(path: Path, gigabytes: float, is_transposed: bool) -> None:
+def save_weights(path: Path, gigabytes: float, is_scaled: bool) -> None:
     g, x, size = Graph(WIDE), "x", 4 * WIDE * WIDE
     matrix = g.random.standard_normal((WIDE, WIDE), np.float32)
     with open(path.with_name("weights.bin"), "wb") as file:
@@ -100,7 +100,7 @@ def save_weights(path: Path, gigabytes: float, is_transposed: bool) -> None:
                 tensor.external_data.add(key=key, value=str(value))
             file.write((matrix + number).data)
             # As exporters do that leave the folding of constants to the engine.
-            weight = g.add("Transpose", g.add("Mul", tensor.name, g.weight())) if is_transposed else tensor.name
+            weight = g.add("Mul", tensor.name, g.weight()) if is_scaled else tensor.name
             x = g.add("Relu", g.add("MatMul", x, weight))
     g.save([x], path)
 
@@ -113,15 +113,18 @@ BY_NODES: dict[str, Callable[[Graph, int], list[str]]] = {
 def measure(path: str) -> None:
     import tensorkiln
 
+    def cpu_seconds() -> float:
+        return sum(os.times()[:4])
+
     def megabytes(field: str) -> float:
         return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
     g = Graph()
     g.save([g.add("Relu", "x")], small := Path(path).with_name("small.onnx"))
     tensorkiln.compile(small, cache=False)
-    before, start = megabytes("VmRSS"), time.process_time()
+    before, start = megabytes("VmRSS"), cpu_seconds()
     tensorkiln.compile(path, cache=False)
-    print(time.process_time() - start, megabytes("VmHWM") - before)
+    print(cpu_seconds() - start, megabytes("VmHWM") - before)
 
 
 def measured(path: Path) -> list[float]:
@@ -130,7 +133,7 @@ def measured(path: Path) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("forms", nargs="*", default=[*BY_NODES, "weights", "transposed"])
+    parser.add_argument("forms", nargs="*", default=[*BY_NODES, "weights", "scaled"])
     parser.add_argument("--nodes", nargs="+", type=int, default=[2000, 20000])
     parser.add_argument("--gigabytes", type=float, default=3)
     parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -145,8 +148,8 @@ def main() -> None:
             seconds, megabytes = measured(path)
             each = f"{1e3 * seconds / len(g):6.2f} ms and {1e3 * megabytes / len(g):5.1f} kB a node"
             print(f"{form:<11}{len(g):7,} nodes{seconds:7.1f} s{megabytes:7.0f} MB  {each}", flush=True)
-        for form in [x for x in options.forms if x in ("weights", "transposed")]:
-            save_weights(path, options.gigabytes, form == "transposed")
+        for form in [x for x in options.forms if x in ("weights", "scaled")]:
+            save_weights(path, options.gigabytes, form == "scaled")
             (seconds, megabytes), size = measured(path), path.with_name("weights.bin").stat().st_size / 1e6
             print(
                 f"{form:<11}{size:10,.0f} MB{seconds:7.1f} s{megabytes:7.0f} MB  {megabytes / size:6.2f} times its size"

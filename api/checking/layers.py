@@ -71,7 +71,7 @@ class LayerSearch:
         self._errors: dict[str, float | None] = {}
 
     def find(self, output: str) -> Finding:
-        nodes = schedule(self._engine.model.graph.node, [output])
+        nodes = schedule(self._engine.model.graph.node, [output]).order
         self._makers = {name: node for node in nodes if node.op_type != "Constant" for name in node.output if name}
         if output not in self._makers or (self._error(output) or 0) <= self._tolerance.rtol:
             return Finding(Cause.VANISHED, output)

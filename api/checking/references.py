@@ -12,8 +12,7 @@ import onnx
 from ...compiler.frontend.contents import nodes_within
 from ...compiler.frontend.opsets import opsets_of
 from ...compiler.frontend.ordering import names_needed, schedule
-from ...compiler.frontend.reading import _tensors_in as tensors_in
-from ...compiler.frontend.reading import read_model
+from ...compiler.frontend.reading import read_model, tensors_in
 from ...runtime.errors import Error
 from ..peers import has_onnxruntime, import_onnxruntime
 
@@ -55,7 +54,7 @@ class Engine:
     def _part(self, names: Sequence[str], feeds: Mapping[str, Any]) -> onnx.ModelProto:
         """Without the declared shapes, which may be stale or replaced."""
         model, graph = self.model, self.model.graph
-        nodes = schedule([node for node in graph.node if feeds.keys().isdisjoint(node.output)], names)
+        nodes = schedule([node for node in graph.node if feeds.keys().isdisjoint(node.output)], names).order
         needed = names_needed(nodes, names)
         given = {name: value for name, value in feeds.items() if name in needed}
         weights = [x for x in graph.initializer if x.name in needed and x.name not in given]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from ...compiler.frontend.reading import _tensors_in as tensors_in
-from ...compiler.frontend.reading import read_model
+from ...compiler.frontend.reading import read_model, tensors_in
 from ...runtime.errors import ModelError
 from .references import MOST_INLINED_BYTES, inline
 

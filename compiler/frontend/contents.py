@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 
 from ..ir.dtypes import DType
+from ..ir.limits import excess_of
 from .ordering import subgraphs
 
 _DTYPES = {dtype.value: dtype for dtype in DType if dtype is not DType.string}
@@ -35,7 +36,7 @@ def count_contents(model: onnx.ModelProto) -> dict[str, Any]:
             # Trees and linear models keep theirs so.
             elements[DType.f32] += len(attribute.floats)
     for tensor in tensors:
-        elements[tensor.data_type] += math.prod(tensor.dims)
+        elements[tensor.data_type] += 0 if excess_of(tensor.dims) else math.prod(tensor.dims)
     weights = {
         _DTYPES[code].numpy.name: {"elements": count, "bytes": (count * _DTYPES[code].bits + 7) // 8}
         for code, count in elements.most_common()

@@ -15,6 +15,7 @@ from ..ir.builder import append
 from ..ir.control import Inputs, Yield
 from ..ir.graph import Region
 from .census import count_nodes
+from .contents import count_contents
 from .interface import Shapes, checked_shapes, chosen_outputs, declare_inputs, output_port
 from .opsets import Functions, opsets_of
 from .ordering import schedule
@@ -90,4 +91,5 @@ def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
         "version": model.model_version,
         "opsets": opsets_of(model.opset_import),
         "properties": {str(entry.key): str(entry.value) for entry in model.metadata_props},
+        **count_contents(model),
     }

@@ -77,7 +77,7 @@ def bundled(source: Source) -> Bundle:
 
 def external_files(model: onnx.ModelProto, tensors: TensorReader) -> dict[str, Encoded]:
     """Those that can be read. If the import needs another, it will say what is wrong with it."""
-    entries = (entry for tensor in _tensors_in(model) for entry in tensor.external_data)
+    entries = (entry for tensor in tensors_in(model) for entry in tensor.external_data)
     files: dict[str, Encoded] = {}
     for location in sorted({entry.value for entry in entries if entry.key == "location"}, key=repr):
         with suppress(ModelError):
@@ -85,14 +85,14 @@ def external_files(model: onnx.ModelProto, tensors: TensorReader) -> dict[str, E
     return files
 
 
-def _tensors_in(message: Message) -> Iterator[TensorProto]:
+def tensors_in(message: Message) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
             for part in [value] if isinstance(value, Message) else value:
-                yield from _tensors_in(part)
+                yield from tensors_in(part)
 
 
 class TensorReader:

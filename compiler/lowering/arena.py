@@ -2,13 +2,17 @@
 
 The packing is done on typical sizes, and what is kept of it is only the order: of two tensors that live at the same
 time, which lies above the other. On entry each drops onto the highest of those below it, so any sizes are safe.
+
+That takes time for every pair that lives together. So in a crowd, newcomers lodge above all the rest instead, in
+rooms that only a later one of just the same size uses again.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ..ir import dims as d
@@ -17,6 +21,7 @@ from ..ir.scalars import TYPICAL_EXTENT, Substitution, estimate
 from ..kernel.ir import THREADS
 
 _ROUNDS, _NEGLIGIBLE_EXCESS = 4, 0.01
+_CROWD = 128
 _TYPICAL_THREADS = 2
 # An open dim is often a batch of one, and often a length.
 _TYPICAL_EXTENTS = (1, TYPICAL_EXTENT, 8 * TYPICAL_EXTENT)
@@ -38,8 +43,15 @@ class Arena:
     def __init__(self) -> None:
         self.tenants: list[Tenant] = []
         self._living: dict[Tenant, None] = {}
+        self._rooms: dict[Tenant, None] = {}
+        self._vacant: dict[Dim, list[Tenant]] = defaultdict(list)
 
     def admit(self, size: Dim) -> Tenant:
+        if self._vacant[size]:
+            return self._vacant[size].pop()
+        if len(self._living) == _CROWD:
+            self._rooms[room := Tenant(size, [])] = None
+            return room
         tenant = Tenant(size, list(self._living), list(self._living))
         for other in self._living:
             other.neighbours.append(tenant)
@@ -48,7 +60,10 @@ class Arena:
         return tenant
 
     def evict(self, tenant: Tenant) -> None:
-        del self._living[tenant]
+        if tenant in self._rooms:
+            self._vacant[tenant.size].append(tenant)
+        else:
+            del self._living[tenant]
 
     def lay_out(self, name: Callable[[Dim], Dim]) -> tuple[dict[Tenant, Dim], Dim]:
         """Each tenant's offset, and the arena's size. `name` gives a symbol for a dim, which keeps the rest small."""
@@ -60,11 +75,15 @@ class Arena:
             """Only those count that do not lie beneath another of them."""
             covered = functools.reduce(int.__or__, (beneath[other] for other in below), 0)
             ends = [offsets[other] + name(other.size) for other in below if not covered & bits[other]]
-            return name(d.maximum(0, *ends)), covered | sum(bits[other] for other in below)
+            return _highest(ends, name), covered | sum(bits[other] for other in below)
 
         for tenant in self._best_order():
             offsets[tenant], beneath[tenant] = rest_on([other for other in tenant.neighbours if other in offsets])
-        return offsets, rest_on(self.tenants)[0]
+        top = rest_on(self.tenants)[0]
+        for size, rooms in _by_size(self._rooms).items():
+            offsets |= {room: top + number * name(size) for number, room in enumerate(rooms)}
+            top = name(top + len(rooms) * name(size))
+        return offsets, top
 
     def _best_order(self) -> list[Tenant]:
         """From the bottom up. No one rule of thumb is always best, so several are tried on several sizes."""
@@ -84,6 +103,21 @@ class Arena:
         threads = Substitution({THREADS: _TYPICAL_THREADS})
         size = functools.cache(lambda x: max(estimate(threads.dim(x), extent), 1))
         return {tenant: size(tenant.size) for tenant in self.tenants}
+
+
+def _highest(ends: list[Dim], name: Callable[[Dim], Dim]) -> Dim:
+    """A few at a time, since `maximum` compares every pair."""
+    ends, top = list(dict.fromkeys(ends)), d.ZERO
+    for start in range(0, len(ends), 16):
+        top = name(d.maximum(top, *ends[start : start + 16]))
+    return top
+
+
+def _by_size(tenants: Iterable[Tenant]) -> dict[Dim, list[Tenant]]:
+    groups = defaultdict(list)
+    for tenant in tenants:
+        groups[tenant.size].append(tenant)
+    return groups
 
 
 def peak(sizes: Sizes) -> int:

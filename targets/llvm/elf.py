@@ -49,6 +49,15 @@ class Elf:
     def undefined(self) -> list[str]:
         return [symbol.name for symbol in self.symbols if symbol.name and not symbol.section]
 
+    @property
+    def exported(self) -> list[Symbol]:
+        """Those that other objects can use, which the table lists after the local ones."""
+        return [symbol for symbol in self.symbols[self._symbol_table.info :] if symbol.section]
+
+    @property
+    def _symbol_table(self) -> Section:
+        return next(section for section in self.sections if section.kind == _SYMBOLS)
+
     def relocations(self, section: int) -> Iterator[tuple[int, int, Symbol, int]]:
         """The offset, kind, symbol and addend of each in that section."""
         for table in self.sections:
@@ -60,7 +69,7 @@ class Elf:
                     yield offset, info & 0xFF, self.symbols[info >> 8], 0
 
     def _symbols(self) -> Iterator[Symbol]:
-        table = next(section for section in self.sections if section.kind == _SYMBOLS)
+        table = self._symbol_table
         names = self.contents(self.sections[table.link])
         for name, *fields in struct.iter_unpack("<I2xHQ8x" if self._is_wide else "<II6xH", self.contents(table)):
             yield Symbol(names[name : names.index(0, name)].decode(), *(fields if self._is_wide else fields[::-1]))
