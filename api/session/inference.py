@@ -18,7 +18,7 @@ from .binding import IOBinding
 from .description import ModelMetadata, NodeArg
 from .engine import open_engine
 from .errors import BadType, BadValue, InvalidArgument, ModelLoadCanceled, RunFailure
-from .options import RunOptions, SessionOptions
+from .options import RunOptions, SessionOptions, adopted
 from .providers import CPU, CUDA, Providers, read_providers
 from .trace import Trace
 from .values import OrtValue
@@ -42,13 +42,9 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise BadType(f"expected a path or bytes, not {type(path_or_bytes).__name__}")
-        if not isinstance(sess_options, SessionOptions | None):
-            raise BadType(
-                "sess_options must be the SessionOptions of tensorkiln.onnxruntime; pass providers by keyword"
-            )
         # Libraries read these two of ONNX Runtime's private names.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        self._sess_options = options = sess_options or SessionOptions()
+        self._sess_options = options = adopted(sess_options)
 
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._check_cancellation()
@@ -174,6 +170,8 @@ class InferenceSession:
         except AttributeError:
             raise BadType(f"expected a dict from input names to arrays, not {type(feeds).__name__}") from None
         feeds = {name: x._as_feed(self._on_gpu) if type(x) is OrtValue else x for name, x in given if x is not None}
+        if options is not None and not isinstance(options, RunOptions):
+            raise BadType("run_options must be the RunOptions of tensorkiln.onnxruntime")
         trace = self._trace
         start = time.time_ns() if trace else 0
         try:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.frontend.importer import check_operators
-from ...compiler.frontend.reading import Source, read_model
+from ...compiler.frontend.reading import Source, bundled, read_model
 from ...runtime.errors import Error
 from ...runtime.files import FilePath
 from ...runtime.model import Model
@@ -37,8 +37,9 @@ class OnnxEngine:
             model, _ = read_model(source)
         except Error as error:
             raise NotAModel(*error.args) from None
-        self._shapes = onnx_source.pinned_dims(model, options)
         inputs, self.overridable = onnx_source.declared_inputs(model)
+        pinned = onnx_source.pinned_dims(model, options)
+        self._shapes = {x.name: pinned[x.name] for x in inputs if x.name in pinned}
         self.inputs = [onnx_source.refined(x, self._shapes.get(x.name, ())) for x in inputs]
         self.outputs, self.metadata = onnx_source.declared(model.graph.output), onnx_source.metadata_of(model)
         self._unranked = onnx_source.without_rank(model)
@@ -92,7 +93,7 @@ class OnnxEngine:
                 return
             if self._waits_for_feeds:
                 if self._origin is None:  # The file may be gone by the first run.
-                    self._origin, self._source = Origin.of(self._current_source()), None
+                    self._origin, self._source = Origin.of(bundled(self._current_source())), None
                 self._models = {}
             else:
                 model = self._compile(_PLAIN, target)
@@ -103,9 +104,7 @@ class OnnxEngine:
             self.provider, self._target = provider, target
 
     def _compile(self, variant: _Variant, target: str) -> Model:
-        shapes = {name: [None] * rank for name, rank in sorted(variant)} | {
-            name: shape for name, shape in self._shapes.items() if name not in self._default_ranks
-        }
+        shapes = {name: [None] * rank for name, rank in sorted(variant)} | self._shapes
         try:
             model = compile(self._current_source(), target=target, shapes=shapes or None, threads=self._threads)
             environment.start(model)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ...runtime.stopping import Stop
-from .errors import BadValue, Misuse, Unsupported
+from .errors import BadType, BadValue, Misuse, Unsupported
 from .providers import CPU, CUDA
 
 GraphOptimizationLevel = IntEnum(
@@ -117,6 +118,18 @@ class SessionOptions(_Options):
 
     def register_custom_ops_library(self, path: str, /) -> NoReturn:
         raise Unsupported(f"cannot use the operators in {path!r}; define them with tensorkiln.operator")
+
+
+def adopted(options: object) -> SessionOptions:
+    """Of ONNX Runtime's own options only the attributes can be read."""
+    if isinstance(options, SessionOptions | None):
+        return options or SessionOptions()
+    if not hasattr(options, "intra_op_num_threads"):
+        raise BadType(f"sess_options must be SessionOptions, not a {type(options).__name__}; pass providers by keyword")
+    remedy = "use the SessionOptions of tensorkiln.onnxruntime"
+    warnings.warn(f"what the add_ methods put in these options cannot be read, and is lost; {remedy}", stacklevel=3)
+    names = (x.name for x in fields(SessionOptions) if hasattr(options, x.name))
+    return SessionOptions(**{name: getattr(options, name) for name in names})
 
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)

@@ -138,8 +138,11 @@ def test_an_initializer_that_is_an_input_can_be_overridden(ort, tmp_path):
 
 
 @either
-def test_an_input_with_no_declared_rank_takes_any(ort):
-    session = ort.InferenceSession(encoded("g (float[] x) => (float[] y) { y = Neg(x) }"))
+def test_an_input_with_no_declared_rank_takes_any(ort, tmp_path, monkeypatch):
+    monkeypatch.setattr("tensorkiln.api.origin._SMALL_BYTES", 0)
+    (path := tmp_path / "model.onnx").write_bytes(encoded("g (float[] x) => (float[] y) { y = Neg(x) }"))
+    session = ort.InferenceSession(path)
+    path.unlink()
     assert [(x.type, x.shape) for x in session.get_inputs() + session.get_outputs()] == [("tensor(float)", [])] * 2
     for x in (X, X[0], X[:1]):
         assert_close(session.run(None, {"x": x}), [-x])

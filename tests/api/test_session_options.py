@@ -95,6 +95,18 @@ def test_the_number_of_threads_is_honoured():
     assert tensorkiln.InferenceSession(TWO_OUTPUTS, options)._engine.model_for({})._threads == 3
 
 
+def test_of_onnx_runtime_s_own_options_the_attributes_are_taken():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 3
+    with pytest.warns(UserWarning, match="add_ methods"):
+        session = tensorkiln.InferenceSession(TWO_OUTPUTS, options)
+    assert session._engine.model_for({})._threads == 3
+    with pytest.raises(tensorkiln.Error, match="RunOptions"):
+        session.run(None, {"x": X}, onnxruntime.RunOptions())
+    with pytest.raises(tensorkiln.Error, match="by keyword"):
+        tensorkiln.InferenceSession(TWO_OUTPUTS, [CPU])
+
+
 def test_what_would_change_results_and_cannot_be_honoured_says_so(tmp_path):
     ort = tensorkiln.onnxruntime
     with pytest.raises(tensorkiln.Error, match=r"tensorkiln\.operator"):
