@@ -23,6 +23,7 @@ from ..targets.cpu.machines import find_machines
 from ..targets.cpu.target import CpuTarget
 from ..targets.cuda.target import CudaTarget, find_cuda_target
 from .cache import cached
+from .collection import collecting_rarely
 from .extending import has_custom_operators
 from .inspecting.summary import Sizes, summarise
 from .origin import Origin
@@ -53,7 +54,8 @@ def compile(
     first, *others = targets = find_targets(target, favor)
 
     def build() -> Model:
-        return Compilation(source, first, dims, shapes=shapes, outputs=outputs).model(threads, others)
+        with collecting_rarely():
+            return Compilation(source, first, dims, shapes=shapes, outputs=outputs).model(threads, others)
 
     if (origin := Origin.of(source)) is None:
         return build()

@@ -15,17 +15,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..runtime.errors import Error
+from ..runtime.pages import release_file_pages
 
 if TYPE_CHECKING:
     from ..compiler.frontend.external import Encoded
     from ..compiler.frontend.reading import Source
 
-_SMALL_BYTES = 4 << 20
+_SMALL_BYTES, _PIECE_BYTES = 4 << 20, 64 << 20
 
 
 def digest_of(parts: Iterable[Encoded]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+    return hashlib.sha256(b"".join(map(_digest, parts))).hexdigest()
+
+
+def _digest(part: Encoded) -> bytes:
+    """In pieces, so that a mapped file is never all resident beside the model that was made of it."""
+    digest, data = hashlib.sha256(), np.frombuffer(part, np.uint8)
+    for start in range(0, data.size, _PIECE_BYTES):
+        digest.update(data[start : start + _PIECE_BYTES].data)
+        release_file_pages(data)
+    return digest.digest()
 
 
 @dataclass(frozen=True, eq=False)
