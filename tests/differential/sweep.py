@@ -7,13 +7,15 @@ import time
 
 import click
 from differential.cases import generate
+from differential.growing import STEPS
 from differential.printing import as_test
 from differential.sandbox import Sandbox
 from differential.shrinking import shrink
 
 # Those that every run of the tests checks.
 QUICK_SEEDS, QUICK_TEMPLATE_SEEDS = range(200), range(8)
-_SEEDS_PER_LINE = 250
+_SEEDS_PER_LINE = 100
+_STEPS = {function.__name__: function for function, *_ in STEPS}
 
 
 def report(seed, case, failure, sandbox):
@@ -35,11 +37,12 @@ def failures(seeds):
 @click.argument("first", type=int)
 @click.argument("end", type=int, required=False)
 @click.option("--shrink/--no-shrink", "shrinks", default=True, help="Whether to shrink each failure to a small test.")
-def sweep(first, end, shrinks):
+@click.option("--step", type=click.Choice(list(_STEPS)), metavar="NAME", help="Make small graphs that start with it.")
+def sweep(first, end, shrinks, step):
     end, failed, start = first + 1 if end is None else end, [], time.monotonic()
     with Sandbox() as sandbox:
         for seed in range(first, end):
-            case = generate(seed)
+            case = generate(seed, _STEPS.get(step))
             sandbox.tally["nodes"] += len(case.model.graph.node)
             if failure := sandbox.check(case):
                 failed.append(seed)
