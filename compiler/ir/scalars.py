@@ -221,13 +221,20 @@ def exact_dim(x: Expr) -> Dim | None:
             return None
     match x.op, *args:
         case "cast", Dim() as a if x.dtype is not DType.i32 or all(atom.high <= d.MAX_EXTENT for atom in a.atoms()):
-            return 1 - d.equal(a, 0) if x.dtype is DType.bool else a
+            return 1 - d.equal(a, 0) if x.dtype is DType.bool else _unless_wrapping(a, x.dtype)
         case "div", Dim() as a, Dim() as b if d.never_negative(a) and d.never_negative(b):
             return a // b
         case "rem", Dim() as a, Dim() as b if d.never_negative(a) and b.low > 0:
             return a % b
     rule = (_CONDITION_RULES if x.dtype is DType.bool else _INTEGER_RULES).get(x.op)
-    return None if rule is None else rule(*args)
+    result = None if rule is None else rule(*args)
+    return result if result is None or x.dtype is DType.bool else _unless_wrapping(result, x.dtype)
+
+
+def _unless_wrapping(x: Dim, dtype: DType) -> Dim | None:
+    """Dims never wrap around. That is sound for sizes, but not once a number near the type's limit is mixed in."""
+    limit = value_range(dtype)[1] // 8
+    return x if x.value is not None or all(abs(coefficient) <= limit for _, coefficient in x.terms) else None
 
 
 _INTEGER_RULES: dict[str, Callable[..., Dim]] = {

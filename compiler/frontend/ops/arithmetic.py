@@ -95,8 +95,14 @@ def power(x: Value, y: Value) -> Value:
         base = x if exponent == -1 else where(a.equal(x, -np.inf), np.inf, abs(a.sqrt(x)))
         return broadcast_to(base if exponent > 0 else 1 / base, broadcast_shapes(x.shape, y.shape))
     if x.dtype is y.dtype or not {x.dtype, y.dtype} & FLOATS:
-        return a.power(x, cast(y, x.dtype))
+        return a.power(x, y if x.dtype is y.dtype else cast(_modest(y), x.dtype))
     return cast(a.power(cast(x, DType.f64), cast(y, DType.f64)), x.dtype)
+
+
+def _modest(exponent: Value) -> Value:
+    """An integer that any type holds, and that gives the same power unless that overflows."""
+    odd = exponent & 1
+    return where(exponent > 127, odd + 126, where(exponent < 0, odd - 2, exponent))
 
 
 @operator("Clip")

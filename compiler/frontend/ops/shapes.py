@@ -10,10 +10,12 @@ from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import ceil
 from ...ir.builder import check, refusal
-from ...ir.dims import Dim
+from ...ir.dims import Dim, Index
 from ...ir.dtypes import FLOATS, DType
+from ...ir.folding import contents
 from ...ir.graph import Value
-from ...ir.scalars import as_dim, lift
+from ...ir.primitives import Elements
+from ...ir.scalars import MAX_DATA_DIM, Expr, as_dim, lift
 from ...ir.terms import of_kind
 from ..registry import operator
 from .axes import Axes
@@ -55,15 +57,27 @@ def constant_of_shape(shape: Value, *, value: np.ndarray | None = None) -> Value
 @operator("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = DType.f32) -> Value:
     require_one_of("stash_type", stash_type, [int(dtype) for dtype in sorted(FLOATS)])
-    wide = DType.f64 if start.dtype in FLOATS and stash_type == DType.f64 else start.dtype.compute
+    if start.dtype not in FLOATS:
+        return _integer_range(*(t.reshape(x, ()) for x in (start, limit, delta)))
+    wide = DType.f64 if stash_type == DType.f64 else start.dtype.compute
     first, end, step = (only_element(x).cast(wide) for x in (start, limit, delta))
-    if start.dtype in FLOATS:
-        check(as_dim(abs(step) > 0), "its delta cannot be 0")
-        count = as_dim(ceil((end.cast(DType.f64) - first.cast(DType.f64)) / step.cast(DType.f64)).cast(DType.i64))
-    else:
-        check(1 - d.equal(as_dim(step), 0), "its delta cannot be 0")
-        count = steps_between(as_dim(first), as_dim(end), as_dim(step))
+    check(as_dim(abs(step) > 0), "its delta cannot be 0")
+    count = as_dim(ceil((end.cast(DType.f64) - first.cast(DType.f64)) / step.cast(DType.f64)).cast(DType.i64))
     return t.generate(start.dtype, [d.maximum(count, 0)], lambda index: first + lift(index[0], step.dtype) * step)
+
+
+def _integer_range(start: Value, limit: Value, delta: Value) -> Value:
+    """Only the distance goes to the host, which would clamp a start as large as a timestamp."""
+    step, distance = t.dim_of(delta), t.dim_of(t.cast(limit, DType.i64) - t.cast(start, DType.i64))
+    check(1 - d.equal(step, 0), "its delta cannot be 0")
+    if distance.low <= -MAX_DATA_DIM and step.value not in (1, -1):
+        check(d.less(d.maximum(distance, -distance), MAX_DATA_DIM), "its start and its limit lie over 2**60 apart")
+    count, origin = steps_between(d.ZERO, distance, step), contents(start)
+
+    def element(index: Index, *unknown: Elements) -> Expr:
+        return (origin or unknown[0])[()] + lift(index[0] * step, start.dtype)
+
+    return t.generate(start.dtype, [count], element, *[] if origin else [start])
 
 
 def steps_between(start: Dim, end: Dim, step: Dim) -> Dim:

@@ -1,0 +1,60 @@
+"""Results that once were wrong. A sweep prints each new one as a test for this file."""
+
+import numpy as np
+import pytest
+import tensorkiln
+from differential.cases import Build
+from differential.comparing import assert_right
+from differential.data import sample
+from one_node import ints
+from support import Graph, run
+
+HUGE = 2**62
+QUICKLY = {"builds": [Build()]}
+
+
+def choice(g, condition):
+    then, otherwise = Graph(), Graph()
+    return g.If(condition, then_branch=then.graph(then.Identity(1)), else_branch=otherwise.graph(otherwise.Identity(2)))
+
+
+@pytest.mark.parametrize(("dtype", "base"), [(np.int64, HUGE), (np.int64, -HUGE), (np.uint64, 2**63)])
+def test_a_branch_tells_huge_integers_apart(dtype, base):
+    g = Graph()
+    a, b = g.input("a", [], dtype), g.input("b", [], dtype)
+    tests = g.Equal(a, b), g.Less(a, b), g.Less(a, np.array(base + 1, dtype))
+    feeds = ({"a": np.array(base + x, dtype), "b": np.array(base + y, dtype)} for x, y in [(0, 1), (1, 1), (2, 1)])
+    assert_right(g.model(*(choice(g, test) for test in tests), opset=23), *feeds, **QUICKLY)
+
+
+def test_an_extent_that_is_computed_from_a_huge_integer():
+    g = Graph()
+    x, n = g.input("x", [6]), g.input("n", [1], np.int64)
+    ends = g.Sub(n, [HUGE]), g.Mod(n, [5]), g.Div(n, [HUGE // 2]), g.Cast(g.Cast(n, to=6), to=7), g.Sub(n, [1])
+    model = g.model(*(g.Slice(x, [0], end, [0]) for end in ends), opset=23)
+    assert_right(model, {"x": sample("plain", "float32", (6,)), "n": ints(HUGE + 3)}, **QUICKLY)
+
+
+def test_a_range_of_timestamps():
+    g = Graph()
+    model = g.model(g.Range(*(g.input(name, [], np.int64) for name in "abc")), opset=23)
+    (result,) = run(model, dict(zip("abc", map(np.array, (HUGE + 1, HUGE + 8, 3)), strict=True)))
+    assert result.tolist() == [HUGE + 1, HUGE + 4, HUGE + 7]
+    with pytest.raises(tensorkiln.Error, match=r"Range.*apart"):
+        run(model, dict(zip("abc", map(np.array, (0, HUGE, HUGE // 2)), strict=True)))
+
+
+def test_shape_arithmetic_wraps_around_as_integers_do():
+    g = Graph()
+    size = g.Shape(g.input("x", ["n"]))
+    end = g.Where(g.Less(size, [3]), [2**63 - 1], [-(2**63)])
+    narrow = g.Cast(g.Mul(size, [2**30]), to=6)
+    model = g.model(g.Less(end, size), g.Equal(end, g.Neg(end)), g.Cast(narrow, to=7), opset=23)
+    assert_right(model, *({"x": np.zeros(n, np.float32)} for n in (2, 3)), **QUICKLY)
+
+
+def test_an_exponent_that_the_type_of_the_base_cannot_hold():
+    g = Graph()
+    model = g.model(g.Pow(g.input("x", [4], np.int32), g.input("y", [4], np.int64)))
+    (result,) = run(model, {"x": np.int32([-1, 0, 2, 2]), "y": ints(2**32 + 1, 2**32, 3, -(2**32))})
+    assert result.tolist() == [-1, 0, 8, 0]
