@@ -3,37 +3,35 @@
 import numpy as np
 import pytest
 from differential import comparing
-from differential.cases import Build, Case, generate
+from differential.cases import TEMPLATE_STEPS, Build, Case, generate
 from differential.comparing import Failure, check
 from differential.data import sample
-from differential.growing import STEPS
 from differential.printing import as_test
 from differential.sandbox import Sandbox
 from differential.shrinking import shrink
-from differential.sweep import QUICK_SEEDS, failures
+from differential.sweep import QUICK_SEEDS, assert_all_right
 from support import Graph
 
-_BATCH = 50
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as sandbox:
+        yield sandbox
 
 
-@pytest.mark.parametrize("first", QUICK_SEEDS[::_BATCH])
-def test_a_few(first):
-    assert not "\n".join(failures(range(first, first + _BATCH)))
+@pytest.mark.parametrize("step", [x for x in QUICK_SEEDS if x not in TEMPLATE_STEPS], ids=lambda x: x and x.__name__)
+def test_a_few(sandbox, step):
+    assert_all_right(sandbox, QUICK_SEEDS[step], step)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("first", range(QUICK_SEEDS.stop, 20_000, 10 * _BATCH))
-def test_many(first):
-    assert not "\n".join(failures(range(first, first + 10 * _BATCH)))
+@pytest.mark.parametrize("first", range(0, 20_000, 500))
+def test_many(sandbox, first):
+    assert_all_right(sandbox, range(first, first + 500))
 
 
 def test_a_seed_always_gives_the_same_case():
     assert as_test(generate(7), "case") == as_test(generate(7), "case") != as_test(generate(8), "case")
-
-
-@pytest.mark.parametrize("step", [function for function, *_ in STEPS], ids=lambda step: step.__name__)
-def test_every_step_can_be_taken(step):
-    assert generate(0, step).model.graph.node
 
 
 def verdict_on(model, feeds, spoil):

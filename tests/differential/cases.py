@@ -28,6 +28,7 @@ for _family in ("moving", "flow"):
 TEMPLATE_STEPS = {
     steps_reducing.matmul: "StridedPanels",
     steps_reducing.convolution: "StridedPanels",
+    steps_reducing.depthwise_convolution: "conv",
     steps_reducing.pool: "pool",
     steps_spellings.wide_3x3: "TransformedFilters",
     steps_spellings.inverted_residual: "chain",
@@ -122,7 +123,8 @@ def assembled(nodes, inputs, initializers, outputs, feeds, builds):
 def _first_input(g):
     dtype = np.dtype(g.pick(*TYPES) if g.theme is None or g.chance(0.15) else "float32")
     if g.theme == "image":
-        sides = [g.extent((2, 3, 5, 6, 7, 8, 9, 12, 13, 17, 22), False) for _ in range(g.pick(1, 2, 2, 2, 2, 2, 3))]
+        sides = [g.extent((2, 3, 5, 6, 7, 8, 9, 13, 22), False) for _ in range(g.pick(0, 1, 1, 1, 1, 1, 2))]
+        sides.append(g.extent((2, 3, 7, 8, 9, 12, 15, 16, 16, 17, 24, 33), False))
         return g.input([g.extent((1, 1, 2, 3)), g.pick(*CHANNELS), *sides], dtype)
     if g.theme == "tokens":
         batch = [g.extent(SMALL) for _ in range(g.pick(0, 1, 1, 2))]

@@ -28,6 +28,8 @@ _ROUNDING = "Add Cast DequantizeLinear Div LeakyRelu Mod Mul Reciprocal Sqrt Sub
 MOVING, CHOOSING, ROUNDING = (set(names.split()) for names in (_MOVING, _CHOOSING, _ROUNDING))
 # The errors of these are relative to their largest result: in Winograd's patch, or in a tail that is flushed.
 _BLURRING = {"Conv", "Gelu"}
+# A product with coded weights subtracts their zero point after its sum, as docs/accuracy.md says.
+_BLUR_OF_CODES = 32
 _UNITS_OF_NOISE = 2
 
 
@@ -42,7 +44,7 @@ def _most_terms(op, x, *others):
 
 class Reference:
     def __init__(self, model):
-        self._graph, self._evaluators = model.graph, {}
+        self._graph, self._evaluators, self._makers = model.graph, {}, {}
 
     def values(self, feeds, trial=None):
         """Those of the main graph, by name. Trials come in pairs, with opposite noise."""
@@ -60,6 +62,9 @@ class Reference:
             operands = [values[name] if name else None for name in node.input]
             attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
             attributes = {name: x.decode() if isinstance(x, bytes) else x for name, x in attributes.items()}
+            self._makers[node.output[0]] = (
+                self._makers.get(node.input[0]) if node.op_type == "Transpose" else node.op_type
+            )
             if node.op_type in ("If", "Loop", "Scan"):
                 self._inexact.update(node.output)
                 results = getattr(self, f"_{node.op_type.lower()}")(values, *operands, **attributes)
@@ -112,7 +117,14 @@ class Reference:
         working = np.float32 if dtype != np.float64 and (self._trial or 0) % 4 > 1 else np.float64
         terms = _most_terms(op, *operands)
         noisy = [self._noisy(x, dtype, working, terms) if x is not None and x.dtype == dtype else x for x in operands]
-        return [self._noisy(x, dtype, None, terms, op in _BLURRING) for x in self._apply(node, noisy, attributes)]
+        results, blur = self._apply(node, noisy, attributes), op in _BLURRING
+        if op == "MatMul" and self._trial is not None and self._has_coded_weights(node):
+            results, blur = [np.where(np.isinf(x), np.nan, x) for x in results], _BLUR_OF_CODES
+        return [self._noisy(x, dtype, None, terms, blur) for x in results]
+
+    def _has_coded_weights(self, node):
+        a, b = (self._makers.get(name) for name in node.input)
+        return b == "DequantizeLinear" and a != b
 
     def _apply(self, node, operands, attributes):
         if node.op_type in MEANINGS:
@@ -134,14 +146,14 @@ class Reference:
             return x
         return np.where((x == 0) & (self._signs(x.shape) < 0), -x, x)
 
-    def _noisy(self, x, precision, dtype=None, terms=1, blurs=False):
+    def _noisy(self, x, precision, dtype=None, terms=1, blur=0):
         """In `dtype`, or else in `precision`."""
         if not is_float(x.dtype):
             return x
         wide = x.astype(np.float64)
         if self._trial is not None:
             info, is_half = ml_dtypes.finfo(precision), precision in HALVES
-            size = abs(wide) + blurs * np.abs(wide).max(initial=0, where=np.isfinite(wide))
+            size = abs(wide) + blur * np.abs(wide).max(initial=0, where=np.isfinite(wide))
             units = 1 if is_half else _UNITS_OF_NOISE * (1 + math.sqrt(terms) / 4)
             floor = float(info.smallest_subnormal if precision == np.float16 else info.smallest_normal)
             noise = self._signs(x.shape) * (size * (float(info.eps) * units) + floor)

@@ -3,6 +3,7 @@
 import numpy as np
 from differential.data import is_float, sample
 from differential.growing import INT64, SMALL, need, size_of, step
+from onnx import numpy_helper
 
 TYPES = ["float32"] * 8 + ["float16", "float64", "int32", "int64"] * 2
 TYPES += ["bool", "uint8", "int8", "int16", "uint16", "uint32", "uint64", "bfloat16"]
@@ -128,6 +129,22 @@ def with_positions(g, x):
     start, delta = g.pick(0, 0, 3, -2), g.pick(1, 1, 2, -3)
     limit = g.Squeeze(g.integers([x.shape[-1] * delta + start]), [0], shape=[])
     return g.Add(x, g.cast(g.Range(start, limit, delta, shape=x.shape[-1:]), x.dtype))
+
+
+@step()
+def with_decision(g, x):
+    """Arithmetic on integers from an input, extremes among them, which the host then needs."""
+    need(x.rank and x.dtype != np.bool_)
+    dtype = np.dtype(g.pick("int64", "int64", "int32", "uint64"))
+    values = [
+        g.fed_in_shape([sample("wild", dtype, [1], seed=g.rng.randrange(100)) for _ in g.feeds]) for _ in range(2)
+    ]
+    number = _binary_op(g, values[0])(values[0], g.pick(values[1], values[0].number(3)))
+    count = g.cast(g.Mod(number, number.number(3)), INT64)
+    choice = g.cast(getattr(g, g.pick(*_COMPARISONS))(*values, dtype=bool), INT64)
+    # An extent that only the run knows, so the tensor must be gone again before any other step sees it.
+    ones = g.ConstantOfShape(g.pick(count, choice), value=numpy_helper.from_array(np.ones(1, np.int64)))
+    return g.Add(x, g.cast(g.ReduceSum(ones), x.dtype))
 
 
 @step(2, cost=2)

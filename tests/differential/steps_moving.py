@@ -175,6 +175,22 @@ def upsample(g, x):
     return g.Resize(x, None, [1.0, 1.0, 2.0, 2.0], mode=g.pick("nearest", "linear"), shape=shape)
 
 
+@step(2)
+def two_transposes(g, x):
+    need(x.rank > 2)
+    return transpose(g, transpose(g, x))
+
+
+@step(2, cost=2)
+def several_views(g, x):
+    """Mostly of one kind, which simplification then joins."""
+    views = [transpose, slice_, expand, regroup, merge_axes, concat]
+    view = g.pick(*views)
+    for _ in range(g.pick(2, 2, 3)):
+        x = g.pick(view, view, view, g.pick(*views))(g, x)
+    return x
+
+
 @step()
 def compress(g, x):
     """An extent that depends on data."""

@@ -26,10 +26,17 @@ def reduce(g, x):
     if g.chance(0.6):
         return reduced(g, op, x, axes, g.pick(0, 1))
     y = reduced(g, op, x, axes)
-    if g.chance(0.3):
-        y = g.Add(y, reduced(g, g.pick("Sum", "Max"), g.Mul(x, x), axes))
     g.pool.append(y)
     return g.pick(g.Add, g.Sub, g.Mul)(x, y)
+
+
+@step(3, cost=2)
+def two_reductions(g, x):
+    """Of one tensor, which share a kernel only if they have the same axes."""
+    need(x.rank > 1)
+    x = g.numbers(x)
+    a, b = (reduced(g, g.pick("Sum", "Max"), y, [g.axis(x)]) for y in (x, g.pick(x, g.Mul(x, x))))
+    return g.Sub(g.Add(x, a), b)
 
 
 @step()
@@ -162,6 +169,13 @@ def convolution(g, x):
     return convolve(g, x, features, [g.pick(1, 1, 2, 3, 3, 5) for _ in x.shape[2:]], groups)
 
 
+@step(1.5, "image", cost=2)
+def depthwise_convolution(g, x):
+    x, channels = as_image(g, x, (3, 4))
+    need(channels >= 4)
+    return convolve(g, x, channels, [g.pick(2, 3, 3, 5) for _ in x.shape[2:]], channels, is_plain=g.chance(0.6))
+
+
 @step(0.7, "image", cost=3)
 def transposed_convolution(g, x):
     x, channels = as_image(g, x, (3, 4))
@@ -179,6 +193,9 @@ def pool(g, x):
     need(3 <= x.rank <= 5 and min(size_of(x.shape[1:])))
     is_max, ceil_mode = g.chance(0.5), g.pick(0, 0, 1)
     x = x if is_max and x.dtype in (np.uint8, np.int8) else g.floats(x)
+    if g.chance(0.4):  # The template wants the channels last in memory.
+        last = g.transpose(x, [0, *range(2, x.rank), 1])
+        x = g.transpose(g.input(last.shape, x.dtype), [0, x.rank - 1, *range(1, x.rank - 1)])
     if is_float(x.dtype) and g.chance(0.2):
         return (g.GlobalMaxPool if is_max else g.GlobalAveragePool)(x, shape=[*x.shape[:2], *[1] * (x.rank - 2)])
     attributes, extents = window(g, x, [g.pick(1, 2, 2, 3, 3, 5) for _ in x.shape[2:]], ceil_mode=ceil_mode)

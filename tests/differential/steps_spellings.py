@@ -65,8 +65,10 @@ def attention(g, x):
     s = _exposed(g, g.MatMul(g.Mul(q, 0.25), swapped(g, k), shape=[*batch, rows, k.shape[-2]]))
     for _ in range(g.pick(0, 1, 1, 2, 3)):
         s = _scored(g, s)
+    if is_guarded := g.chance(0.3):  # Against rows that are masked whole.
+        s = g.Where(g.input([rows, 1], bool), s, -np.inf, shape=s.shape, dtype=s.dtype)
     weights = _exposed(g, _softmax(g, s))
-    if g.chance(0.3):
+    if is_guarded:
         is_nan = _exposed(g, g.IsNaN(weights, dtype=bool))
         weights = g.Where(is_nan, g.pick(0.0, 0.0, 0.0, 0.5), weights, dtype=FLOAT32)
     if g.chance(0.1):
@@ -215,8 +217,11 @@ def integer_product(g, x):
 @step(1, "tokens", cost=3)
 def product_with_coded_weights(g, x):
     need(x.rank and x.shape[-1].fixed)
-    columns, dtype = g.pick(*SIZES), g.pick("int8", "uint8", "int4", "uint4")
-    b = _dequantized_weights(g, [x.shape[-1], columns], dtype, g.pick(0, 16, 16, 32, 24))
+    columns, dtype, block_size = g.pick(*SIZES), g.pick("int8", "uint8", "int4", "uint4"), g.pick(0, 16, 32, 24)
+    if block_size and g.chance(0.7):  # The scales of fewer weights would be spread over them at compile time.
+        count, columns = -(-130 // x.shape[-1].fixed), 130
+        x = g.Concat(*[x] * count, axis=-1, shape=[*x.shape[:-1], x.shape[-1] * count]) if count < 9 else x
+    b = _dequantized_weights(g, [x.shape[-1], columns], dtype, block_size)
     return g.MatMul(g.cast(x, FLOAT32), b, shape=[*x.shape[:-1], columns])
 
 

@@ -6,14 +6,15 @@ It goes on after a failure, and its lines of progress say from which seed to res
 import time
 
 import click
-from differential.cases import generate
+from differential.cases import TEMPLATE_STEPS, generate
 from differential.growing import STEPS
 from differential.printing import as_test
 from differential.sandbox import Sandbox
 from differential.shrinking import shrink
 
-# Those that every run of the tests checks.
-QUICK_SEEDS, QUICK_TEMPLATE_SEEDS = range(200), range(8)
+# What every run of the tests checks: the seeds of mixed graphs, and of those that start with each step.
+QUICK_SEEDS = {None: range(80)} | {step: range(round(2.5 * weight**0.5)) for step, weight, _, _ in STEPS}
+QUICK_SEEDS |= dict.fromkeys(TEMPLATE_STEPS, range(8))
 _SEEDS_PER_LINE = 100
 _STEPS = {function.__name__: function for function, *_ in STEPS}
 
@@ -26,11 +27,10 @@ def report(seed, case, failure, sandbox):
     return f"seed {seed}: {failure.kind}: {failure.detail}\n\n{as_test(case, f'seed_{seed}')}\n"
 
 
-def failures(seeds):
-    with Sandbox() as sandbox:
-        for seed in seeds:
-            if failure := sandbox.check(case := generate(seed)):
-                yield report(seed, case, failure, sandbox)
+def assert_all_right(sandbox, seeds, step=None):
+    for seed in seeds:
+        failure = sandbox.check(case := generate(seed, step))
+        assert not failure, report(seed, case, failure, sandbox)
 
 
 @click.command(help=__doc__)
