@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,11 @@ import numpy as np
 
 from ...runtime.errors import ModelError
 from ...runtime.files import map_file
+from ..ir.limits import LimitError
 from .parsing import stand_in
 
 Encoded = bytes | bytearray | memoryview
+_MAX_OVERLAP = 4
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
 
@@ -23,6 +26,9 @@ class ExternalFiles:
     def __init__(self, path: Path | None, given: Mapping[str, Encoded]) -> None:
         self._path, self._given = path, given
         self._mapped: dict[Path, np.ndarray] = {}
+        # By the address of a file's bytes.
+        self._parts: set[tuple[int, int, int]] = set()
+        self._claimed: Counter[int] = Counter()
 
     def whole(self, location: str) -> np.ndarray:
         if location in self._given:
@@ -49,6 +55,13 @@ class ExternalFiles:
             flaw = f"is truncated: it has {len(data):,} bytes of at least {offset + count:,}; download it again"
         if flaw:
             raise ModelError(f"the model's external data {location!r} {flaw}")
+        # Tied weights share their bytes whole. Each part that differs would be stored apart.
+        start = data.ctypes.data
+        if (start, offset, count) not in self._parts:
+            self._parts.add((start, offset, count))
+            self._claimed[start] += count
+        if self._claimed[start] > _MAX_OVERLAP * len(data):
+            raise LimitError(f"the model's tensors overlap in {location!r} over {_MAX_OVERLAP} times; export it again")
         return data[offset : offset + count]
 
     @cached_property

@@ -17,7 +17,7 @@ from .dtypes import FLOATS, INTEGERS, DType
 from .evaluation import NotConstant, evaluate
 from .graph import Primitive, Value
 from .indexing import flatten, point
-from .limits import MAX_EXPRESSION_DEPTH, OutOfSteps, may_fold
+from .limits import MAX_EXPRESSION_DEPTH, MAX_TABLE_ENTRIES, OutOfSteps, may_fold
 from .primitives import Broadcast, Cast, Concat, Constant, Elements, Generate, Mapping, Reduce, Reshape, Symbolic, View
 from .scalars import Expr, compute, const, exact_dim, find, identity_of, lift
 from .strings import RECORD_BYTES, string_pool
@@ -34,7 +34,8 @@ def known(value: Value) -> np.ndarray | None:
     """The value's elements, if they are constant."""
     if constant := value.made_by(Constant):
         return constant.array
-    if (view := value.made_by(Broadcast)) and value.tensor.size.value is not None and not view.mentions():
+    # Callers may spell a broadcast out.
+    if (view := value.made_by(Broadcast)) and not view.mentions() and int(value.tensor.size) <= MAX_TABLE_ENTRIES:
         source = known(value.operands[0])
         # It may not fit in a branch where a check is sure to fail before it.
         with suppress(ValueError):
@@ -75,8 +76,13 @@ def _compact(array: np.ndarray) -> np.ndarray:
 def symbolic(type: TensorType, elements: Sequence[Expr]) -> Value:
     if all(element.op == "const" for element in elements) and type.dtype is not DType.string:
         array = np.array([element.attr for element in elements], type.dtype.compute.numpy)
-        return constant(array.astype(type.dtype.numpy).reshape([int(extent) for extent in type.shape]))
+        return constant(_rounded(array, type.dtype).reshape([int(extent) for extent in type.shape]))
     return append(Symbolic(type, tuple(map(_normalised, elements)))).output
+
+
+def _rounded(array: np.ndarray, dtype: DType) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return array.astype(dtype.numpy)
 
 
 def _normalised(x: Expr) -> Expr:
@@ -147,7 +153,7 @@ def _fold_arrays(primitive: Mapping | Reduce, type: TensorType, arrays: list[np.
     if isinstance(primitive, Concat):
         return np.concatenate(arrays, primitive.axis)
     if isinstance(primitive, Reduce):
-        return _reduce(primitive, arrays[0]).astype(type.dtype.numpy)
+        return _rounded(_reduce(primitive, arrays[0]), type.dtype)
     operands = [Elements.operand(n, TensorType(DType.of(x.dtype), shape_of(x.shape))) for n, x in enumerate(arrays)]
     return evaluate(primitive.of(*operands)[point(type.shape)].cast(type.dtype), type.shape, arrays)
 

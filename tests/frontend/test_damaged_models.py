@@ -107,6 +107,23 @@ def test_a_stand_in_for_external_data_is_not_taken_for_weights(tmp_path, data, t
         tensorkiln.compile(path)
 
 
+def test_a_small_file_cannot_stand_for_many_weights(tmp_path):
+    def model(offsets):
+        g = Graph()
+        for number, offset in enumerate(offsets):
+            tensor = onnx.TensorProto(name=f"w{number}", data_type=1, dims=[100], data_location="EXTERNAL")
+            tensor.external_data.add(key="location", value="w.bin")
+            tensor.external_data.add(key="offset", value=str(offset))
+            g.initializers.append(tensor)
+        (tmp_path / "m.onnx").write_bytes(g.model(g.Sum(*(x.name for x in g.initializers))).SerializeToString())
+        return tmp_path / "m.onnx"
+
+    np.ones(110, np.float32).tofile(tmp_path / "w.bin")
+    assert run(model([4] * 10), {})[0].tolist() == [10] * 100
+    with pytest.raises(tensorkiln.Error, match=r"overlap in 'w\.bin'"):
+        tensorkiln.compile(model(range(0, 40, 4)))
+
+
 def test_the_shared_blobs_of_the_hugging_face_cache(tmp_path):
     path = saved_apart(tmp_path / "models--a--b/snapshots/main/onnx")
     (blobs := tmp_path / "models--a--b/blobs").mkdir()
@@ -155,6 +172,12 @@ def test_a_branch_that_is_sure_to_fail_still_compiles():
     assert_close(*model.run({"x": normal(1, 1, 4), "flag": False}).values(), -normal(1, 1, 4))
     with pytest.raises(tensorkiln.Error, match="LpPool node"):
         model.run({"x": normal(1, 1, 4), "flag": np.True_})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_constant_that_overflows_is_infinite_without_a_warning():
+    g = Graph()
+    assert run(g.model(g.ReduceSum(np.float32([3e38, 3e38]))), {})[0].tolist() == [np.inf]
 
 
 def test_mutated_node_tests_are_imported_or_refused(pytestconfig):
