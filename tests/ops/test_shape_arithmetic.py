@@ -32,11 +32,13 @@ def test_a_reshape_takes_a_computed_extent_as_it_is():
     assert_agrees(model, {"x": normal(2, 5, 6)})
 
 
-def test_only_a_zero_that_is_given_copies_an_extent():
+def test_a_zero_copies_an_extent_unless_it_is_computed_from_the_input():
     g = Graph()
     x = g.input("x", ["rows", 3])
     given = g.model(g.Reshape(x, g.input("shape", [2], np.int64)))
     assert_agrees(given, {"x": normal(2, 3), "shape": ints(0, -1)})
-    computed = g.model(g.Reshape(x, g.Shape(g.input("like", ["m", "n"]))))
+    borrowed = g.model(g.Reshape(x, g.Shape(g.input("like", ["m", "n"]))))
+    assert_agrees(borrowed, *({"x": normal(2, 3), "shape": ints(0, 0), "like": normal(*n)} for n in [(0, 3), (3, 2)]))
+    computed = g.model(g.Reshape(x, g.Concat(g.Sub(g.Shape(x, end=1), ints(2)), ints(3), axis=0)))
     with pytest.raises(tensorkiln.Error, match="give a constant 0"):
         run(computed, {"x": normal(2, 3), "shape": ints(0, 0), "like": normal(0, 3)})

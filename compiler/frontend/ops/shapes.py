@@ -18,7 +18,7 @@ from ...ir.primitives import Elements
 from ...ir.scalars import MAX_DATA_DIM, Expr, as_dim, lift
 from ...ir.terms import of_kind
 from ..registry import operator
-from .axes import Axes
+from .axes import Axes, either
 from .operands import axis_in, extents_of, from_end, only_element, require_one_of
 
 
@@ -113,14 +113,16 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 def _copying_zero(extent: Dim, x: Value, axis: int) -> Dim:
-    """0 copies the input's extent. One that was computed from sizes stands as it is: there, 0 means empty.
+    """0 copies the input's extent. One that was computed from the input's own sizes stands as it is: 0 means empty.
 
-    Allowing for a copy would make every later shape a choice between two, layer upon layer.
+    Allowing for a copy there would make every later shape a choice between two, layer upon layer.
     """
     if axis >= x.rank:
         return extent
     symbols = of_kind(d.Symbol, extent.leaves)
     if symbols and all(symbol.low >= 0 for symbol in symbols):
+        if extent.leaves.isdisjoint(x.tensor.size.leaves) and d.never_negative(extent):
+            return either(d.equal(extent, 0), x.shape[axis], extent)
         is_factor = x.tensor.size // extent * extent == x.tensor.size
         text = f"the extent computed for axis {axis} is 0, but its input is not empty; to copy one, give a constant 0"
         check(d.dim(1) if is_factor else d.any_of(1 - d.equal(extent, 0), d.equal(x.tensor.size, 0)), text)
