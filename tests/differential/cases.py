@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import onnx
 from checked import CheckedModel
-from differential import steps_reducing, steps_spellings
+from differential import steps_layers, steps_reducing, steps_spellings
 from differential.growing import OPSET, SMALL, STEPS, Grower, Misfit
 from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
@@ -36,6 +36,7 @@ TEMPLATE_STEPS = {
     steps_spellings.quantized_product: "matmul",
     steps_spellings.quantized_convolution: "conv",
     steps_spellings.integer_product: "matmul",
+    steps_layers.integer_convolution: "conv",
 }
 
 
@@ -136,7 +137,8 @@ def _first_input(g):
 
 
 def _start(g, step):
-    for _ in range(2000):
+    for attempt in range(2000):
+        g.openness = min(g.openness, 0.6) if attempt > 50 else g.openness  # The step may need fixed extents.
         with contextlib.suppress(Misfit):
             g.pool = [_first_input(g)]
             return g.take(step, *g.pool) if step else g.pool[0]

@@ -135,12 +135,27 @@ def average_pool(x, *, count_include_pad, **window):
 
 
 @meaning("Conv")
-def convolution(x, w, bias=None, *, group, **window):
+def convolution(x, w, bias=None, *, group, auto_pad=None, **window):
+    if auto_pad:
+        sizes, strides = np.array(x.shape[2:]), window["strides"]
+        excess = np.maximum((-(-sizes // strides) - 1) * strides + w.shape[2:] - sizes, 0)
+        window["pads"] = [excess // 2, excess - excess // 2][:: 1 if auto_pad == "SAME_UPPER" else -1]
     total, w = 0, w.reshape(group, -1, *w.shape[1:])
     for tap, part in _taps(x, 0, **window):
         total += w[..., *tap] @ part.reshape(len(x), group, w.shape[2], math.prod(part.shape[2:]))
     result = total.reshape(len(x), group * w.shape[1], *part.shape[2:])
     return result if bias is None else result + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
+@meaning("ConvInteger")
+def integer_convolution(x, w, x_zero, w_zero, **attributes):
+    return convolution(x.astype(np.float64) - x_zero, w.astype(np.float64) - w_zero, **attributes).astype(np.int32)
+
+
+@meaning("OneHot")
+def one_hot(indices, depth, values, *, axis):
+    is_hot = np.where(indices < 0, indices + depth.item(), indices)[..., None] == np.arange(depth.item())
+    return np.moveaxis(values[is_hot.astype(int)], -1, axis)
 
 
 @meaning("ConvTranspose")

@@ -20,14 +20,15 @@ _MOVING = """Abs ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseX
     ConcatFromSequence ConstantOfShape DepthToSpace Equal Expand Flatten Floor Ceil Round Gather GatherElements GatherND
     Greater GreaterOrEqual Identity IsInf IsNaN Less LessOrEqual MatMulInteger Neg NonZero Pad Range Reshape SequenceAt
     SequenceConstruct SequenceErase SequenceInsert Shape Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu
+    CenterCropPad ConvInteger OneHot ReverseSequence
     Unsqueeze Where"""
 # So do these, but for the sign of a zero.
 _CHOOSING = "Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin Relu Sign ThresholdedRelu"
 # These round once, so they are exact only on exact operands, and not in half precision, which may be computed wider.
-_ROUNDING = "Add Cast DequantizeLinear Div LeakyRelu Mod Mul Reciprocal Sqrt Sub"
+_ROUNDING = "Add Cast DequantizeLinear Div LeakyRelu Mod Mul PRelu Reciprocal Sqrt Sub"
 MOVING, CHOOSING, ROUNDING = (set(names.split()) for names in (_MOVING, _CHOOSING, _ROUNDING))
 # The errors of these are relative to their largest result: in Winograd's patch, or in a tail that is flushed.
-_BLURRING = {"Conv", "Gelu"}
+_BLURRING = {"Attention", "Conv", "Gelu", "GRU", "LSTM", "RNN"}
 # A product with coded weights subtracts their zero point after its sum, as docs/accuracy.md says.
 _BLUR_OF_CODES = 32
 _UNITS_OF_NOISE = 2
@@ -35,7 +36,7 @@ _UNITS_OF_NOISE = 2
 
 def _most_terms(op, x, *others):
     """Roughly the length of the longest sum."""
-    if op in ("MatMul", "Gemm", "CumSum", "Softmax", "LogSoftmax"):
+    if op in ("MatMul", "Gemm", "CumSum", "Softmax", "LogSoftmax", "Attention", "GRU", "LSTM", "RNN"):
         return max(x.shape)
     if op.startswith("Conv"):
         return math.prod(others[0].shape[1:])
