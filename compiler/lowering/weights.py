@@ -5,8 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ...runtime.abi import ALIGNMENT
+from ...runtime.pages import on_own_pages, release_file_pages
 from ..ir.primitives import Constant
 from ..kernel.ir import Packing
+
+_Key = tuple[Constant, Packing | None]
+# So many bytes are not worth a further copy.
+_HELD_FREELY = 1 << 27
 
 
 class Weights:
@@ -14,16 +19,28 @@ class Weights:
 
     def __init__(self) -> None:
         self.size = 0
-        self._placed: dict[tuple[Constant, Packing | None], tuple[int, np.ndarray]] = {}
+        self._offsets: dict[_Key, int] = {}
+        # By position, since hashing a constant would map its pages again.
+        self._packed: dict[int, np.ndarray] = {}
 
     def offset(self, constant: Constant, packing: Packing | None = None) -> int:
         key = constant, packing
-        if key not in self._placed:
-            array = constant.array if packing is None else packing(constant.array)
-            self._placed[key] = self.size, array
+        if key not in self._offsets:
+            array = _laid_out(*key)
+            if packing is not None:
+                self._packed[len(self._offsets)] = on_own_pages(array) if self.size > _HELD_FREELY else array
+                release_file_pages(constant.array)
+            self._offsets[key] = self.size
             self.size += array.nbytes + -array.nbytes % ALIGNMENT
-        return self._placed[key][0]
+        return self._offsets[key]
 
     def write(self, section: np.ndarray) -> None:
-        for offset, array in self._placed.values():
+        """Drops each packed array once it is written, so writing again means packing again."""
+        for number, (key, offset) in enumerate(self._offsets.items()):
+            array = self._packed.pop(number) if number in self._packed else _laid_out(*key)
             section[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+            release_file_pages(array)
+
+
+def _laid_out(constant: Constant, packing: Packing | None) -> np.ndarray:
+    return constant.array if packing is None else packing(constant.array)

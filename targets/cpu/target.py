@@ -10,7 +10,9 @@ from ...compiler.lowering.group import Group
 from ...runtime.format import Image
 from ..llvm.functions import ENTRY, emit_module
 from ..llvm.linker import link
-from ..llvm.machine_code import compile_assembly, compile_object
+from ..llvm.machine_code import compile_assembly
+from ..llvm.units import split_module
+from ..llvm.workers import compile_objects
 from .machines import Machine
 from .templates import TEMPLATES, lower_anchor
 from .tied import read_tied_weights
@@ -36,5 +38,5 @@ class CpuTarget:
         return compile_assembly(self.llvm(entry), self.machine.processor)
 
     def image(self, entry: Kernel) -> Image:
-        code, start = link(compile_object(self.llvm(entry), self.machine.processor), ENTRY)
+        code, start = link(compile_objects(split_module(self.llvm(entry), ENTRY), self.machine.processor), ENTRY)
         return Image(self.machine.cpu, self.machine.core, code, start)
