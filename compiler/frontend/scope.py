@@ -18,7 +18,7 @@ from ..ir.graph import Value
 from ..ir.tensors import constant
 from ..ir.types import OptionalType, TensorType, UnrankedType
 from .intricacy import with_simple_extents
-from .opsets import Functions, domain_of, function_key, is_supported, opsets_in, version_of
+from .opsets import Functions, domain_of, function_key, opsets_in, version_of
 from .ordering import describe, schedule
 from .progress import Progress
 from .ranks import Names, build_by_rank
@@ -35,7 +35,6 @@ from .schemas import (
 )
 from .subgraph import Subgraph
 
-__all__ = ["Scope", "is_supported"]
 # Each with the scope that it was written in.
 Attributes = Mapping[str, tuple[AttributeProto, "Scope"]]
 
