@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -107,8 +107,10 @@ def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends it.
     try:
         engine, path, threads, feeds = pipe.recv()
-        before = _peak_bytes()
         version, start_up = (_tensorkiln if engine == OURS else _onnxruntime)(path, threads)
+        with suppress(OSError):  # Receiving the feeds made a peak of its own, which Linux can be told to forget.
+            Path("/proc/self/clear_refs").write_text("5")
+        before = _peak_bytes()
         start = time.perf_counter()
         call = functools.partial(start_up(), feeds)
         loading = time.perf_counter() - start

@@ -12,7 +12,7 @@ import numpy as np
 from ..data.writing import as_maps, outline, portable
 
 # Engines round the intermediates of the narrow types at different places.
-_USUAL_RTOL, _NARROW_RTOLS = 1e-4, {"bfloat16": 1e-1, "float16": 2e-2}
+_USUAL_RTOL, _NARROW_RTOLS = 5e-4, {"bfloat16": 1e-1, "float16": 2e-2}
 _USUAL_THRESHOLD = 0.5
 # Engines compute a small probability as 1 - p or by a fitted curve, so it is good only to about this.
 _PROBABILITY_ATOL = 2.5e-7
@@ -131,8 +131,10 @@ def _compare_reals(actual: np.ndarray, expected: np.ndarray, tolerance: Toleranc
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     magnitudes = np.where(np.isfinite(theirs), np.abs(theirs), 0)
     nonzero = magnitudes[magnitudes > 0]
-    are_scores = bool(theirs.size) and not np.any((theirs < -_PROBABILITY_ATOL) | (theirs > 1 + _PROBABILITY_ATOL))
-    atol = _PROBABILITY_ATOL * are_scores if tolerance.atol is None else tolerance.atol
+    are_scores = not np.any((theirs < -_PROBABILITY_ATOL) | (theirs > 1 + _PROBABILITY_ATOL))
+    # Where every number is far below a probability's rounding, they are something else, and it would pass any.
+    is_tiny = 0 < magnitudes.max(initial=0) < _PROBABILITY_ATOL / 100
+    atol = _PROBABILITY_ATOL * (are_scores and not is_tiny) if tolerance.atol is None else tolerance.atol
     with np.errstate(all="ignore"):
         are_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         gaps = np.where(are_same, 0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))

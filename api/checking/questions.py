@@ -213,7 +213,9 @@ class _Comparison:
         wrong = [name for name, x in differences.items() if x.error > rtol]
         wrong += [name for name, x in differences.items() if x.severity > rtol and not x.passes(self.tolerance)]
         if not wrong:
-            verdict.notes.append("every number is within tolerance, so only rounding changed the decisions")
+            verdict.notes.append(
+                "every number is within tolerance, so only rounding changed the decisions; see --max-changes"
+            )
             return
         search = LayerSearch(
             self._compile, engine, self.feeds, self.tolerance, self.request.threads, self.request.progress

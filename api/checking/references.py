@@ -11,7 +11,7 @@ import onnx
 
 from ...compiler.frontend.contents import nodes_within
 from ...compiler.frontend.opsets import opsets_of
-from ...compiler.frontend.ordering import names_needed, schedule
+from ...compiler.frontend.ordering import schedule
 from ...compiler.frontend.reading import read_model, tensors_in
 from ...runtime.errors import Error
 from ..peers import has_onnxruntime, import_onnxruntime
@@ -54,8 +54,7 @@ class Engine:
     def _part(self, names: Sequence[str], feeds: Mapping[str, Any]) -> onnx.ModelProto:
         """Without the declared shapes, which may be stale or replaced."""
         model, graph = self.model, self.model.graph
-        nodes = schedule([node for node in graph.node if feeds.keys().isdisjoint(node.output)], names).order
-        needed = names_needed(nodes, names)
+        nodes, needed = schedule([node for node in graph.node if feeds.keys().isdisjoint(node.output)], names)
         given = {name: value for name, value in feeds.items() if name in needed}
         weights = [x for x in graph.initializer if x.name in needed and x.name not in given]
         sparse = [x for x in graph.sparse_initializer if x.values.name in needed]
@@ -63,7 +62,8 @@ class Engine:
         inputs = {name: _declaration(name, x) for name, x in given.items() if isinstance(x, np.ndarray)} | boxes
         outputs = [inputs.get(name) or onnx.ValueInfoProto(name=name) for name in names]
         part = onnx.helper.make_graph(nodes, "part", [*inputs.values()], outputs, weights, sparse_initializer=sparse)
-        opsets = [onnx.helper.make_opsetid(*pair) for pair in opsets_of(model.opset_import).items()]
+        # The compiler takes a missing opset for the newest, which an engine may not have.
+        opsets = list({entry.domain: entry for entry in model.opset_import}.values())
         version = max(model.ir_version, 4)  # Before that, weights had to be inputs too.
         return onnx.helper.make_model(part, ir_version=version, opset_imports=opsets, functions=model.functions)
 

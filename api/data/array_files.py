@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ from ...runtime.errors import ModelError
 from ...runtime.signature import Port
 from .hints import Unreadable
 
-_DAMAGE = ValueError, EOFError, MemoryError, NotImplementedError, RuntimeError, SyntaxError, zipfile.BadZipFile
+# An array's header is read as Python.
+_DAMAGE = ValueError, TypeError, EOFError, MemoryError, RuntimeError, SyntaxError, tokenize.TokenError
 
 
 def read_npy(data: bytes) -> np.ndarray:
@@ -35,7 +37,7 @@ def read_npz(data: bytes, ports: Sequence[Port]) -> dict[str, Any]:
             arrays: dict[str, Any] = dict(archive)
         if not all(isinstance(array, np.ndarray) for array in arrays.values()):
             raise ValueError
-    except (*_DAMAGE, OSError, zlib.error):
+    except (*_DAMAGE, OSError, zipfile.BadZipFile, zlib.error):
         raise Unreadable("it is not an .npz of plain arrays; write it with numpy.savez(path, name=array)") from None
     if [*arrays] == [f"arr_{number}" for number in range(len(ports))] and not any(x.name in arrays for x in ports):
         return {port.name: array for port, array in zip(ports, arrays.values(), strict=True)}

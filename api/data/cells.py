@@ -14,7 +14,7 @@ import numpy as np
 from .encodings import STRAY_BYTE
 from .hints import Hints, Unreadable, counted, shown
 
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 # Excel writes these in its own language.
 _TRUTHS = {
@@ -119,7 +119,7 @@ def _plain(value: object, mark: str) -> str | float | None:
         return text.translate(_TO_PLAIN[mark])
     if _NOT_FINITE.fullmatch(text):
         return float(text)
-    if (word := text.casefold()) in _MISSING or word in _TRUTHS:
+    if (word := text.casefold()) in MISSING or word in _TRUTHS:
         return _TRUTHS.get(word)
     raise ValueError("which is not a number" + "; save it as a plain one, with no unit" * looks_numeric(text))
 

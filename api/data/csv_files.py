@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...runtime.signature import Port
-from .cells import looks_numeric
+from .cells import MISSING, looks_numeric
 from .hints import Hints, Unreadable, counted, listed
 from .tables import Table, fold, number_in, width_of
 
@@ -37,7 +37,8 @@ class _Row(NamedTuple):
 
     @property
     def has_number(self) -> bool:
-        return any(map(looks_numeric, self.cells))
+        """Or has only missing ones. A single "Na" among other words is sodium."""
+        return any(map(looks_numeric, self.cells)) or all(cell.strip().casefold() in MISSING for cell in self.cells)
 
 
 def read_table(text: str, ports: Sequence[Port], hints: Hints) -> Table:
@@ -52,7 +53,7 @@ def read_table(text: str, ports: Sequence[Port], hints: Hints) -> Table:
     first = max(_sample(text, separator)[:3], key=lambda row: row.filled, default=_Row(0, 0, []))
     is_spaced = len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:])
     rows = list(_rows(text, separator, is_spaced, strict=True))
-    if not rows:
+    if not any(cell.strip(" ,;|\t") for row in rows for cell in row.cells):
         raise Unreadable("it is empty")
 
     start, has_header = _find_start(rows, is_wanted, ports, hints)
@@ -150,12 +151,12 @@ def _find_start(rows: list[_Row], is_wanted: IsWanted, ports: Sequence[Port], hi
         return not row.has_number or (row.filled < width and not looks_numeric(first))
 
     above = list(itertools.takewhile(is_above_data, rows[:_SAMPLE_ROWS]))
-    headers = [number for number, row in enumerate(above) if not row.has_number and row.filled >= max(width - 1, 1)]
+    headers = [number for number, row in enumerate(above) if not row.has_number and row.filled >= min(width, 2)]
     if len(above) == len(rows[:_SAMPLE_ROWS]):
         return (headers[0] if headers else 0), True
     if headers:
         return max(headers, key=lambda number: (min(above[number].filled, width), -number)), True
-    start = next(number for number, row in enumerate(rows) if row.has_number or not row.filled)
+    start = next(number for number, row in enumerate(rows) if row.has_number)
     return start, _counts_columns(rows[start], rows[start + 1 : start + _SAMPLE_ROWS], hints)
 
 

@@ -51,8 +51,19 @@ function duration(seconds) {
 
 const share = (seconds) => `${((100 * seconds) / totalSeconds).toFixed(1)}%`;
 const operatorOf = (node) => node.split(" node ")[0];
+const nameOf = (node) => node.slice(node.indexOf(" node ") + " node '".length, -1);
 const summaryOf = (kernel) => `${kernel.number} ${kernel.kind}: ${kernel.nodes.slice(0, 4).map(operatorOf).join(", ")}`;
 const byCount = (counts) => Object.entries(counts).sort((a, b) => b[1] - a[1]);
+
+// The path that the names of all its nodes start with, as in /encoder/layer.2/.
+function scopeOf(kernel) {
+  const [first = "", ...others] = kernel.nodes.map(nameOf);
+  const common = others.reduce((path, name) => {
+    while (!name.startsWith(path)) path = path.slice(0, -1);
+    return path;
+  }, first);
+  return common.lastIndexOf("/") > 0 ? common.slice(0, common.lastIndexOf("/") + 1) : "";
+}
 
 function table(rows, ...classes) {
   const body = make("tbody", "");
@@ -72,7 +83,7 @@ function drawHeader() {
     byId("figures").append(make("div", "", make("dt", "", title), make("dd", "", value), make("dd", "quiet", remark)));
   const nodes = sum(Object.values(facts.operators));
   const operations = totalSeconds ? sum(kernels.map((x) => x.launches && x.operations)) : compiled.operations;
-  if (totalSeconds) figure("One run", duration(totalSeconds), "the sum of its kernels' median times");
+  if (totalSeconds) figure("One run", duration(totalSeconds), "its kernels' median times");
   if (compiled.kernels) figure("Kernels", sum(Object.values(compiled.kernels)), `from ${nodes} ONNX nodes`);
   else figure("ONNX nodes", nodes, `of ${Object.keys(facts.operators).length} operators`);
   if (operations != null) {
@@ -94,9 +105,10 @@ function rowOf(kernel, tag) {
   const chips = make("span", "chips",
     ...kernel.inside.map((region) => chip("nested", `${region} ›`)),
     ...kernel.inputs.slice(0, 2).map((name) => chip("port", `${name} →`)),
-    ...kernel.outputs.slice(0, 2).map((name) => chip("port", `→ ${name}`)),
     ...operators.slice(0, MOST_CHIPS).map((name) => chip("", name)),
-    hidden > 0 ? `and ${hidden} more` : "");
+    hidden > 0 ? `and ${hidden} more ` : "",
+    ...kernel.outputs.slice(0, 2).map((name) => chip("port", `→ ${name}`)),
+    make("span", "code quiet", ` ${scopeOf(kernel)}`));
   const bar = make("div", "");
   bar.style.width = `${(100 * (kernel.seconds ?? 0)) / (mostSeconds || 1)}%`;
   return mark(make(tag, "row",
@@ -199,15 +211,18 @@ function goTo(kernel, block = "center") {
 function choose(kernel) {
   for (const element of chosen?.marks ?? []) element.classList.remove("chosen");
   for (const element of kernel.marks) element.classList.add("chosen");
-  // Wires share their lanes, so the chosen ones go on top of the others.
-  for (const wire of kernel.marks.filter((x) => x.tagName === "path")) wire.parentNode.querySelector("circle").before(wire);
+  // Wires share their lanes and blocks their edges, so the chosen ones go on top of the others.
+  for (const drawn of kernel.marks.filter((element) => element instanceof SVGElement)) {
+    drawn.parentNode.insertBefore(drawn, drawn.parentNode.querySelector("circle"));
+  }
   byId("rows").setAttribute("aria-activedescendant", kernel.row.id);
   chosen = kernel;
 
   const link = (other, text = summaryOf(other)) => Object.assign(make("button", "", text), { onclick: () => goTo(other) });
   const list = (title, items) =>
     items.length ? [make("h3", "", title), make("ul", "", ...items.map((item) => make("li", "", item)))] : [];
-  const node = (text) => make("span", "", make("b", "", operatorOf(text)), make("span", "code quiet", text.slice(text.indexOf(" node ") + 6)));
+  const scope = scopeOf(kernel), code = (text) => make("span", "code quiet", text);
+  const node = (text) => make("span", "", make("b", "", operatorOf(text)), code(nameOf(text).slice(scope.length)));
   const { seconds, launches, operations, bytes } = kernel;
   const measures = [
     seconds && ["Time", `${duration(seconds)}, ${share(seconds)}`],
@@ -222,7 +237,7 @@ function choose(kernel) {
     make("h2", "", tinted(make("span", "dot"), kernel.kind), `Kernel ${kernel.number}: ${kernel.kind}`),
     make("p", "", link(kernel, "Show in the graph")),
     table(measures.filter(Boolean), "quiet"),
-    ...list("ONNX nodes", kernel.nodes.map(node)),
+    ...list("ONNX nodes", [...(scope ? [code(scope)] : []), ...kernel.nodes.map(node)]),
     ...list("Reads", [...kernel.inputs.map((name) => `input ${name}`), ...kernel.reads.map((n) => link(kernels[n]))]),
     ...list("Is read by", [...kernel.readers.map((n) => link(kernels[n])), ...kernel.outputs.map((name) => `output ${name}`)]));
 }

@@ -1,6 +1,14 @@
-"""The commands run, compile, demo and profile."""
+"""The commands run, compile, bench, demo and profile, and what all commands share."""
 
+import contextlib
 import json
+import os
+import pty
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -57,6 +65,17 @@ def test_each_stage_can_be_listed(model, stage, text):
         ("run model.onnx --dim batch", "NAME=SIZE"),
         ("run model.onnx --dim rows=1", "no input has a dim named 'rows'"),
         ("run model.onnx --shape x=1,-6", "NAME=AXIS"),
+        ("run model.onnx --dim batch=1..4", "only `compile` takes a range"),
+        ("run model.onnx --dim batch=1 --dim batch=2", "gives 'batch' twice"),
+        ("run model.onnx --tensor absent", "no tensor named 'absent'"),
+        ("run model.onnx --columns a,b", "it needs one"),
+        ("run model.onnx --input inputs.npz -o inputs.npz", "is an input"),
+        ("run model.onnx --input inputs.npz -o out.xlsx", "outputs are written as"),
+        ("compile model.onnx --emit graph --json", "it needs -o"),
+        ("inspect model.onnx --html model.onnx", "is the model itself"),
+        ("check model.onnx model.onnx", "two models must be a .kiln and the .onnx"),
+        ("check model.onnx --reference onnxruntime --reference inputs.npz", "takes one engine"),
+        ("bench model.onnx --input inputs.npz --dim batch=2", "input 'x' has an extent of 3 on axis 0"),
         ("run model.onnx --threads 0", "threads must be a positive integer"),
         ("compile model.onnx --target z80", "unknown target 'z80'"),
         ("compile model.onnx -o model.onnx", "is the model itself"),
@@ -91,3 +110,96 @@ def test_profile_lists_each_kernel_with_its_nodes(model):
         product, softmax = json.load(file)["traceEvents"]
     assert product["args"]["operations"] == 2 * 3 * 6 * 20
     assert softmax["ts"] > product["ts"] and softmax["args"]["nodes"][0].startswith("Softmax")
+
+
+def test_a_chosen_tensor_replaces_the_outputs(model):
+    (product,) = model.graph.node[0].output
+    command("compile", "model.onnx", "--tensor", product)
+    for arguments in (["model.onnx", "--tensor", product], ["model.kiln"]):
+        outputs = json.loads(command("run", *arguments, "--input", "inputs.npz", "--json").stdout)
+        assert [*outputs] == [product]
+        assert_close(np.float32(outputs[product]), normal(3, 6) @ normal(6, 20))
+
+
+def test_a_table_in_a_code_page_is_read_by_the_models_own_categories(model):
+    g = Graph()
+    categories = {"keys_strings": ["Łódź", "Bern"], "values_int64s": [7, 8], "domain": "ai.onnx.ml"}
+    onnx.save(g.model(code := g.LabelEncoder(g.input("city", ["n", 1], object), **categories)), "cities.onnx")
+    Path("cities.csv").write_bytes("Nr;City\r\n1;Łódź\r\n2;Bern\r\n".encode("cp1250"))
+    command("compile", "cities.onnx")
+    for path in ("cities.onnx", "cities.kiln"):
+        assert "read as cp1250" in command("run", path, "--input", "cities.csv", "-o", "codes.csv").stderr
+        assert Path("codes.csv").read_text().split() == [f'"{code}"', "7", "8"]
+
+
+def test_bench_times_each_engine_and_measures_its_own_memory(model):
+    g = Graph()
+    onnx.save(g.model(g.Neg(g.input("x", ["n"]))), "wide.onnx")
+    report = json.loads(command("bench", "wide.onnx", "--dim", "n=8000000", "--seconds", "0.05", "--json").stdout)
+    ours, theirs = (report["engines"][name] for name in ("Tensorkiln", "ONNX Runtime"))
+    assert report["speedup"] == theirs["seconds"]["p50"] / ours["seconds"]["p50"]
+    for engine in (ours, theirs):
+        assert [*engine["seconds"].values()] == sorted(engine["seconds"].values()) and engine["runs"] >= 1
+    assert 0.9 * 32e6 < ours["memory_bytes"] < 2.5 * 32e6
+
+
+def test_bench_goes_on_when_onnx_runtime_cannot_run_the_model(model):
+    shown = command("bench", "model.onnx", "--shape", "x=2,2,6", "--seconds", "0.01").stdout
+    assert re.search(r"^Tensorkiln .* us", shown, re.MULTILINE) and "ONNX Runtime cannot run it" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "key"),
+    [("targets", "host"), ("ops", "supported"), ("ops model.onnx", "supported"), ("compile model.onnx", "files")],
+)
+def test_a_report_can_be_json(model, arguments, key):
+    assert json.loads(command(*arguments.split(), "--json").stdout)[key]
+
+
+def test_help_has_examples_that_parse_and_imports_nothing_heavy():
+    names = main.list_commands(None)
+    for name in names:
+        examples = re.findall(r"^ +tensorkiln (\w+) ?(.*)$", command(name, "--help").stdout, re.MULTILINE)
+        assert examples
+        for example, arguments in examples:
+            main.get_command(None, example).make_context(example, shlex.split(arguments))
+    script = f"""
+import sys
+from tensorkiln.api.cli.main import main
+for arguments in [["--version"], ["--help"], *([name, "--help"] for name in {names})]:
+    main(arguments, standalone_mode=False)
+sys.exit(" ".join({{"numpy", "onnx", "llvmlite", "rich"}} & sys.modules.keys()) or 0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_a_terminal_gets_progress_and_colour_and_a_pipe_neither(model):
+    piped = command("check", "model.onnx")
+    assert "\x1b" not in piped.output and "Compiling" not in piped.output
+    ours, theirs = pty.openpty()
+    environment = {"TERM": "xterm", **{key: x for key, x in os.environ.items() if key not in ("TERM", "NO_COLOR")}}
+    arguments, shown = [sys.executable, "-m", "tensorkiln", "check", "model.onnx"], b""
+    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment), open(ours, "rb", 0) as terminal:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # How Linux says that the other end has closed.
+            while chunk := terminal.read(4096):
+                shown += chunk
+    assert b"Compiling" in shown and b"\x1b[32m" in shown and b"seeded random inputs" in shown
+
+
+def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    g = Graph()
+    features = g.Concat(g.input("amount", ["n", 1]), g.input("age", ["n", 1]), axis=1)
+    fraud = g.model(g.Sigmoid(g.MatMul(features, np.float32([[1e-3], [-0.1]]))))
+    onnx.save(onnx.shape_inference.infer_shapes(fraud), "fraud.onnx")
+    page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    Path("payments.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
+    lines = [line for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) for line in block.splitlines()]
+    assert len(lines) > 5
+    for line in lines:
+        program, *arguments = shlex.split(line, comments=True)
+        result = command(*arguments)
+        assert (program, result.exit_code) == ("tensorkiln", 0), result.output
+    scores = np.loadtxt("scores.csv", skiprows=1)
+    np.testing.assert_allclose(scores, 1 / (1 + np.exp([4.1 - 1.2345, 2.9 - 0.08])), 1e-6)

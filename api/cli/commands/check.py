@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _FAILED, _UNANSWERED, _ONLY_INVALID = 1, 3, 4
 _WORDS = {True: ("yes", "green"), False: ("NO", "red"), None: ("unknown", "yellow")}
 _CAUSES = {
-    "wrong": "Its inputs are right, and its result is not.",
+    "wrong": "They do not account for it, so the two engines compute this layer differently.",
     "amplified": (
         "The layer itself is right: from Tensorkiln's inputs, the reference gets Tensorkiln's result. It magnifies a "
         "tiny difference in them, as rounding, comparing and quantizing do. If that is acceptable, raise --rtol."
@@ -56,7 +56,7 @@ def _number(name: str, help: str, least: float | None = 0) -> options.Decorator:
     metavar="R",
     help="onnxruntime (the default, if installed), onnx.reference, or saved outputs in any form that --input takes.",
 )
-@_number("--rtol", "The relative error that passes; by default 1e-4, and more for half precision.")
+@_number("--rtol", "The relative error that passes; by default 5e-4, and more for half precision.")
 @_number("--atol", "An absolute error that is allowed besides.")
 @_number("--threshold", "Count the scores that change sides of this; by default 0.5, if all lie in [0, 1].", None)
 @click.option(
