@@ -1,26 +1,21 @@
-"""Grows a valid graph step by step.
-
-There is no symbolic algebra here to get wrong: a graph is made for a few runs at once, and an extent is just its size
-in each. A step that would be invalid in any of them is undone.
-"""
+"""Grows a valid graph step by step. A step that would be invalid in any of the runs is undone."""
 
 import contextlib
 import functools
 import math
-import operator
 import random
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from differential.data import is_float, sample
-from onnx import TensorProto, defs, helper
+from differential.tensors import FLOAT32, INT64, RUNS, Extent, Tensor, onnx_type, size_of
+from onnx import TensorProto, defs
 from support import Graph
 
-OPSET, RUNS = 23, 4
+OPSET = 23
 _MAX_ELEMENTS = 1 << 17
 # Primes, and both sides of the widths of vectors and tiles.
 SMALL, SIZES = (1, 2, 2, 3, 3, 4, 5), (1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 65)
-FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 STEPS = []
 
 
@@ -43,58 +38,6 @@ def step(weight=1, theme=None, cost=1):
     return register
 
 
-class Extent(tuple):
-    """A size in each run. One that is the same in all equals that integer."""
-
-    def __new__(cls, sizes):
-        return super().__new__(cls, [sizes] * RUNS if isinstance(sizes, int) else sizes)
-
-    @property
-    def fixed(self):
-        return self[0] if min(self) == max(self) else None
-
-    def __eq__(self, other):
-        return tuple(self) == tuple(Extent(other))
-
-    def __ne__(self, other):
-        return not self == other
-
-    __hash__ = tuple.__hash__
-
-    def __add__(self, other):
-        return each(operator.add, self, other)
-
-    def __sub__(self, other):
-        return each(operator.sub, self, other)
-
-    def __mul__(self, other):
-        return each(operator.mul, self, other)
-
-    def __floordiv__(self, other):
-        return each(operator.floordiv, self, other)
-
-    def __mod__(self, other):
-        return each(operator.mod, self, other)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-
-def each(function, *extents):
-    return Extent(map(function, *map(Extent, extents)))
-
-
-def size_of(shape):
-    return math.prod(shape, start=Extent(1))
-
-
-def put(items, position, *new):
-    return [*items[:position], *new, *items[position + 1 :]]
-
-
-def onnx_type(dtype):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
 @functools.cache
 def _takes(op, dtype):
     """Whether ONNX allows it as the type of the first operand's elements."""
@@ -102,24 +45,6 @@ def _takes(op, dtype):
         f"({TensorProto.DataType.Name(onnx_type(dtype)).lower()})" in x
         for x in defs.get_schema(op, OPSET).inputs[0].types
     )
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    dtype: np.dtype
-    shape: list
-
-    @property
-    def rank(self):
-        return len(self.shape)
-
-    def like(self, name, shape=None, dtype=None):
-        shape = self.shape if shape is None else list(map(Extent, shape))
-        return Tensor(name, self.dtype if dtype is None else np.dtype(dtype), shape)
-
-    def number(self, value):
-        return np.array(value).astype(self.dtype)
 
 
 class Grower:

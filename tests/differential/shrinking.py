@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from differential.cases import Build, assembled, subgraphs
 from differential.data import recipe_of, sample
-from differential.growing import onnx_type
 from differential.reference import Reference
+from differential.tensors import onnx_type
 from onnx import helper, numpy_helper
 
 _MAX_ATTEMPTS = 150

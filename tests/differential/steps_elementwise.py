@@ -2,7 +2,8 @@
 
 import numpy as np
 from differential.data import is_float, sample
-from differential.growing import INT64, SMALL, need, size_of, step
+from differential.growing import SMALL, need, step
+from differential.tensors import INT64, size_of
 from onnx import numpy_helper
 
 TYPES = ["float32"] * 8 + ["float16", "float64", "int32", "int64"] * 2

@@ -1,7 +1,8 @@
 """Steps with control flow or sequences."""
 
 import numpy as np
-from differential.growing import INT64, RUNS, Extent, Tensor, each, need, put, step
+from differential.growing import need, step
+from differential.tensors import INT64, RUNS, Extent, Tensor, each, put
 
 _COUNTER, _TRUTH = Tensor("", INT64, []), Tensor("", np.dtype(bool), [])
 

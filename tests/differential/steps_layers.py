@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
-from differential.growing import FLOAT32, SIZES, SMALL, Extent, each, need, put, size_of, step
+from differential.growing import SIZES, SMALL, need, step
 from differential.steps_reducing import CHANNELS, as_image, filters, window
+from differential.tensors import FLOAT32, Extent, each, put, size_of
 
 
 @step(1, "tokens", cost=4)

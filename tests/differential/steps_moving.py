@@ -1,7 +1,8 @@
 """Steps that move elements: views, joins, gathers and scatters."""
 
 import numpy as np
-from differential.growing import INT64, RUNS, SMALL, Extent, each, need, put, size_of, step
+from differential.growing import SMALL, need, step
+from differential.tensors import INT64, RUNS, Extent, each, put, size_of
 
 _FAR = 2**63 - 1
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 from differential.data import is_float
-from differential.growing import INT64, SIZES, SMALL, Extent, need, put, size_of, step
+from differential.growing import SIZES, SMALL, need, step
+from differential.tensors import INT64, Extent, put, size_of
 
 CHANNELS = (1, 3, 4, 8, 9, 16, 17, 24, 35)
 _REDUCTIONS = ["Sum", "Sum", "Max", "Min", "Prod", "L1", "SumSquare"]

@@ -8,8 +8,9 @@ import math
 import ml_dtypes
 import numpy as np
 from differential.data import sample
-from differential.growing import FLOAT32, SIZES, Extent, need, put, size_of, step
+from differential.growing import SIZES, need, step
 from differential.steps_reducing import CHANNELS, as_image, convolve, linear, reduced, swapped, window
+from differential.tensors import FLOAT32, Extent, put, size_of
 
 
 def _exposed(g, x):

@@ -110,10 +110,12 @@ def test_powers(dtype, bound, count):
 
 
 ODD, EVEN = {"Erf", "Sin", "Tan", "Asin", "Atan", "Sinh", "Tanh", "Asinh", "Atanh"}, {"Cos", "Cosh"}
+# These have shortcuts that are not accurate in their tails: the size below which a unit stops shrinking, and the bound.
+ACTIVATIONS = {"Sigmoid": (2.0**-103, 4.2), "Gelu": (1.0, 1.5)}
 _BLOCK, _SIGN = 1 << 18, 1 << 31
 
 
-def error_meter(op):
+def error_meter(op, least_size):
     """A model of the worst error at `x`, and at `-x` too if the function is symmetric, which spares half the work.
 
     For speed, the model itself compares with the float64 function, which the samples check against NumPy.
@@ -126,7 +128,7 @@ def error_meter(op):
 
     exact = bounded(function(g.Cast(x, to=TensorProto.DOUBLE)))
     exponent = g.BitwiseAnd(g.BitCast(exact, to=TensorProto.INT64), np.int64(0x7FF << 52))
-    unit = g.Mul(g.Max(g.BitCast(exponent, to=TensorProto.DOUBLE), np.float64(2.0**-126)), np.float64(2.0**-23))
+    unit = g.Mul(g.Max(g.BitCast(exponent, to=TensorProto.DOUBLE), np.float64(least_size)), np.float64(2.0**-23))
     results = [function(x)]
     if op in ODD | EVEN:
         results.append(g.Neg(function(g.Neg(x))) if op in ODD else function(g.Neg(x)))
@@ -138,10 +140,11 @@ def error_meter(op):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("op", FUNCTIONS)
+@pytest.mark.parametrize("op", [*FUNCTIONS, *ACTIVATIONS])
 def test_every_float32(op):
-    meter, bits = error_meter(op), np.arange(_BLOCK, dtype=np.uint32)
+    least_size, bound = ACTIVATIONS.get(op) or (2.0**-126, FUNCTIONS[op][1])
+    meter, bits = error_meter(op, least_size), np.arange(_BLOCK, dtype=np.uint32)
     starts = range(0, _SIGN if op in ODD | EVEN else 2 * _SIGN, _BLOCK)
     error = np.max([[*meter.run({"x": (bits + start).view(np.float32)}).values()] for start in starts])
     print(f"{op} of every float32: {error:.3f}")
-    assert error <= FUNCTIONS[op][1]
+    assert error <= bound
