@@ -40,7 +40,7 @@ def profile(
     name = "".join(port.name for port in signature.outputs) + " times"  # Longer than any output's name.
     table = Port(name, Kind.TENSOR, host.table_type.dtype, tuple(map(int, host.table_type.shape)))
     signature = replace(signature, outputs=(*signature.outputs, table))
-    model = assemble(host.write(), compilation.target, signature, {}, threads)
+    model = assemble(host.write(), compilation.target, signature, compilation._imported.metadata, threads)
 
     model.run(feeds)
     runs: list[np.ndarray] = []

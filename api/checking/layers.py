@@ -59,13 +59,8 @@ class LayerSearch:
         threads: int | None,
         progress: Callable[[str], None],
     ) -> None:
-        self._compile, self._engine, self._feeds, self._threads, self._progress = (
-            compile,
-            engine,
-            feeds,
-            threads,
-            progress,
-        )
+        self._compile, self._engine, self._feeds = compile, engine, feeds
+        self._threads, self._progress = threads, progress
         self._tolerance = replace(tolerance, threshold=None)
         self._makers: dict[str, onnx.NodeProto] = {}
         self._errors: dict[str, float | None] = {}

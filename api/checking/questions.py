@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from ...runtime.abi import Kind
-from ...runtime.errors import Error, ModelError
+from ...runtime.errors import Error, InputError, ModelError
 from ...runtime.model import Model, load
 from ...runtime.signature import Port
 from ..compiling import Compilation, compile, find_targets
@@ -69,15 +69,12 @@ def check(request: Request) -> Verdict:
     if len({*request.references} - {*saved}) + bool(saved) > 1:
         raise Error("--reference takes one engine, or files of saved outputs")
     if request.onnx is None and not saved:
-        raise Error(
-            "a .kiln needs something to be compared with: give its .onnx too, or saved outputs with --reference"
-        )
+        raise Error("a .kiln needs something to be compared with: its .onnx, or saved outputs with --reference")
     verdict = Verdict(request.tolerance)
     if request.onnx is not None:
         request.progress("Checking the file")
-        verdict.valid = Answer(
-            not (flaw := flaw_of(request.onnx)), flaw or f"by the checker of onnx {onnx.__version__}"
-        )
+        flaw = flaw_of(request.onnx)
+        verdict.valid = Answer(not flaw, flaw or f"by the checker of onnx {onnx.__version__}")
     try:
         request.progress("Compiling")
         model = _open(request)
@@ -93,7 +90,7 @@ def check(request: Request) -> Verdict:
         request.progress("Running")
         actual = model.run(feeds)
     except Error as refusal:
-        verdict.runs = _after_refusal(request, feeds, model, str(refusal))
+        verdict.runs = _after_refusal(request, feeds, model, refusal)
         return verdict
     verdict.runs = Answer(True, f"on {target}")
     _Comparison(request, model, feeds, actual, verdict).answer(saved)
@@ -106,8 +103,11 @@ def _open(request: Request) -> Model:
     return compile(str(request.onnx), threads=request.threads, **request.compile_options)
 
 
-def _after_refusal(request: Request, feeds: Mapping[str, Any], model: Model, refusal: str) -> Answer:
-    """Inputs that do not fit the declared shapes, or that the reference refuses too, prove nothing of the target."""
+def _after_refusal(request: Request, feeds: Mapping[str, Any], model: Model, refusal: Error) -> Answer:
+    """Only inputs that fit the declared shapes, and that the reference takes, count against the target.
+
+    Neither does what this machine lacks, such as memory or a GPU.
+    """
 
     def fits(port: Port) -> bool:
         if not isinstance(value := feeds.get(port.name), np.ndarray) or port.dims is None:
@@ -115,13 +115,13 @@ def _after_refusal(request: Request, feeds: Mapping[str, Any], model: Model, ref
         pairs = zip(port.dims, value.shape, strict=False)
         return len(port.dims) == value.ndim and all(isinstance(x, str) or x == extent for x, extent in pairs)
 
-    if request.onnx is not None and all(map(fits, model._signature.inputs)):
+    if request.onnx and isinstance(refusal, InputError) and all(map(fits, model._signature.inputs)):
         for engine in engines_for(request.onnx, request.references):
             with suppress(Failure):
                 engine.run([port.name for port in model._signature.outputs], feeds)
                 return Answer(False, f"{refusal}; but {engine.name} runs these inputs")
             break
-    return Answer(None, f"it compiles, but does not run on these inputs: {refusal}")
+    return Answer(None, f"it compiles, but did not run: {refusal}")
 
 
 @dataclass
@@ -147,9 +147,8 @@ class _Comparison:
                 return
         engine, differences = self._against_an_engine()
         if engine is None:
-            verdict.agrees = (
-                verdict.agrees if saved else Answer(None, "no reference runs it; give saved outputs with --reference")
-            )
+            if not saved:
+                verdict.agrees = Answer(None, "no reference runs it; give saved outputs with --reference")
             return
         if not saved:
             verdict.reference, verdict.outputs = engine.name, differences
@@ -180,9 +179,8 @@ class _Comparison:
         ports = list(map(as_saved, self.model._signature.outputs))
         expected = read_values(sources, ports, replace(self.request.hints, role="output", columns=()))
         if (unknown := [name for name in expected if name not in self.actual]) or not expected:
-            raise Error(
-                f"the reference has {listed(unknown) or 'nothing'}, but the outputs are {listed([*self.actual])}"
-            )
+            found = listed(unknown) or "nothing"
+            raise Error(f"the reference has {found}, but the outputs are {listed([*self.actual])}")
         if absent := [name for name in self.actual if name not in expected]:
             self.verdict.notes.append(f"the reference does not have {listed(absent)}, which went unchecked")
         pairs = ((name, value) for name, value in self.actual.items() if name in expected)
@@ -213,9 +211,7 @@ class _Comparison:
         wrong = [name for name, x in differences.items() if x.error > rtol]
         wrong += [name for name, x in differences.items() if x.severity > rtol and not x.passes(self.tolerance)]
         if not wrong:
-            verdict.notes.append(
-                "every number is within tolerance, so only rounding changed the decisions; see --max-changes"
-            )
+            verdict.notes.append("all is within tolerance, so only rounding changed the decisions; see --max-changes")
             return
         search = LayerSearch(
             self._compile, engine, self.feeds, self.tolerance, self.request.threads, self.request.progress

@@ -36,10 +36,9 @@ class Engine:
     def run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds may be any tensors of the graph, and then replace the nodes that make them."""
         part = self._part(names, feeds)
+        taken = {value.name: feeds[value.name] for value in part.graph.input if value.name in feeds}
         try:
-            results = self._run(
-                part, {value.name: feeds[value.name] for value in part.graph.input if value.name in feeds}
-            )
+            results = self._run(part, taken)
         except Exception as error:  # Neither engine's errors have a base class.
             raise Failure(f"{self.name} cannot run it: {' '.join(str(error).split())[:300]}") from None
         return dict(zip(names, results, strict=True))

@@ -47,16 +47,12 @@ def refuse_for_kiln(path: str, options: Mapping[str, object]) -> None:
 
 def require_other(output: str | None, sources: Iterable[str], flag: str) -> None:
     """`sources` start with the model."""
+    if output is None or not os.path.isfile(output):
+        return
     for number, source in enumerate(sources):
-        if (
-            output is not None
-            and os.path.isfile(output)
-            and os.path.exists(source)
-            and os.path.samefile(output, source)
-        ):
-            raise Error(
-                f"{output!r} is {'an input' if number else 'the model itself'}; choose another file with {flag}"
-            )
+        if os.path.exists(source) and os.path.samefile(output, source):
+            what = "an input" if number else "the model itself"
+            raise Error(f"{output!r} is {what}; choose another file with {flag}")
 
 
 def open_model(

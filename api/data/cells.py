@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -66,6 +67,8 @@ def convert(runs: Sequence[Cells], hints: Hints, has_points: bool) -> list[np.nd
     blanks: list[tuple[Cells, int]] = []
 
     def array(run: Cells) -> np.ndarray:
+        if (reals := _plain_reals(run, mark)) is not None:
+            return _fitted(reals, run)
         parse = _text if run.dtype == object else _real if "float" in run.dtype.name else _integer
         values = []
         for position, value in enumerate(run.values):
@@ -80,10 +83,21 @@ def convert(runs: Sequence[Cells], hints: Hints, has_points: bool) -> list[np.nd
         return np.array(values, object) if run.dtype == object else _fitted(values, run)
 
     arrays = list(map(array, runs))
+    if not hints.decimal and (grouped := next(_grouped(runs, mark), None)):
+        hints.note(f"{grouped}, which was read as thousands, since {evidence}")
     if blanks:
         run, position = blanks[0]
         hints.note(f"read {counted(len(blanks), 'missing value')} as NaN, the first at {run.place(position)}")
     return arrays
+
+
+def _grouped(runs: Sequence[Cells], mark: str) -> Iterator[str]:
+    """The cells that would be fractions, but for what another cell shows."""
+    other = _OTHER_MARK[mark]
+    for run in runs:
+        for position, value in enumerate(run.values if run.dtype != object else ()):
+            if isinstance(value, str) and other in value and other in _marks_of(value):
+                yield run.quote(position)
 
 
 def _marks_of(text: str) -> list[str]:
@@ -107,6 +121,17 @@ def _decimal_mark(runs: Sequence[Cells], hints: Hints, has_points: bool) -> tupl
         remedy = "say which is the decimal mark with --decimal , or --decimal ."
         raise Unreadable(f"{doubt}, whose mark may set off decimals or thousands; {remedy}")
     return ".", "is usual"
+
+
+def _plain_reals(run: Cells, mark: str) -> list[float] | None:
+    """The quick way, for a column of floats with nothing but digits, signs, exponents and the decimal mark."""
+    texts = [value for value in run.values if isinstance(value, str)]
+    is_text = len(texts) == len(run.values)
+    if "float" in run.dtype.name and is_text and not re.search(f"[^0-9eE+{mark}-]", "".join(texts)):
+        with suppress(ValueError):
+            reals = [float(text.replace(",", ".")) for text in texts]
+            return reals if all(map(math.isfinite, reals)) else None
+    return None
 
 
 def _plain(value: object, mark: str) -> str | float | None:

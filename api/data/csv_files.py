@@ -21,6 +21,7 @@ _WHOLE_LINE = "\0"
 # Of two that split a file equally well, the first is less likely to stand inside a cell.
 _SEPARATORS = ("\t", ";", "|", ",", " ", _WHOLE_LINE)
 _SAMPLE_ROWS = 50
+_TOTALS = {"total", "totals", "grand_total", "sum", "summe", "gesamt", "totale", "totaal"}
 IsWanted = Callable[[str], bool]
 
 
@@ -66,9 +67,11 @@ def read_table(text: str, ports: Sequence[Port], hints: Hints) -> Table:
             raise Unreadable(
                 f"row {row.number} looks like data, but stands above the header in row {rows[start].number}"
             )
+    if len(body) > 1 < len(body[-1].cells) and fold(body[-1].cells[0]) in _TOTALS:
+        raise Unreadable(f"row {body[-1].number} looks like the totals of the others; remove it")
     if title:
         hints.note(f"skipped {counted(len(title), 'row')} above the table, which starts in row {rows[start].number}")
-    if gaps := [above.last + 1 for above, row in itertools.pairwise(body) if row.number > above.last + 1]:
+    if gaps := [above.last + 1 for above, row in itertools.pairwise(rows[start:]) if row.number > above.last + 1]:
         hints.note(f"skipped the empty rows inside the table, the first being row {gaps[0]}")
     return _table(header, body, has_points=separator in ", ")
 

@@ -86,7 +86,7 @@ function drawHeader() {
   if (totalSeconds) figure("One run", duration(totalSeconds), "its kernels' median times");
   if (compiled.kernels) figure("Kernels", sum(Object.values(compiled.kernels)), `from ${nodes} ONNX nodes`);
   else figure("ONNX nodes", nodes, `of ${Object.keys(facts.operators).length} operators`);
-  if (operations != null) {
+  if (operations) {
     const bound = compiled.operations_are_all ? "in one run" : "at least";
     figure("Arithmetic", amount(operations, "FLOP"), totalSeconds ? `at ${amount(operations / totalSeconds, "FLOP/s")}` : bound);
   }

@@ -55,6 +55,14 @@ def test_an_onnx_and_its_kiln_have_the_same_facts(model):
     assert "MatMul 4, Add 1" in text and "43 kFLOP" in text and "\x1b" not in text
 
 
+def test_a_part_of_a_model_is_timed_on_the_inputs_of_the_whole(model):
+    g = Graph()
+    onnx.save(g.model(g.Add(part := g.Relu(g.input("a", [2])), g.input("b", [2]))), "two.onnx")
+    np.savez("inputs.npz", a=normal(2), b=normal(2))
+    (kernel,) = facts("two.onnx", "--tensor", part, "--input", "inputs.npz", "--html", "page.html")["plan"]["kernels"]
+    assert kernel["launches"] == 1
+
+
 def test_a_model_that_does_not_compile_is_still_shown(model):
     model.graph.node[1].op_type = "Mystery"
     onnx.save(model, "model.onnx")

@@ -119,7 +119,8 @@ def _compiled_rows(compiled: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append(("At the shapes", ", ".join(shapes[:_MOST_SHAPES]) + ", ..." * (len(shapes) > _MOST_SHAPES)))
     if compiled["operations"] is None:
         return [*rows, ("Arithmetic, arena", "not known, since the model refuses these shapes; give others with --dim")]
-    rest = "" if compiled["operations_are_all"] else ", and more that depends on the inputs' values"
+    rest = " in products and reductions"
+    rest += "" if compiled["operations_are_all"] else ", and more that depends on the inputs' values"
     arena = "not known" if compiled["arena_bytes"] is None else f"{amount(compiled['arena_bytes'], 'B')} on one thread"
     return [*rows, ("Arithmetic", amount(compiled["operations"], "FLOP") + rest), ("Arena", arena)]
 
