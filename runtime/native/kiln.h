@@ -106,7 +106,7 @@ void kiln_context_limit_memory(kiln_context *context, size_t bytes);
 /* From any thread, or a signal handler. Until the context is resumed, a run ends with KILN_CANCELLED when it starts,
  * or at the next trip of a Loop or a Scan. */
 void kiln_context_cancel(kiln_context *context);
-void kiln_context_go(kiln_context *context);
+void kiln_context_resume(kiln_context *context);
 
 /* An input that refers to `dims` and `data`, and copies neither. */
 kiln_value kiln_tensor(int dtype, int rank, const int64_t *dims, const void *data);
