@@ -77,9 +77,8 @@ class _Warden:
 
     def install(self, k):
         """Writes the code that puts the longer table in the place of the runtime's."""
-        usual, longer = (
-            k.buffer_at(x, DType.i64) for x in (CALL[CallField.TABLE], lift(ctypes.addressof(self._table)))
-        )
+        usual = k.buffer_at(CALL[CallField.TABLE], DType.i64)
+        longer = k.buffer_at(lift(ctypes.addressof(self._table)), DType.i64)
         with k.loop(0, len(Service)) as entry:
             k.store(longer, entry, usual[entry])
         k.store(CALL, CallField.TABLE, longer.address())
@@ -181,7 +180,7 @@ def _guarded(value):
     dense = np.require(value, requirements="C")
     address = _WARDEN.lend(None, dense.ctypes.data, dense.nbytes, False)
     memory = (ctypes.c_uint8 * dense.nbytes).from_address(address)
-    memory.original = dense
+    memory.original = dense  # Kept alive, to be compared with its copy after the run.
     return np.ndarray(dense.shape, dense.dtype, memory)
 
 

@@ -137,6 +137,8 @@ class Reference:
                 alone = helper.make_node(node.op_type, names, node.output, **attributes)
                 self._evaluators[key] = ReferenceEvaluator(alone, opsets={"": OPSET})
             results = self._evaluators[key].run(None, {f"operand{n}": x for n, x in enumerate(operands)})
+            if node.op_type.startswith(("Reduce", "CumSum")):  # NumPy widens sums of integers.
+                results = [x.astype(operands[0].dtype) for x in results]
         return [x if isinstance(x, list) else np.asarray(x) for x in results]
 
     def _signs(self, shape):

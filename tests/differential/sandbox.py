@@ -18,7 +18,7 @@ def _serve(connection, other_end, prepare, cpu_seconds):
     other_end.close()
     faulthandler.disable()
     prepare()
-    # The process is short-lived, so it saves a fifth of its time by never freeing a term or collecting garbage.
+    # The process is short-lived, so it saves time by never freeing a term or collecting garbage.
     terms._TERMS = dict(terms._TERMS)
     gc.disable()
     while True:

@@ -83,10 +83,8 @@ def _simpler_inputs(case):
             yield ("bake", name), partial(_edited, case, inputs=others, initializers=initializers)
         if array.size > LISTED_ELEMENTS and recipe_of(array) is None:
             for kind in ("plain", "wild"):
-                yield (
-                    (kind, name),
-                    partial(replace, case, feeds=[feeds | {name: sample(kind, array.dtype, array.shape)}]),
-                )
+                shorter = feeds | {name: sample(kind, array.dtype, array.shape)}
+                yield (kind, name), partial(replace, case, feeds=[shorter])
 
 
 def _declaration(name, array, shape):
@@ -117,6 +115,5 @@ def _skipping(case, node, source):
                 rename_in(inner)
 
     rename_in(graph)
-    return _edited(
-        case, nodes=graph.node, outputs=list(dict.fromkeys(renamed(x.name for x in case.model.graph.output)))
-    )
+    outputs = dict.fromkeys(renamed(x.name for x in case.model.graph.output))
+    return _edited(case, nodes=graph.node, outputs=list(outputs))
