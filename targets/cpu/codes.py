@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...compiler.ir.dims import Index
 from ...compiler.ir.dtypes import INTEGERS, DType, value_range
 from ...compiler.ir.indexing import point
 from ...compiler.ir.primitives import Elements
-from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.scalars import Expr, Substitution, const
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.storage import linear_parts
 
@@ -29,13 +30,18 @@ def _magnitude(x: Expr) -> float:
     return max(map(abs, value_range(narrowest)))
 
 
-def bytes_of(x: Elements) -> Elements:
-    """Before they were widened and lost their zero point."""
+def bytes_of(x: Elements, dtype: DType | None = None) -> Elements:
+    """Before they were widened and lost their zero point. Where they are not a `dtype`, the top bit is flipped."""
+    # Only the general element is sure to have that form: a particular one may fold to a constant.
+    general = point(x.shape)
+    (byte,) = _difference(x[general])[0].args
+    if dtype is not None and dtype is not byte.dtype:
+        byte = (byte.cast(DType.u8) ^ 0x80).cast(dtype)
 
-    def byte(index: Index) -> Expr:
-        return _difference(x[index])[0].args[0]
+    def element(index: Index) -> Expr:
+        return Substitution(dict(zip(general, index, strict=True))).expr(byte)
 
-    return Elements(replace(x.type, dtype=byte(point(x.shape)).dtype), byte)
+    return Elements(replace(x.type, dtype=byte.dtype), element)
 
 
 def _difference(x: Expr) -> tuple[Expr, ...]:
@@ -65,8 +71,16 @@ def has_one_zero_point(x: Elements) -> bool:
     return zero.cast(dtype).cast(DType.i32) is zero or (zero.op == "cast" and zero.args[0].dtype is dtype)
 
 
-def constant_bytes(group: Group, matrix: Elements) -> tuple[int, int, tuple[int, ...]] | None:
-    """The operand's number, and the start and the strides of the matrix in it."""
+class ConstantBytes(NamedTuple):
+    """A strided view of the group's operand of that `number`."""
+
+    number: int
+    start: int
+    strides: tuple[int, ...]
+
+
+def constant_bytes(group: Group, matrix: Elements) -> ConstantBytes | None:
+    """If it is those less a zero point that changes only along its last axis."""
     index = point(matrix.shape)
     if not _is_byte_less(element := matrix[index], index[:-1]):
         return None
@@ -76,4 +90,4 @@ def constant_bytes(group: Group, matrix: Elements) -> tuple[int, int, tuple[int,
     parts = linear_parts(load.dims[0], index)
     if parts is None or any(x.value is None for x in (parts[0], *parts[1], *matrix.shape)):
         return None
-    return number, int(parts[0]), tuple(map(int, parts[1]))
+    return ConstantBytes(number, int(parts[0]), tuple(map(int, parts[1])))

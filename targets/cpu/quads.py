@@ -98,16 +98,11 @@ class Quads:
         panels = Panels(Panel.stored(buffer, width).element, {buffer: size}, d.ceildiv(columns, width), (), ())
         wanted = DType.i8 if kind is Dot.SIGNED_QUADS else DType.u8
 
-        def code(at: Index) -> Expr:
-            byte = bytes_of(left)[at]
-            return byte if byte.dtype is wanted else (byte.cast(DType.u8) ^ 0x80).cast(wanted)
-
         def right_zero(at: Index) -> Expr:
             return zero_point_as(right[(ZERO,) * (len(right.shape) - 1) + at], DType.i8)
 
-        codes = Elements(replace(left.type, dtype=wanted), code)
         right_zeros = Elements(replace(right.type, shape=(columns,)), right_zero)
-        zero = zero_point_as(left[point(left.shape)], wanted)
+        codes, zero = bytes_of(left, wanted), zero_point_as(left[point(left.shape)], wanted)
         return Quads(group.k, machine, codes, zero, panels, right_zeros, words, packing)
 
     def stored(self, codes: Elements, axis: int) -> Strided:
@@ -119,12 +114,11 @@ class Quads:
             parts = (codes[replaced(at, axis, n)].cast(DType.u8).cast(DType.i32) << 8 * n for n in range(int(extent)))
             return functools.reduce(operator.or_, parts)
 
-        others = () if stored is None else (stored.start, *replaced(stored.strides, axis))
-        if stored is None or stored.strides[axis] != 1 or extent != 4 * self.words or any(x % 4 != 0 for x in others):
+        if stored is None or extent != 4 * self.words or not _lies_in_words(stored, axis):
             if self.words == 1:  # Vectors then run along another axis.
                 return materialise(self.k, Elements(type, word))
-            bytes = replace(codes.type, shape=replaced(codes.shape, axis, 4 * self.words))
-            stored = materialise(self.k, Elements(bytes, lambda at: when(d.less(at[axis], extent), codes[at], 0)), axis)
+            whole = replace(codes.type, shape=replaced(codes.shape, axis, 4 * self.words))
+            stored = materialise(self.k, Elements(whole, lambda at: when(d.less(at[axis], extent), codes[at], 0)), axis)
         strides = replaced([stride // 4 for stride in stored.strides], axis, 1)
         return Strided(self.k.buffer_at(stored.buffer.address(stored.start), DType.i32), type, strides)
 
@@ -167,3 +161,7 @@ class Quads:
         for number, total in enumerate(totals):
             k.store(result, number, across("add", total) - self.zero * terms)
         return result
+
+
+def _lies_in_words(codes: Strided, axis: int) -> bool:
+    return codes.strides[axis] == 1 and all(x % 4 == 0 for x in (codes.start, *replaced(codes.strides, axis)))

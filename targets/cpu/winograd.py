@@ -34,7 +34,8 @@ from .winograd_filters import PairedFilters, TransformedFilters
 _MIN_CHANNELS = 16
 # Fetching a weight from memory takes about as long as this many uses of it.
 _USES_PER_FETCH = 10
-_TILES_PER_BLOCK = 2, 5
+# Where even a small block overflows the cache, a large one at least fetches the filters less often.
+_SMALL_BLOCK_TILES, _LARGE_BLOCK_TILES = 2, 5
 # Keeps the planes of the positions out of each other's cache sets.
 _SKEW = 16
 
@@ -91,10 +92,11 @@ def _exact_filters(group: Group, x: Elements, w: Elements, machine: Machine) -> 
     # With an instruction that adds up four products, the direct way is as fast.
     if weights is None or machine.byte_dot not in (None, Dot.SMALL_QUADS) or not has_one_zero_point(x):
         return None
-    number, operand = weights[0], group.operands[weights[0]]
-    is_as_stored = w[point(w.shape)].op == "cast" and weights[1:] == (0, tuple(map(int, operand.strides)))
-    fits = operand.type.dtype is DType.i8 and 255 * operand.largest_filter < WHOLE_RESULT_LIMIT
-    return number if is_as_stored and operand.type.shape == w.shape and fits and w.shape[1] % 2 == 0 else None
+    operand = group.operands[weights.number]
+    is_as_stored = (weights.start, d.shape_of(weights.strides), w.shape) == (0, operand.strides, operand.type.shape)
+    is_symmetric = operand.type.dtype is DType.i8 and w[point(w.shape)].op == "cast"
+    fits = 255 * operand.largest_filter < WHOLE_RESULT_LIMIT
+    return weights.number if is_as_stored and is_symmetric and fits and w.shape[1] % 2 == 0 else None
 
 
 def _convolve(
@@ -115,7 +117,7 @@ def _convolve(
     patches = [x.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
     tiles, panels = RowTiles(k, machine, (d.product(patches),)), d.ceildiv(features, width)
     fitting = machine.cache_bytes // (side * side * int(depth.size + features) * machine.tile_rows * 4)
-    most_tiles = _TILES_PER_BLOCK[fitting < _TILES_PER_BLOCK[0]]
+    most_tiles = _SMALL_BLOCK_TILES if fitting >= _SMALL_BLOCK_TILES else _LARGE_BLOCK_TILES
     blocks, block = even_parts(k, tiles.count, most_tiles)
     # With too few blocks to share out, threads take different features and each transforms the same data.
     parts, part = even_parts(k, panels, d.ceildiv(panels, d.choose(d.less(blocks, 4 * THREADS), THREADS, 1)))
