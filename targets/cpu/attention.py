@@ -35,9 +35,9 @@ _LANES = 32
 
 
 def lower_attention(group: Group, anchor: Step, machine: Machine) -> bool:
-    attention, (q, keys, *_) = anchor.primitive, (operands := group.operands_of(anchor))
+    attention, operands = anchor.primitive, group.operands_of(anchor)
     assert isinstance(attention, Attention)
-    rows, length = q.shape[-2], keys.shape[-1]
+    rows, length = operands[0].shape[-2], operands[1].shape[-1]
     # With as many keys as queries there is no cache, and one query is not worth its own code.
     for is_alone in group.k.either(ZERO if rows == length else d.equal(rows, 1)):
         (_one_query if is_alone else _blocks_of_queries)(group, attention, operands, machine)
@@ -84,10 +84,8 @@ def _blocks_of_queries(group: Group, attention: Attention, operands: list[Elemen
         first_tile, end_tile = k.bind(which * block), k.bind(d.minimum((which + 1) * block, tiles.count))
         top = tiles.first_row(first_tile)
         scores = k.private("scores", DType.f32, most_rows * pitch)
-        factors, staged = (
-            k.local("factors", DType.f32, most_rows),
-            k.local("staged", DType.f32, machine.tile_rows * width),
-        )
+        factors = k.local("factors", DType.f32, most_rows)
+        staged = k.local("staged", DType.f32, machine.tile_rows * width)
 
         with k.loop(first_tile, end_tile) as number:
             tile = tiles.tile(number, queries.buffer, lambda row: queries.offset((*head, *row, ZERO)))

@@ -78,17 +78,8 @@ def _aarch64(name: str, examples: str, cpu: Cpu, cache_bytes: int, core: int = 0
 def _armv7(name: str, examples: str) -> Machine:
     # The default scheduler finishes one sum of a tile after another, and spills the operands of the rest.
     processor = Processor("armv7a-unknown-linux-gnueabihf", "generic", "+neon,+vfp4,+use-misched")
-    return Machine(
-        name,
-        examples,
-        Cpu.ARMV7,
-        processor,
-        replace(_ARM_FEATURES, widening_multiply="arm.neon.vmulls"),
-        16,
-        4,
-        2,
-        128 * _KB,
-    )
+    features = replace(_ARM_FEATURES, widening_multiply="arm.neon.vmulls")
+    return Machine(name, examples, Cpu.ARMV7, processor, features, 16, 4, 2, 128 * _KB)
 
 
 _V4 = _x86("x86-64-v4", "AVX-512: Xeon since Skylake", Cpu.X86_64_V4, 64, (6, 4), 1024 * _KB)

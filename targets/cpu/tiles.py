@@ -81,9 +81,8 @@ def tiled_for(machine: Machine, columns: Dim, dtype: DType) -> Machine:
         return min(machine.tile_rows * machine.tile_vectors // vectors, most) - (dtype is DType.i32 and vectors == 3)
 
     def cost(choice: Machine) -> float:
-        return int(d.round_up(columns, choice.panel_width(dtype))) * (
-            1 if choice is machine else 1.6 if choice.tile_vectors == 1 else 1.1
-        )
+        slowdown = 1 if choice is machine else 1.6 if choice.tile_vectors == 1 else 1.1
+        return int(d.round_up(columns, choice.panel_width(dtype))) * slowdown
 
     return min([machine, *(replace(machine, tile_rows=rows(n), tile_vectors=n) for n in (1, 2, 3))], key=cost)
 

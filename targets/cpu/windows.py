@@ -40,7 +40,8 @@ class _Slide:
 
 
 def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, primitive, (x, *filters) = group.k, anchor.primitive, (operands := group.operands_of(anchor))
+    k, primitive, operands = group.k, anchor.primitive, group.operands_of(anchor)
+    x, *filters = operands
     assert isinstance(primitive, Conv | Pool)
     window, channels, dtype = primitive.window, x.shape[1], anchor.type.dtype.compute
     is_depthwise = isinstance(primitive, Pool) or (channels == primitive.groups and channels == filters[0].shape[0])

@@ -155,14 +155,8 @@ def _by_tiles(
             for stager, buffer in zip(stagers, tiles_of(step), strict=True):
                 stager.stash(buffer)
             k.barrier()
-        _finish(
-            cores,
-            product,
-            k.buffer_at(shared.address(), cores.sums.dtype),
-            top,
-            left,
-            partial(store_of_split(split), batch),
-        )
+        staged = k.buffer_at(shared.address(), cores.sums.dtype)
+        _finish(cores, product, staged, top, left, partial(store_of_split(split), batch))
 
 
 def _finish(

@@ -1,4 +1,4 @@
-"""The float32 sine and cosine. NVIDIA's and the CPU's both reduce large angles in float64, which most GPUs lack."""
+"""The float32 sine and cosine. NVIDIA's and the CPU's both reduce large angles in float64, slow on most GPUs."""
 
 from __future__ import annotations
 
