@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.writing import as_maps, outline, portable
+from ..data.values import as_maps, outline, portable
 
 # Engines round the intermediates of the narrow types at different places.
 _USUAL_RTOL, _NARROW_RTOLS = 5e-4, {"bfloat16": 1e-1, "float16": 2e-2}

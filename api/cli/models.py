@@ -1,11 +1,9 @@
-"""Opening the model that a command names, and feeding it."""
+"""Opening the model that a command names, and showing what it gave."""
 
 from __future__ import annotations
 
-import mmap
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
@@ -14,17 +12,12 @@ from ...runtime.errors import Error
 from ...runtime.files import map_file
 from ...runtime.format import MAGIC
 from ...runtime.model import Model, load
-from ...runtime.signature import Port, printable
-from ..data.hints import Hints
-from ..data.reading import read_values
-from ..data.seeded import seeded_feeds
-from ..data.writing import flattened, outline
+from ...runtime.signature import printable
+from ..data.values import flattened, outline
 from .options import Shapes
-from .terminal import progress, remark
+from .terminal import progress
 
 _SHOWN_ELEMENTS = 6
-# A shorter run of bytes may be among the weights by chance.
-_LEAST_WORD_BYTES = 5
 
 
 def is_compiled(path: str) -> bool:
@@ -66,33 +59,6 @@ def open_model(
         from ..compiling import compile
 
         return compile(path, dims=dims, shapes=shapes, outputs=tensors, threads=threads)
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What --input and its companions say."""
-
-    files: tuple[str, ...]
-    columns: tuple[str, ...]
-    decimal: str | None
-    encoding: str | None
-
-    def hints(self, path: str) -> Hints:
-        return Hints(self.columns, self.decimal, self.encoding, remark, lambda word: _holds(path, word))
-
-    def feeds(self, path: str, ports: Sequence[Port], dims: Mapping[str, int]) -> dict[str, Any]:
-        if self.files:
-            return read_values(self.files, ports, self.hints(path))
-        if feeds := seeded_feeds(ports, dims):
-            listed = ", ".join(f"{name} {outline(value)}" for name, value in feeds.items())
-            remark(f"No --input given, so using seeded random inputs: {listed}")
-        return feeds
-
-
-def _holds(path: str, word: str) -> bool:
-    """A model's categories and vocabulary are in its file as UTF-8."""
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return len(word.encode()) >= _LEAST_WORD_BYTES and contents.find(word.encode()) >= 0
 
 
 def show_outputs(outputs: Mapping[str, Any]) -> None:

@@ -60,7 +60,7 @@ def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tup
 def _fetch(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
     if path is None or not path.startswith("hf://"):
         return path
-    from ..hub import fetch
+    from .hub import fetch
 
     return fetch(path)
 
@@ -116,7 +116,7 @@ def inputs(command: Callable[..., None]) -> Callable[..., None]:
     def with_inputs(
         files: tuple[str, ...], columns: str | None, decimal: str | None, encoding: str | None, **rest: Any
     ) -> None:
-        from .models import Inputs
+        from .inputs import Inputs
 
         if columns is not None and not files:
             raise Error("--columns chooses among the columns of an --input file, so it needs one")

@@ -6,9 +6,8 @@ import csv
 import io
 import json
 import math
-import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +16,8 @@ import numpy as np
 from ...runtime.errors import Error
 from ...runtime.files import replacing
 from .hints import counted
-
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-# What a spreadsheet would take for something else.
-_NOT_TEXT = re.compile(
-    rf"""
-      \s*+[=+\-@'\uff1d\uff0b\uff0d\uff20].* | [\t\r\n].*                      # a formula
-    | \W*+\d[\d\W]*+(e[+-]?\d+|[ap]m?)?\s*                                     # a number, a date or a time
-    | [\d\W]*+{_MONTH}\W*+\d[\d\W]* | \W*+\d[\d\W]*+{_MONTH}\W* | \d+-\d+-\d+T.*  # other dates
-    | \s*(true|false)\s* | \#[A-Z/0]+[!?]?                                     # a truth value or an error
-    """,
-    re.IGNORECASE | re.DOTALL | re.VERBOSE,
-)
+from .spreadsheets import guarded
+from .values import as_maps, flattened, portable
 
 
 def write_values(path: str, outputs: Mapping[str, Any]) -> None:
@@ -53,40 +42,6 @@ def write_values(path: str, outputs: Mapping[str, Any]) -> None:
                 for name, array in flattened(outputs):
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, portable(array), allow_pickle=False)
-
-
-def portable(array: np.ndarray) -> np.ndarray:
-    """An .npy holds neither objects nor the types of ml_dtypes, so those become types that hold them exactly."""
-    if array.dtype == object:
-        return array.astype(str)
-    is_foreign = array.dtype.type.__module__ != "numpy"
-    return array.astype(np.int8 if "int" in array.dtype.name else np.float32) if is_foreign else array
-
-
-def outline(value: Any) -> str:
-    if value is None:
-        return "None"
-    if isinstance(value, list | dict):
-        return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
-    return f"{'string' if value.dtype.kind in 'OU' else value.dtype}{list(value.shape)}"
-
-
-def as_maps(value: Any) -> list[dict[Any, Any]]:
-    """A map or a sequence of maps as a list of them, which is empty for anything else."""
-    rows = value if isinstance(value, list) else [value]
-    return rows if rows and isinstance(rows[0], dict) else []
-
-
-def flattened(outputs: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
-    """A sequence's items are NAME.0, NAME.1 and so on. Maps are NAME.keys, and NAME.values with a row for each."""
-    for name, value in outputs.items():
-        if rows := as_maps(value):
-            yield f"{name}.keys", np.array([*rows[0]])
-            yield f"{name}.values", np.array([[*row.values()] for row in rows])
-        elif isinstance(value, list):
-            yield from flattened({f"{name}.{position}": item for position, item in enumerate(value)})
-        elif value is not None:
-            yield name, value
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -128,15 +83,10 @@ def _to_csv(outputs: Mapping[str, Any], separator: str) -> str:
             raise Error(f"the outputs are not one table: {cause}; write .json or .npz, or choose some with --tensor")
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_inert(title) for _, title, _ in columns)
-    writer.writerows(map(_inert, row) for row in zip(*(cells for _, _, cells in columns), strict=True))
+    writer.writerow(guarded(title) for _, title, _ in columns)
+    writer.writerows(map(guarded, row) for row in zip(*(cells for _, _, cells in columns), strict=True))
     return text.getvalue()
 
 
 def _width(array: np.ndarray) -> int:
     return math.prod(array.shape[1:])
-
-
-def _inert(cell: object) -> object:
-    """Quotes do not keep a spreadsheet from interpreting a text; a leading apostrophe does."""
-    return f"'{cell}" if isinstance(cell, str) and _NOT_TEXT.fullmatch(cell) else cell

@@ -46,7 +46,6 @@ def threads_for(options: SessionOptions) -> int | None:
     return count if count > 0 else None
 
 
-def start(model: Model) -> Model:
+def start(model: Model) -> None:
     """Seeding loads the code, so a model that this machine cannot run is refused now and not at its first run."""
     model.seed(int.from_bytes(os.urandom(8)) if _seed is None else _seed)
-    return model

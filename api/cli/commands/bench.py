@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...clock import amount, duration
 from .. import options
 from ..terminal import printable, progress, show_json, show_table
+from ..units import amount, duration
 
 if TYPE_CHECKING:
-    from ..models import Inputs
+    from ..inputs import Inputs
 
 _RUNS_FOR_P99 = 100
 
@@ -53,7 +53,7 @@ def command(
     from tempfile import TemporaryDirectory
 
     from ...benchmarking import OURS, THEIRS, benchmark
-    from ...data.writing import outline
+    from ...data.values import outline
     from ...peers import as_taken, has_onnxruntime
     from ..models import open_model, sort_pair
 

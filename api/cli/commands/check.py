@@ -12,8 +12,8 @@ from ..terminal import Cell, printable, progress, show_heading, show_json, show_
 if TYPE_CHECKING:
     from ...checking.comparison import Difference, Tolerance
     from ...checking.layers import Finding
-    from ...checking.questions import Verdict
-    from ..models import Inputs
+    from ...checking.verdict import Verdict
+    from ..inputs import Inputs
 
 _FAILED, _UNANSWERED, _ONLY_INVALID = 1, 3, 4
 _WORDS = {True: ("yes", "green"), False: ("NO", "red"), None: ("unknown", "yellow")}
@@ -90,7 +90,8 @@ def command(
     agrees, but is not valid.
     """
     from ...checking.comparison import Tolerance
-    from ...checking.questions import Request, check
+    from ...checking.questions import check
+    from ...checking.verdict import Request
     from ..models import refuse_for_kiln, sort_pair
 
     onnx, kiln = sort_pair(path, other)

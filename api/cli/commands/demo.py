@@ -4,9 +4,10 @@ import time
 
 import click
 
-from ...clock import duration, time_calls
+from ...clock import time_calls
 from .. import options
 from ..terminal import progress, show_json
+from ..units import duration
 
 
 @click.command("demo", epilog=options.examples("demo", "demo -o model.onnx"))

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ....runtime.errors import Error
-from ...clock import amount
 from .. import options
 from ..terminal import printable, progress, remark, show_heading, show_json, show_table
+from ..units import amount
 
 if TYPE_CHECKING:
-    from ..models import Inputs
+    from ..inputs import Inputs
 
 _LINE_WIDTH, _LONGEST_TEXT, _MOST_SHAPES = 100, 200, 4
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from ....runtime.errors import Error
-from ...clock import duration
 from .. import options
 from ..terminal import progress, show_json, show_table
+from ..units import duration
 
 if TYPE_CHECKING:
     from ...limits import Limits
     from ...profiling import KernelTime
-    from ..models import Inputs
+    from ..inputs import Inputs
 
 
 @click.command(

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ...clock import duration
 from .. import options
 from ..terminal import remark
+from ..units import duration
 
 if TYPE_CHECKING:
-    from ..models import Inputs
+    from ..inputs import Inputs
 
 
 @click.command(

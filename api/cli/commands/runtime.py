@@ -6,6 +6,7 @@ import click
 
 from ....runtime.errors import FileError
 from .. import options
+from ..terminal import remark
 
 
 @click.command(
@@ -31,4 +32,4 @@ def command(output: str) -> None:
     for name, text in sources.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
-    click.echo(f"Wrote {', '.join(sources)} to {output!r}.", err=True)
+    remark(f"Wrote {', '.join(sources)} to {output!r}.")

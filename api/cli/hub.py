@@ -7,10 +7,9 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..compiler.frontend.reading import read_model, tensors_in
-from ..runtime.errors import Error, FileError, ModelError
-from ..runtime.files import map_file
-from ..runtime.format import MAGIC
+from ...compiler.frontend.reading import read_model, tensors_in
+from ...runtime.errors import Error, FileError, ModelError
+from .models import is_compiled
 
 
 def fetch(address: str) -> str:
@@ -19,7 +18,7 @@ def fetch(address: str) -> str:
         raise Error(f"{address!r} must be hf://OWNER/REPO/FILE.onnx, or hf://OWNER/REPO@REVISION/FILE.onnx")
     repo, revision, name = match[1], match[2] and unquote(match[2]), posixpath.normpath(match[3])
     path = _download(repo, name, revision)
-    if name.endswith(".kiln") or map_file(path)[: len(MAGIC)].tobytes() == MAGIC:
+    if is_compiled(path):
         raise Error(f"{address!r} is a .kiln, which is native code; download it yourself if you trust its author")
     # The cache names the folder by the commit. A branch could move between two downloads.
     commit = Path(path).parents[name.count("/")].name
