@@ -3,48 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..data.values import as_maps, outline, portable
+from .decisions import LARGEST, VALUE, Decisions, count, of_reals
 
 # Engines round the intermediates of the narrow types at different places.
 _USUAL_RTOL, _NARROW_RTOLS = 5e-4, {"bfloat16": 1e-1, "float16": 2e-2}
-_USUAL_THRESHOLD = 0.5
 # Engines compute a small probability as 1 - p or by a fitted curve, so it is good only to about this.
 _PROBABILITY_ATOL = 2.5e-7
-_SUM_SLACK = 1e-2
+# Masks are -1e4, -1e9 or the lowest float, with a score added.
+_MASKED_BELOW = -9e3
+# A table of this shape may have a unit for each column, as a detector's has pixels beside a confidence.
+_MOST_COLUMNS, _LEAST_ROWS = 8, 8
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A number passes within `atol + rtol * max(|expected|, typical)`, where typical is the median nonzero magnitude.
+    """A number passes within `atol + rtol * max(|expected|, typical)`, so that a sum that cancels to nearly 0 does.
 
-    The median lets a sum that cancels to nearly 0 pass, and is not moved by a mask of -1e9 as the largest would be.
+    Without `max_changes`, no decision may change; but the largest entry of what is not known to be scores may move.
     """
 
     rtol: float = _USUAL_RTOL
     atol: float | None = None
     threshold: float | None = None
-    max_changes: int = 0
+    max_changes: int | None = None
 
 
 def usual_rtol(types: Collection[str]) -> float:
     """For a model with weights or outputs of these types."""
     return next((rtol for name, rtol in _NARROW_RTOLS.items() if name in types), _USUAL_RTOL)
-
-
-@dataclass(frozen=True)
-class Decisions:
-    """`kind` is "top class", "side of T", or "value" for integers and texts. `first` is the index of a changed one."""
-
-    kind: str
-    changed: int
-    total: int
-    first: list[int] | None
 
 
 @dataclass(frozen=True)
@@ -58,19 +51,16 @@ class Difference:
     misfit: str | None = None
 
     @property
-    def changes(self) -> int:
-        return max((decisions.changed for decisions in self.decisions), default=0)
-
-    @property
     def severity(self) -> float:
         """Like `error`, but an integer or a text that differs counts as wholly wrong."""
-        return max(self.error, *(x.kind == "value" and x.changed > 0 for x in self.decisions), 0)
+        return max(self.error, *(x.kind == VALUE and x.changed > 0 for x in self.decisions), 0)
 
     def passes(self, tolerance: Tolerance) -> bool:
-        return self.error <= tolerance.rtol and self.changes <= tolerance.max_changes
+        counted = (x for x in self.decisions if x.kind != LARGEST or tolerance.max_changes is not None)
+        return self.error <= tolerance.rtol and all(x.changed <= (tolerance.max_changes or 0) for x in counted)
 
 
-def compare(actual: Any, expected: Any, tolerance: Tolerance, is_saved: bool = False) -> Difference:
+def compare(actual: Any, expected: Any, tolerance: Tolerance, name: str = "", is_saved: bool = False) -> Difference:
     """What a user saved may have another type, and more or fewer axes of extent 1."""
     if rows := as_maps(actual):
         if (theirs := as_maps(expected)) and any(_by_text(row).keys() != _by_text(rows[0]).keys() for row in theirs):
@@ -83,18 +73,26 @@ def compare(actual: Any, expected: Any, tolerance: Tolerance, is_saved: bool = F
     if isinstance(actual, list):
         if not isinstance(expected, list) or len(actual) != len(expected):
             return _misfit(f"is {outline(actual)}", outline(expected))
-        parts = [compare(a, b, tolerance, is_saved) for a, b in zip(actual, expected, strict=True)]
+        parts = [compare(a, b, tolerance, name, is_saved) for a, b in zip(actual, expected, strict=True)]
         return max(parts, key=lambda part: (not part.passes(tolerance), part.severity), default=Difference())
+    return _compare_arrays(actual, np.asarray(expected), tolerance, name, is_saved)
 
-    expected = np.asarray(expected)
+
+def _compare_arrays(
+    actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance, name: str, is_saved: bool
+) -> Difference:
     if is_saved and np.squeeze(actual).shape == np.squeeze(expected).shape:
         expected = expected.reshape(actual.shape)
-    are_texts = [array.dtype.kind in "OUS" for array in (actual, expected)]
-    is_alike = actual.dtype == expected.dtype or all(are_texts) or (is_saved and not any(are_texts))
+    ours, theirs = portable(actual), portable(expected)
+    if theirs.dtype.kind == "S":
+        theirs = np.strings.decode(theirs, "utf-8", "replace")
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    is_alike = actual.dtype == expected.dtype or kinds == {"U"} or (is_saved and kinds <= {*"biuf"})
     if actual.shape != expected.shape or not is_alike:
         return _misfit(f"is {outline(actual)}", outline(expected))
-    is_real = "float" in actual.dtype.name
-    return (_compare_reals if is_real else _compare_values)(portable(actual), portable(expected), tolerance)
+    if ours.dtype.kind == "f":
+        return _compare_reals(ours, theirs, tolerance, name)
+    return _compare_values(ours, theirs, tolerance)
 
 
 def _by_text(row: dict[Any, Any]) -> dict[str, Any]:
@@ -112,51 +110,39 @@ def _worst(actual: np.ndarray, expected: np.ndarray, scores: np.ndarray) -> dict
     return {"index": list(map(int, index)), "actual": actual[index].item(), "expected": expected[index].item()}
 
 
-def _decisions(kind: str, changed: np.ndarray) -> Decisions:
-    count = int(np.count_nonzero(changed))
-    first = list(map(int, np.unravel_index(changed.argmax(), changed.shape))) if count else None
-    return Decisions(kind, count, changed.size, first)
-
-
 def _compare_values(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Difference:
-    gaps = changed = np.asarray(actual != expected.astype(str) if actual.dtype.kind == "U" else actual != expected)
+    gaps = changed = np.asarray(actual != expected)
     if actual.dtype.kind != "U":
         gaps = np.asarray(np.abs(actual.astype(np.float64) - expected))
         changed = changed & ~(gaps <= tolerance.atol) if tolerance.atol else changed
     worst = _worst(actual, expected, changed)
-    return Difference(0, float(gaps.max(initial=0)), worst, [_decisions("value", changed)])
+    return Difference(0, float(gaps.max(initial=0)), worst, [count(VALUE, changed)])
 
 
-def _compare_reals(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Difference:
+def _compare_reals(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance, name: str) -> Difference:
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     magnitudes = np.where(np.isfinite(theirs), np.abs(theirs), 0)
-    nonzero = magnitudes[magnitudes > 0]
-    are_scores = not np.any((theirs < -_PROBABILITY_ATOL) | (theirs > 1 + _PROBABILITY_ATOL))
+    are_fractions = not np.any((theirs < -_PROBABILITY_ATOL) | (theirs > 1 + _PROBABILITY_ATOL))
     # Where every number is far below a probability's rounding, they are something else, and it would pass any.
     is_tiny = 0 < magnitudes.max(initial=0) < _PROBABILITY_ATOL / 100
-    atol = _PROBABILITY_ATOL * (are_scores and not is_tiny) if tolerance.atol is None else tolerance.atol
+    atol = _PROBABILITY_ATOL * (are_fractions and not is_tiny) if tolerance.atol is None else tolerance.atol
     with np.errstate(all="ignore"):
         are_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
         gaps = np.where(are_same, 0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))
-        errors = np.maximum(gaps - atol, 0) / np.maximum(magnitudes, np.median(nonzero) if nonzero.size else 1)
-        decisions = list(_real_decisions(ours, theirs, tolerance.threshold, are_scores))
+        errors = np.maximum(gaps - atol, 0) / np.maximum(magnitudes, _typical(theirs))
+        decisions = list(of_reals(name, ours, theirs, tolerance.threshold, are_fractions))
     worst = _worst(actual, expected, errors if errors.any() else gaps)
     return Difference(float(errors.max(initial=0)), float(gaps.max(initial=0)), worst, decisions)
 
 
-def _real_decisions(
-    ours: np.ndarray, theirs: np.ndarray, threshold: float | None, are_scores: bool
-) -> Iterator[Decisions]:
-    """Classes lie along the axis on which probabilities sum to 1, or else along the last of two or three."""
-    if not theirs.size:
-        return
-    axes = [axis for axis in (theirs.ndim - 1, 1) if 0 <= axis < theirs.ndim and theirs.shape[axis] > 1]
-    summing = [axis for axis in axes if are_scores and np.allclose(theirs.sum(axis), 1, 0, _SUM_SLACK)]
-    if summing or (theirs.ndim in (2, 3) and theirs.shape[-1] > 1):
-        axis = summing[0] if summing else -1
-        yield _decisions("top class", np.asarray(ours.argmax(axis) != theirs.argmax(axis)))
-    if threshold is not None or (are_scores and not summing):
-        threshold = _USUAL_THRESHOLD if threshold is None else threshold
-        # A score exactly on it is on neither side, since some programs test with > and others with >=.
-        changed = ((ours > threshold) != (theirs > threshold)) | ((ours < threshold) != (theirs < threshold))
-        yield _decisions(f"side of {threshold:g}", np.asarray(changed))
+def _typical(values: np.ndarray) -> float | np.ndarray:
+    """The median of the nonzero magnitudes that are not masked; or, for each column of a table, its own if less."""
+
+    def median(part: np.ndarray, default: float) -> float:
+        telling = part[np.isfinite(part) & (part != 0) & (part > _MASKED_BELOW)]
+        return float(np.median(np.abs(telling))) if telling.size else default
+
+    whole, width = median(values, 1), values.shape[-1] if values.ndim > 1 else 1
+    if not 1 < width <= _MOST_COLUMNS or values.size < width * _LEAST_ROWS:
+        return whole
+    return np.array([min(median(values[..., column], whole), whole) for column in range(width)])

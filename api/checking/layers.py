@@ -129,7 +129,8 @@ class LayerSearch:
         node, inputs, rtol = self._makers[tensor], self._inputs(tensor), self._tolerance.rtol
         input_error = max((self._error(name) or 0 for name in inputs), default=0)
         finding = Finding(Cause.WRONG, tensor, describe(node), self._error(tensor) or 0, input_error)
-        if any(inner.op_type.startswith(_RANDOM) for inner in nodes_within([node])):
+        is_training = node.op_type == "Dropout" and any(node.input[2:])
+        if is_training or any(inner.op_type.startswith(_RANDOM) for inner in nodes_within([node])):
             return replace(finding, cause=Cause.RANDOM)
         if not inputs:
             return finding

@@ -12,6 +12,7 @@ from ..data.hints import Hints
 from ..data.reading import read_values
 from ..data.seeded import seeded_feeds
 from ..data.values import outline
+from .models import is_compiled
 from .terminal import remark
 
 # A shorter run of bytes may be among the weights by chance.
@@ -31,6 +32,10 @@ class Inputs:
         return Hints(self.columns, self.decimal, self.encoding, remark, lambda word: _holds(path, word))
 
     def feeds(self, path: str, ports: Sequence[Port], dims: Mapping[str, int]) -> dict[str, Any]:
+        if is_compiled(path):
+            steered = () if self.files else [dim for port in ports for dim in port.dims or ()]
+            if idle := [name for name in dims if name not in steered]:
+                remark(f"--dim {idle[0]} has no effect: for a .kiln, it only sizes an open dim of the seeded inputs.")
         if self.files:
             return read_values(self.files, ports, self.hints(path))
         if feeds := seeded_feeds(ports, dims):

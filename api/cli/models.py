@@ -39,11 +39,12 @@ def refuse_for_kiln(path: str, options: Mapping[str, object]) -> None:
 
 
 def require_other(output: str | None, sources: Iterable[str], flag: str) -> None:
-    """`sources` start with the model."""
+    """`sources` start with the model, and may be NAME=FILE."""
     if output is None or not os.path.isfile(output):
         return
     for number, source in enumerate(sources):
-        if os.path.exists(source) and os.path.samefile(output, source):
+        path = source if os.path.exists(source) else source.partition("=")[2]
+        if os.path.exists(path) and os.path.samefile(output, path):
             what = "an input" if number else "the model itself"
             raise Error(f"{output!r} is {what}; choose another file with {flag}")
 

@@ -85,6 +85,8 @@ def convert(runs: Sequence[Cells], hints: Hints, has_points: bool) -> list[np.nd
     arrays = list(map(array, runs))
     if not hints.decimal and (grouped := next(_grouped(runs, mark), None)):
         hints.note(f"{grouped}, which was read as thousands, since {evidence}")
+    if padded := next(_padded(runs), None):
+        hints.note(f"{padded}, and its spaces were kept")
     if blanks:
         run, position = blanks[0]
         hints.note(f"read {counted(len(blanks), 'missing value')} as NaN, the first at {run.place(position)}")
@@ -97,6 +99,14 @@ def _grouped(runs: Sequence[Cells], mark: str) -> Iterator[str]:
     for run in runs:
         for position, value in enumerate(run.values if run.dtype != object else ()):
             if isinstance(value, str) and other in value and other in _marks_of(value):
+                yield run.quote(position)
+
+
+def _padded(runs: Sequence[Cells]) -> Iterator[str]:
+    """The texts with a space at an end, which would match no category."""
+    for run in runs:
+        for position, value in enumerate(run.values if run.dtype == object else ()):
+            if isinstance(value, str) and value != value.strip(" "):
                 yield run.quote(position)
 
 

@@ -21,6 +21,7 @@ _WHOLE_LINE = "\0"
 # Of two that split a file equally well, the first is less likely to stand inside a cell.
 _SEPARATORS = ("\t", ";", "|", ",", " ", _WHOLE_LINE)
 _SAMPLE_ROWS = 50
+_YEAR = re.compile("(19|20)[0-9][0-9]")
 _TOTALS = {"total", "totals", "grand_total", "sum", "summe", "gesamt", "totale", "totaal"}
 IsWanted = Callable[[str], bool]
 
@@ -160,23 +161,30 @@ def _find_start(rows: list[_Row], is_wanted: IsWanted, ports: Sequence[Port], hi
     if headers:
         return max(headers, key=lambda number: (min(above[number].filled, width), -number)), True
     start = next(number for number, row in enumerate(rows) if row.has_number)
-    return start, _counts_columns(rows[start], rows[start + 1 : start + _SAMPLE_ROWS], hints)
+    return start, _is_header_of_numbers(rows[start], rows[start + 1 : start + _SAMPLE_ROWS], hints)
 
 
-def _counts_columns(first: _Row, others: list[_Row], hints: Hints) -> bool:
-    """Whether it is the header 0,1,2 that pandas writes for columns that have no names."""
-    numbers = list(itertools.dropwhile(lambda cell: not looks_numeric(cell), first.cells))
-    if not others or not numbers or numbers != list(map(str, range(len(numbers)))):
+def _is_header_of_numbers(first: _Row, others: list[_Row], hints: Hints) -> bool:
+    """Only the 0,1,2 that pandas writes is known to be one. Years and even steps leave it in doubt."""
+    if not others:
         return False
-    has_index = len(numbers) < len(first.cells)
-    has_fractions = all(not cell.lstrip("-").isdigit() for row in others for cell in row.cells)
-    if has_index or (has_fractions and len(numbers) > 2):
-        hints.note(f"took row {first.number}, which counts the columns from 0, for the header")
-        return True
-    cause = (
-        f"row {first.number} is {listed(list(map(int, numbers)))}, which may be data or the header that pandas writes"
-    )
-    raise Unreadable(f"{cause}; make the first row the names of the columns")
+    cells = [cell.strip() for cell in itertools.dropwhile(lambda cell: not looks_numeric(cell), first.cells)]
+    numbers = list(map(int, cells)) if all(re.fullmatch("0|[1-9][0-9]{0,8}", cell) for cell in cells) else []
+    below = [cell.strip() for row in others for cell in row.cells]
+    stands_out = len(numbers) > 2 and not any(cell.lstrip("-").isdigit() for cell in below)
+    if numbers and numbers == list(range(len(numbers))):
+        if stands_out or len(numbers) < len(first.cells):
+            hints.note(f"took row {first.number}, which counts the columns from 0, for the header")
+            return True
+        cause = f"row {first.number} is {listed(numbers)}, which may be data or the header that pandas writes"
+        raise Unreadable(f"{cause}; make the first row the names of the columns")
+    steps = {after - before for before, after in itertools.pairwise(numbers)}
+    are_years = all(map(_YEAR.fullmatch, cells)) and not all(map(_YEAR.fullmatch, below))
+    if steps and 0 not in steps and (are_years or (stands_out and len(steps) == 1)):
+        remedy = f"if it is a header, give --columns {cells[0]}..{cells[-1]}; if not, put one above it"
+        raise Unreadable(f"row {first.number} is {listed(numbers)}, which may be data or a header; {remedy}")
+    hints.note(f"found no header, so row {first.number} is data")
+    return False
 
 
 def _table(header: _Row | None, body: list[_Row], has_points: bool) -> Table:

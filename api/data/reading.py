@@ -20,6 +20,7 @@ from .csv_files import read_table
 from .encodings import decode
 from .hints import Hints, Unreadable, listed
 from .json_files import read_json
+from .spreadsheets import unguarded
 from .tables import arrays_of, fold
 
 _FOREIGN = {
@@ -32,6 +33,7 @@ _FOREIGN = {
     b"\xff\xd8\xff": "an image; prepare it as in training, and save the array with numpy.save",
     b"RIFF": "a sound or an image; prepare it as in training, and save the array with numpy.save",
 }
+_NPY, _ZIP = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 # A CSV file may have a title in brackets.
 _JSON_START = re.compile(r'\s*(\{|\[\s*([\[\]{"\d-]|null|true|false|NaN|Infinity))')
 
@@ -43,6 +45,7 @@ def read_values(sources: Sequence[str], ports: Sequence[Port], hints: Hints) -> 
     rest = [port for port in ports if port not in named]
     protobufs = sorted((path for path, port in files if path.endswith(".pb") and not port), key=_number_of)
     values: dict[str, Any] = {}
+    has_text = False
     for path, port in files:
         with _reading(path):
             data = _contents(path)
@@ -51,9 +54,12 @@ def read_values(sources: Sequence[str], ports: Sequence[Port], hints: Hints) -> 
                 found = _from_pb(data, port, position, rest)
             else:
                 found = _from_file(path, data, [port] if port else rest, _about(path, hints), is_named=bool(port))
+                has_text |= not data.startswith((_NPY, *_ZIP))
         if twice := [name for name in found if name in values]:
             raise Error(f"{hints.role} {twice[0]!r} is given twice, the second time by {path!r}")
         values |= found
+    if hints.columns and not has_text:
+        raise Error("--columns chooses among the columns of a CSV or JSON table, and arrays have no names for theirs")
     return values
 
 
@@ -95,22 +101,26 @@ def _about(path: str, hints: Hints) -> Hints:
     return replace(hints, note=lambda text: hints.note(f"{path}: {text}"))
 
 
+def _nameless(ports: Sequence[Port]) -> Unreadable:
+    return Unreadable(f"it has no name; give it as NAME=FILE, with one of {listed([x.name for x in ports])}")
+
+
 def _from_pb(data: bytes, port: Port | None, position: int | None, ports: Sequence[Port]) -> dict[str, Any]:
     """By its own name; or by its file's number, where there is a file for every port."""
     name = name_in_pb(data)
     port = port or next((x for x in ports if x.name == name), None if position is None else ports[position])
     if not port and not name:
-        raise Unreadable(f"it has no name; give it as NAME=FILE, with one of {listed([x.name for x in ports])}")
+        raise _nameless(ports)
     return {port.name if port else name: read_pb(data, port)}
 
 
 def _from_file(path: str, data: bytes, ports: Sequence[Port], hints: Hints, is_named: bool) -> dict[str, Any]:
-    if data.startswith(b"\x93NUMPY"):
+    if data.startswith(_NPY):
         fitting = ports if len(ports) == 1 else [port for port in ports if port.name == Path(path).stem]
         if not fitting:
-            raise Unreadable(f"it has no name; give it as NAME=FILE, with one of {listed([x.name for x in ports])}")
+            raise _nameless(ports)
         return {fitting[0].name: read_npy(data)}
-    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if data.startswith(_ZIP):
         arrays = read_npz(data, ports)
         if is_named and len(arrays) != 1 and ports[0].name not in arrays:
             raise Unreadable(f"it has {listed([*arrays]) or 'no arrays'}, and none is {ports[0].name!r}")
@@ -124,4 +134,7 @@ def _from_file(path: str, data: bytes, ports: Sequence[Port], hints: Hints, is_n
     is_json = bool({".json", ".jsonl", ".ndjson"} & {*suffixes[-2:]})
     if is_json or _JSON_START.match(text):
         return read_json(text, ports, hints)
-    return arrays_of(read_table(text, ports, hints), ports, hints)
+    table = read_table(text, ports, hints)
+    if hints.role == "output":  # `run` may have written it.
+        table = replace(table, rows=[list(map(unguarded, row)) for row in table.rows])
+    return arrays_of(table, ports, hints)

@@ -19,3 +19,7 @@ _NOT_TEXT = re.compile(
 
 def guarded(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _NOT_TEXT.fullmatch(cell) else cell
+
+
+def unguarded(cell: object) -> object:
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and _NOT_TEXT.fullmatch(cell[1:]) else cell

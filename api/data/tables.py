@@ -149,14 +149,24 @@ def _columns_in_order(table: Table, port: Port, hints: Hints) -> list[int]:
         raise Unreadable(
             f"{hints.role} {port.name!r} is {port.describe()}, but the table has {found}: {remedy}{commas}"
         )
-    if repeated := [name for name, count in Counter(name.strip() for name in kept).items() if name and count > 1]:
-        raise Unreadable(f"it has several columns named {shown(repeated[0])}; remove or rename all but one")
-    if hints.role == "input" and (answers := [name for name in kept if _ANSWER.fullmatch(fold(name))]):
-        raise Unreadable(f"the column {shown(answers[0])} looks like an answer, not one of the features; {_CHOOSE}")
+    _require_features(kept, hints)
     if kept:
         left_out = f", without the index {listed(index)}" * bool(index)
         hints.note(f"{hints.role} {port.name!r} takes {listed(kept)}, in the file's order{left_out}")
     return columns
+
+
+def _require_features(names: Sequence[str], hints: Hints) -> None:
+    if repeated := [name for name, count in Counter(name.strip() for name in names).items() if name and count > 1]:
+        raise Unreadable(f"it has several columns named {shown(repeated[0])}; remove or rename all but one")
+    # Sorting by name puts f10 before f2.
+    numbered = [match for name in names if (match := re.fullmatch("([^0-9]*)([0-9]{1,9})", fold(name)))]
+    numbers = [int(match[2]) for match in numbered]
+    is_series = len(numbered) == len(names) and len({match[1] for match in numbered}) == 1
+    if is_series and numbers != sorted(numbers) and min(numbers) < 2:
+        raise Unreadable(f"its columns {listed(names)} are numbered in another order than they stand; {_CHOOSE}")
+    if hints.role == "input" and (answers := [name for name in names if _ANSWER.fullmatch(fold(name))]):
+        raise Unreadable(f"the column {shown(answers[0])} looks like an answer, not one of the features; {_CHOOSE}")
 
 
 def _listed_columns(names: Sequence[str], entries: Sequence[str]) -> list[int]:

@@ -15,6 +15,7 @@ from ...compiler.frontend.contents import count_contents
 from ...compiler.frontend.interface import port_of
 from ...compiler.frontend.reading import read_model
 from ...runtime.errors import Error, ModelError
+from ...runtime.feeds import conform
 from ...runtime.signature import Port
 from ..compiling import Compilation
 from ..profiling import profile
@@ -36,6 +37,9 @@ def onnx_facts(
         return facts | {"compiled": None, "refusal": str(refusal)}
     graph, signature, target = compilation.graph, compilation.signature, compilation.target
     feeds = feeds_for(signature.inputs) if feeds_for else {}
+    if feeds_for:  # An input of another name would leave the sizes at their usual values.
+        stored = compilation._imported.metadata
+        conform(feeds, signature.inputs, stored["constants"], stored.get("unused", ()))
     shapes = {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
     summary = summarise(graph, Sizes(graph, compilation.program, shapes))
     compiled = {"targets": [target.machine.name], "weight_bytes": compilation.program.weights.size, **summary}

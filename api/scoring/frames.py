@@ -17,7 +17,7 @@ from .parcel import Parcel, check_feeds
 def run_on_frame(model: Model, frame: Any) -> Any:
     signature = model._signature
     names = [port.name for port in signature.inputs]
-    if missing := [name for name in names if name not in frame.columns]:
+    if missing := [port.name for port in signature.inputs if not _has_column(frame, port)]:
         _check_matrix(signature.inputs, missing, list(frame.columns))
     else:
         frame = frame[names]
@@ -25,6 +25,11 @@ def run_on_frame(model: Model, frame: Any) -> Any:
     empty = {port.name: _no_rows(port) for port in signature.outputs}
     meta = _table(empty, signature.outputs, frame._meta.index)
     return frame.map_partitions(_run_partition, Parcel(model).as_dependency(), signature, meta=meta)
+
+
+def _has_column(frame: Any, port: Port) -> bool:
+    """One feature may have the name of the whole matrix, as x has among x, y and z."""
+    return port.name in frame.columns and _width(port) in (1, None)
 
 
 def _check_matrix(inputs: tuple[Port, ...], missing: list[str], columns: list[Any]) -> None:
@@ -36,7 +41,7 @@ def _check_matrix(inputs: tuple[Port, ...], missing: list[str], columns: list[An
 
 
 def _feeds(part: pd.DataFrame, inputs: tuple[Port, ...]) -> dict[str, np.ndarray]:
-    if inputs[0].name not in part.columns:
+    if not _has_column(part, inputs[0]):
         # By column, since pandas makes objects of a whole table that has one nullable column.
         return {inputs[0].name: np.stack([column.to_numpy() for _, column in part.items()], axis=1)}
     return {x.name: part[x.name].to_numpy().reshape(-1, *[1] * (len(x.dims or ()) - 1)) for x in inputs}

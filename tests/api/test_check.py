@@ -142,6 +142,51 @@ def test_random_numbers_leave_the_question_open():
     assert (found["status"], found["layer"]["cause"]) == (3, "random")
 
 
+def test_a_dropout_that_trains_is_random_and_excuses_no_other_output(monkeypatch):
+    g = Graph()
+    x = g.input("x", [50])
+    save(g, g.Dropout(x, np.float32(0.5), np.array(True)), g.LeakyRelu(x, alpha=0.5, name="leak"))
+    assert check("model.onnx").exit_code == 3
+    plant(monkeypatch, "leak", set_slope)
+    found = report("model.onnx")
+    assert (found["status"], found["layer"]["node"]) == (1, "LeakyRelu node 'leak'")
+
+
+def test_outputs_without_a_number_prove_nothing():
+    g = Graph()
+    x = g.input("x", ["n"])
+    save(g, root := g.Sqrt(g.Neg(g.Exp(x))), negated := g.Neg(x))
+    found = report("model.onnx")
+    assert found["status"] == 0 and f"{root!r} came out empty or all NaN" in found["notes"][0]
+    assert check("model.onnx", "--tensor", root).exit_code == 3
+    assert check("model.onnx", "--tensor", negated, "--dim", "n=0").exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "status"),
+    [("last_hidden_state", 3, 0), ("y", 3, 0), ("sentence_embedding", 2, 0), ("logits", 3, 1), ("y", 2, 1)],
+)
+def test_a_near_tie_fails_scores_but_not_a_hidden_state(name, rank, status):
+    graph = onnx.parser.parse_graph(f"g (float[{'1,' * (rank - 1)}3] x) => (float {name}) {{ {name} = Neg(x) }}")
+    graph.output[0].type.CopyFrom(graph.input[0].type)
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 21)]), "model.onnx")
+    np.save("x.npy", np.float32([-2, -2.000001, 5]).reshape([1] * (rank - 1) + [3]))
+    np.save("saved.npy", [2.000001, 2, -5])
+    arguments = "model.onnx", "--input", "x.npy", "--reference", "saved.npy"
+    found = report(*arguments)
+    assert (found["status"], found["outputs"][name]["decisions"][0]["changed"]) == (status, 1)
+    assert ("only rounding changed" if status else "rounding moved the largest entry") in found["notes"][0]
+    assert check(*arguments, "--max-changes", "0").exit_code == 1
+
+
+def test_labels_that_run_saved_as_csv_are_the_same_labels():
+    g = Graph()
+    labels = {"keys_int64s": [0, 1], "values_strings": ["007", "=1"], "domain": "ai.onnx.ml"}
+    save(g, g.LabelEncoder(g.input("x", [9], np.int64), **labels))
+    CliRunner().invoke(main, ["run", "model.onnx", "-o", "saved.csv"])
+    assert check("model.onnx", "--reference", "saved.csv").exit_code == 0
+
+
 def test_a_score_that_crosses_one_half_by_rounding_is_a_changed_decision():
     g = Graph()
     save(g, score := g.Sigmoid(g.input("x", ["n", 1])))
@@ -212,6 +257,9 @@ def test_without_onnx_runtime_the_reference_is_onnxs_own_with_its_faults_named(m
         ([np.inf, 2], [-np.inf, 2], False),
         ([1e-6, 5, 7], [-1e-6, 5, 7], True),
         ([-1e9, 5.1, 7], [-1e9, 5, 7], False),
+        ([-1e9, -1e9, -1e9, 5.1], [-1e9, -1e9, -1e9, 5], False),
+        ([[300, 200, 0.8]] * 8, [[300, 200, 0.75]] * 8, False),
+        ([[300.01, 200, 0.75001]] * 8, [[300, 200, 0.75]] * 8, True),
         ([-1e-12, 3e-12], [-2e-12, 3e-12], False),
         ([[2, 2.00001]], [[2.00001, 2]], False),
         ([2, 2], [2], False),
@@ -225,3 +273,9 @@ def test_what_counts_as_the_same(actual, expected, passes):
 def test_integers_must_be_exact_however_large():
     assert not compare(np.int64([2**60]), np.int64([2**60 + 1]), Tolerance()).passes(Tolerance())
     assert compare(np.uint8([3]), np.uint8([4]), Tolerance(atol=1)).passes(Tolerance())
+
+
+def test_a_saved_array_of_an_odd_type_is_compared_or_misfits():
+    assert compare(np.array(["é"], object), np.array(["é".encode()]), Tolerance(), is_saved=True).passes(Tolerance())
+    for dtype in (complex, "f4,f4", "V2", "M8[s]", "U1"):
+        assert compare(np.float32([0]), np.zeros(1, dtype), Tolerance(), is_saved=True).misfit

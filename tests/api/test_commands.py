@@ -70,6 +70,8 @@ def test_each_stage_can_be_listed(model, stage, text):
         ("run model.onnx --tensor absent", "no tensor named 'absent'"),
         ("run model.onnx --columns a,b", "it needs one"),
         ("run model.onnx --input inputs.npz -o inputs.npz", "is an input"),
+        ("run model.onnx --input x=inputs.npz -o inputs.npz", "is an input"),
+        ("run model.onnx --input inputs.npz --columns a,b", "arrays have no names"),
         ("run model.onnx --input inputs.npz -o out.xlsx", "outputs are written as"),
         ("compile model.onnx --emit graph --json", "it needs -o"),
         ("inspect model.onnx --html model.onnx", "is the model itself"),
@@ -86,6 +88,15 @@ def test_a_refusal_is_one_line_and_a_failure(model, arguments, cause):
     refused = command(*arguments.split())
     assert refused.exit_code == 1
     assert cause in refused.stderr and len(refused.stderr.splitlines()) == 1
+
+
+def test_a_dim_or_an_input_that_would_do_nothing_is_not_passed_over(model):
+    command("compile", "model.onnx")
+    assert "no effect" not in command("run", "model.kiln", "--dim", "batch=2").stderr
+    for name in ("run model.kiln", "check model.onnx model.kiln"):
+        assert "--dim rows has no effect" in command(*name.split(), "--dim", "rows=2").stderr
+    np.savez("other.npz", y=normal(3, 6))
+    assert "unknown input 'y'" in command("inspect", "model.onnx", "--input", "other.npz").stderr
 
 
 def test_a_shape_can_be_given_for_an_input_that_declares_none(tmp_path):

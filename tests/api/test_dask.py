@@ -66,6 +66,11 @@ def test_a_dataframe_is_matched_by_name_and_keeps_its_index():
     pd.testing.assert_frame_equal(result, expected[:5])
 
 
+def test_one_feature_may_have_the_name_of_the_whole_matrix(classifier):
+    result = tensorkiln.dask.run(classifier, dd.from_pandas(pd.DataFrame(X, columns=["x", "y"]))).compute()
+    assert_close(result[["scores_0", "scores_1"]].to_numpy(), -X)
+
+
 def test_what_cannot_work_is_refused_before_any_task_runs(classifier):
     frame = dd.from_pandas(pd.DataFrame(X, columns=["a", "b"]))
     summing = tensorkiln.compile(parsed("g (float[n, 2] x) => (float[1, 1] total) { total = ReduceSum(x) }"))

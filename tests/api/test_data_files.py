@@ -148,6 +148,8 @@ def test_other_ways_to_save_a_matrix(read, text):
         ("NA\n2\n", COLUMN, {}, [[[np.nan], [2]]]),
         ("[1, 2, 3]", MATRIX, {}, [[[1, 2, 3]]]),
         ("[1, 2, 3]", COLUMN, {}, [[[1], [2], [3]]]),
+        ("2019,2020,2021\n1,2,3\n", MATRIX, {"columns": ("2019..2021",)}, [[[1, 2, 3]]]),
+        ("1999,2020,2021\n1980,1985,2001\n", MATRIX, {}, [[[1999, 2020, 2021], [1980, 1985, 2001]]]),
         ("1,2,3", [port("v", FLOAT, 3)], {}, [[1, 2, 3]]),
         ("1,2,3,4\n5,6,7,8", [port("image", FLOAT, "n", 1, 2, 2)], {}, [np.arange(1, 9).reshape(2, 1, 2, 2)]),
         ("a,b,c,d,label\n1,2,3,4,5\n", MATRIX, {"columns": ("D", "a..b")}, [[[4, 1, 2]]]),
@@ -173,6 +175,7 @@ def test_other_shapes_types_and_hints(read, text, ports, hints, values):
         ("Title\n\nw,b,h\n1,2,3\n", "skipped 1 row above the table, which starts in row 3"),
         ("w,b,h\n1,2,3\n,,\n4,5,6\n", "the first being row 3"),
         ("w;b;h\n1.234;2,5;3\n", "'1.234', which was read as thousands, since row 2, column 'b' holds '2,5'"),
+        ("10,25,50\n1,2,3\n", "found no header, so row 1 is data"),
         ("x0,x1,x2,price\n1,2,3,4\n", "no use for 1 column: 'price'"),
         ("0,1,2\n1.0,2.0,3.0\n", "took row 1, which counts the columns from 0, for the header"),
     ],
@@ -180,6 +183,11 @@ def test_other_shapes_types_and_hints(read, text, ports, hints, values):
 def test_what_is_likely_but_not_certain_is_said(read, text, note):
     read(text, MATRIX)
     assert note in "\n".join(read.notes)
+
+
+def test_spaces_around_a_text_are_kept_and_pointed_out(read):
+    assert read("income_k,age,city\n1, 2, Bern\n", NAMED)["city"] == " Bern"
+    assert "row 2, column 'city' holds ' Bern', and its spaces were kept" in read.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -210,6 +218,9 @@ def test_what_is_likely_but_not_certain_is_said(read, text, note):
         ("w,b,h\n1,2,3\nw,b,h\n4,5,6\n", MATRIX, "row 3 repeats the header"),
         ("1,2,3\nx0,x1,x2\n4,5,6\n", MATRIX, "row 1 looks like data, but stands above the header in row 2"),
         ("0,1,2\n3,4,5\n", MATRIX, "may be data or the header that pandas writes"),
+        ("2019,2020\n3,4\n", [port("X", FLOAT, "n", 2)], "if it is a header, give --columns 2019..2020"),
+        ("400;450;500\n0,3;0,4;0,1\n", MATRIX, "row 1 is 400, 450, 500, which may be data or a header"),
+        ('{"f1": 1, "f10": 2, "f2": 3}', MATRIX, "are numbered in another order than they stand"),
         (",w,b\n0,1,2\n", MATRIX, "has 2 columns besides the index"),
         ("w,b,h,y\n1,2,3,4\n", MATRIX, "has 4 columns: 'w', 'b', 'h', 'y'; choose them with --columns"),
         ("w,b,Label\n1,2,3\n", MATRIX, "'Label' looks like an answer"),

@@ -59,7 +59,7 @@ def command(
 
     onnx, kiln = sort_pair(path, other)
     model = open_model(kiln or path, dims, shapes, threads)
-    feeds = as_taken(inputs.feeds(path, model._signature.inputs, dims), model)
+    feeds = as_taken(inputs.feeds(kiln or path, model._signature.inputs, dims), model)
     with TemporaryDirectory() as folder, progress("Timing", is_animated=False) as say:
         if kiln is None:
             model.save(kiln := os.path.join(folder, "model.kiln"))

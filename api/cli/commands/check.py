@@ -60,7 +60,10 @@ def _number(name: str, help: str, least: float | None = 0) -> options.Decorator:
 @_number("--atol", "An absolute error that is allowed besides.")
 @_number("--threshold", "Count the scores that change sides of this; by default 0.5, if all lie in [0, 1].", None)
 @click.option(
-    "--max-changes", type=click.IntRange(0), default=0, metavar="N", help="Changed decisions allowed in an output."
+    "--max-changes",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Changed decisions allowed in an output; by default 0.",
 )
 @click.option("--target", metavar="T", help="See `tensorkiln targets`; by default this CPU.")
 @options.dims
@@ -76,7 +79,7 @@ def command(
     rtol: float | None,
     atol: float | None,
     threshold: float | None,
-    max_changes: int,
+    max_changes: int | None,
     target: str | None,
     dims: dict[str, int],
     shapes: options.Shapes,
@@ -101,7 +104,7 @@ def command(
         request = Request(
             onnx,
             kiln,
-            lambda ports: inputs.feeds(path, ports, dims),
+            lambda ports: inputs.feeds(kiln or path, ports, dims),
             references,
             {"target": target or "host", "dims": dims, "shapes": shapes, "outputs": tensors},
             threads,

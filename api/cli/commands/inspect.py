@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ....runtime.errors import Error
+from ...data.hints import counted
 from .. import options
 from ..terminal import printable, progress, remark, show_heading, show_json, show_table
 from ..units import amount
@@ -92,7 +93,7 @@ def _show(path: str, facts: Mapping[str, Any]) -> None:
         _show_section(title.title(), [(port["name"], port["type"]) for port in facts[title]])
     _show_section("Metadata", [(key, _shortened(value)) for key, value in facts["metadata"].items()])
     if operators := facts["operators"]:
-        show_heading(f"Operators ({sum(operators.values())} nodes)")
+        show_heading(f"Operators ({counted(sum(operators.values()), 'node')})")
         # The no-break space keeps each name with its count.
         text = ", ".join(f"{printable(name)}\xa0{count}" for name, count in _by_count(operators))
         click.echo(textwrap.indent(textwrap.fill(text, _LINE_WIDTH), "  ").replace("\xa0", " "))
