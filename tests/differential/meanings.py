@@ -67,6 +67,9 @@ MEANINGS |= {
     "Erf": _erf,
     "Gelu": lambda x: x * 0.5 * (1 + _erf(x * math.sqrt(0.5))),
     "Softplus": lambda x: np.logaddexp(0, x),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "PRelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "Flatten": lambda x, axis: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "Mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "GlobalMaxPool": lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True),
@@ -79,6 +82,13 @@ MEANINGS |= {
 def log_softmax(x, *, axis):
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+@meaning("LayerNormalization")
+def layer_norm(x, gain, shift=None, *, axis):
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    y = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + np.float32(1e-5)) * gain
+    return y if shift is None else y + shift
 
 
 @meaning("GroupNormalization")
