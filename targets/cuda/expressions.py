@@ -71,11 +71,11 @@ class Expressions:
         """The hint may come from a model, so only its first few plain letters are kept."""
         return f"{re.sub('[^a-z]', '', hint)[:12] or 'n'}_{next(self._serial)}"
 
-    def define(self, leaf: Leaf, name: str | None = None) -> str:
+    def define(self, leaf: Leaf | Computed, name: str | None = None) -> str:
         for scope in self._scopes:  # A symbol may be given a new value.
             if leaf in scope.known:
                 scope.known = {key: x for key, x in scope.known.items() if leaf not in getattr(key, "leaves", ())}
-        self._scopes[-1].known[leaf] = name = name or self.fresh(leaf.name)
+        self._scopes[-1].known[leaf] = name = name or self.fresh(leaf.name if isinstance(leaf, Leaf) else "extent")
         return name
 
     def name_of(self, leaf: Leaf) -> str:
@@ -103,7 +103,7 @@ class Expressions:
         if isinstance(x.atom, Symbol):
             return self.name_of(x.atom)
         if isinstance(x.atom, Computed):
-            return self.value(x.atom.expr)
+            return self._scopes[0].known.get(x.atom) or self.value(x.atom.expr)
         depth = self._depth(x)
         if depth is None:
             if x not in self._values:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...compiler.ir.dims import dim
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.scalars import Computed
 from ...compiler.ir.terms import Leaf
 from ...compiler.kernel import ir
 from .expressions import Expressions, element_name
@@ -27,7 +28,7 @@ class Source:
         return self.text.replace(FUNCTION, name, 1)
 
 
-def print_source(grid: Grid, parameters: list[Leaf], number_of_message: Callable[[str], int]) -> Source:
+def print_source(grid: Grid, parameters: list[Leaf | Computed], number_of_message: Callable[[str], int]) -> Source:
     out = Expressions(number_of_message)
     names = [out.define(leaf) for leaf in parameters]
     out.lines.append(f"{out.define(grid.block)} = block_number()")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, Symbol, dim
 from ...compiler.ir.dtypes import FLOATS, DType
-from ...compiler.ir.scalars import Expr, find, lift
+from ...compiler.ir.scalars import Computed, Expr, find, lift, walk
 from ...compiler.ir.terms import Leaf, Term, of_kind
 from ...compiler.kernel import ir
 from ...compiler.kernel.verifier import verify
@@ -44,9 +44,11 @@ def _request(operation: Operation, *arguments: Expr | Dim | int) -> ir.Request:
 
 def _launch(name: str, grid: Grid, package: Package) -> Iterator[ir.Statement]:
     inside = list(ir.statements(grid.body))
-    words: dict[Leaf, Expr] = {}
+    terms = [part for s in inside for part in s.parts() if isinstance(part, Term)]
+    given = ir.free_leaves(grid.body) - {grid.block, grid.thread}
+    words: dict[Leaf | Computed, Expr] = {atom: lift(atom.dim) for atom in _host_extents(terms, given)}
     prelude: ir.Block = []
-    for leaf in of_kind(Leaf, ir.free_leaves(grid.body) - {grid.block, grid.thread}):
+    for leaf in of_kind(Leaf, given):
         if isinstance(leaf, ir.Variable):
             word = d.symbol(f"bits_{leaf.name}", -(2**63), 2**63 - 1)
             bits = DType[f"u{8 * leaf.dtype.bytes}"] if leaf.dtype in FLOATS else leaf.dtype
@@ -55,7 +57,7 @@ def _launch(name: str, grid: Grid, package: Package) -> Iterator[ir.Statement]:
         else:
             assert isinstance(leaf, ir.Buffer | Symbol)
             words[leaf] = leaf.address() if isinstance(leaf, ir.Buffer) else lift(leaf.dim)
-    if find("fault", *(part for s in inside for part in s.parts() if isinstance(part, Term))):
+    if find("fault", *terms):
         yield (request := _request(Operation.FAULT))
         words[FAULT] = request.target.value
     if len(words) > MAX_ARGUMENTS:
@@ -69,6 +71,12 @@ def _launch(name: str, grid: Grid, package: Package) -> Iterator[ir.Statement]:
     yield _request(Operation.LAUNCH, number, grid.count, arguments.address())
     if any(isinstance(s, ir.Return) for s in inside) and FAULT in words:
         yield _request(Operation.READ)  # It may have left its results unwritten, so nothing may follow a fault.
+
+
+def _host_extents(terms: list[Term], given: set[Leaf]) -> list[Computed]:
+    """Those that every thread would compute alike, some of them in float64: the length of a Range, for one."""
+    symbols = set(of_kind(Symbol, given))
+    return [x for x in walk(*terms) if isinstance(x, Computed) and x.leaves <= symbols and not find("fault", x)]
 
 
 def _as(x: Expr, dtype: DType) -> Expr:

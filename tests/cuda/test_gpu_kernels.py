@@ -161,3 +161,11 @@ def test_routines_with_vectors_and_with_serial_parts():
     x = g.input("x", ["n", 19])
     model = g.model(g.CumSum(x, np.int64(0)), g.NonZero(g.Greater(x, 1.0)), g.ScatterND(x, [[1], [0]], normal(2, 19)))
     assert_agrees_with_cpu(model, {"x": normal(2, 19)}, {"x": normal(33, 19)})
+
+
+def test_the_length_of_a_range_of_floats_is_left_to_the_host():
+    g = Graph()
+    steps = g.Range(0.25, g.input("end", []), 0.5)
+    model = g.model(g.Mul(g.input("x", ["n", 1]), steps))
+    assert ".f64" not in package_of(model).ptx()
+    assert_agrees_with_cpu(model, *({"x": normal(3, 1), "end": np.float32(end)} for end in (0, 3.25, 9.1)))
