@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import importlib
 from dataclasses import dataclass, replace
 
@@ -54,7 +55,9 @@ class _HastyTarget(CpuTarget):
     def image(self, entry):
         machine = _hasty_machine(self.machine.processor)
         header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-        module = llvm.parse_assembly(header + self.llvm(entry), llvm.create_context())
+        # The fast instruction selector would fold a scalar's load into a blend, which reads 16 bytes.
+        source = re.sub(r"= load (float|double),", r"= load volatile \1,", self.llvm(entry))
+        module = llvm.parse_assembly(header + source, llvm.create_context())
         return Image(self.machine.cpu, self.machine.core, *link(machine.emit_object(module), ENTRY))
 
 
