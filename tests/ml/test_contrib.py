@@ -228,6 +228,13 @@ def test_products_with_real_results():
     check("QGemm", codes(24, 5), *IN, b, scales, zeros, transA=1)
 
 
+@pytest.mark.parametrize("shape", [(5,), (5, 1)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_scales_of_a_product_come_in_either_order(shape, order):
+    scales = [Fixed(np.abs(normal(*shape))), 0.02][::order]
+    check("MatMulIntegerToFloat", codes(5, 24), Fixed(codes(24, 5)), *scales)
+
+
 def test_quantized_lstm():
     parameters = [Fixed(np.float32([0.002])), Fixed(np.uint8([128]))] * 2
     weights = Fixed(codes(1, 24, 16)), Fixed(codes(1, 4, 16))

@@ -12,7 +12,7 @@ from ...ir.graph import Value
 from ..registry import operator
 from .activations import leaky_relu, sigmoid
 from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
-from .integer_products import matmul_integer, per_row, qlinear_conv, rescaled
+from .integer_products import matmul_integer, qlinear_conv, rescaled
 from .normalization import softmax
 from .operands import axes_in, axis_in, require_rank
 from .quantization import dequantize, dynamic_quantize_linear, encode, quantize, stretched
@@ -28,7 +28,8 @@ def matmul_integer_to_float(
     a_zero: Value | None = None, b_zero: Value | None = None, bias: Value | None = None,
 ) -> Value:  # fmt: skip
     require_reals(a_scale, b_scale)
-    multiplier = t.cast(per_row(a_scale, a), DType.f32) * t.cast(b_scale, DType.f32)
+    # Both broadcast to the product: ONNX Runtime's optimiser hands them over in either order.
+    multiplier = t.cast(a_scale, DType.f32) * t.cast(b_scale, DType.f32)
     product = t.cast(rescaled(matmul_integer(a, b, a_zero, b_zero), multiplier), a_scale.dtype)
     return product if bias is None else product + stretched(bias, product.shape, "its bias")
 

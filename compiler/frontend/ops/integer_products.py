@@ -15,7 +15,7 @@ from .quantization import along_axis, centred, encode, stretched
 from .windows import Integers, conv
 
 
-def per_row(parameter: Value, a: Value) -> Value:
+def _per_row(parameter: Value, a: Value) -> Value:
     """A vector that goes with a left operand has one element for each of its rows."""
     return t.unsqueeze(parameter, [1]) if parameter.rank == 1 and a.rank > 1 else parameter
 
@@ -26,7 +26,7 @@ def rescaled(sums: Value, multiplier: Value) -> Value:
 
 @operator("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    left, right = centred(a, None if a_zero is None else per_row(a_zero, a)), centred(b, b_zero)
+    left, right = centred(a, None if a_zero is None else _per_row(a_zero, a)), centred(b, b_zero)
     if left.dtype is not right.dtype:
         left, right = t.cast(left, DType.f32), t.cast(right, DType.f32)
     return matmul(left, right)
@@ -36,9 +36,9 @@ def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
 def qlinear_matmul(
     a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
 ) -> Value:
-    a_scale, b_scale, scale = (t.cast(x, DType.f32) for x in (per_row(a_scale, a), b_scale, per_row(scale, a)))
+    a_scale, b_scale, scale = (t.cast(x, DType.f32) for x in (_per_row(a_scale, a), b_scale, _per_row(scale, a)))
     steps = rescaled(matmul_integer(a, b, a_zero, b_zero), a_scale * b_scale / scale)
-    return encode(steps, per_row(zero, a), zero.dtype)
+    return encode(steps, _per_row(zero, a), zero.dtype)
 
 
 @operator("ConvInteger")
