@@ -147,6 +147,13 @@ def test_group_query_attention(operands, options):
     check("GroupQueryAttention", *operands, num_heads=4, kv_num_heads=2, outputs=3, **options)
 
 
+@pytest.mark.parametrize("options", [{"local_window_size": 0}, {"local_window_size": 2, "causal": 0}])
+def test_a_window_that_has_no_meaning_is_refused(options):
+    model, _ = build("GroupQueryAttention", *grouped_operands(1, 5, 0, [5]), num_heads=4, kv_num_heads=2, **options)
+    with pytest.raises(tensorkiln.Error, match="local_window_size"):
+        tensorkiln.compile(model)
+
+
 def test_lengths_beyond_the_cache_are_refused():
     model, feeds = build("GroupQueryAttention", *grouped_operands(1, 1, 3, [9]), num_heads=4, kv_num_heads=2)
     with pytest.raises(tensorkiln.Error, match=r"implies 9 tokens.*a past of 3"):

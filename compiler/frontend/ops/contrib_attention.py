@@ -190,6 +190,8 @@ def group_query_attention(
 ) -> list[Value | None]:  # fmt: skip
     if further or {k_quant_type, v_quant_type} != {"NONE"}:
         raise refusal("quantized caches, normalized queries and query_seqlens are not supported")
+    if local_window_size == 0 or (local_window_size > 0 and not causal):
+        raise refusal("its local_window_size cannot be 0, and needs causal=1")
     require_integers(seqlens_k, total_length)
     require_one_of("qk_output", qk_output, range(3))
     require_same_type(q, k, v, past_key, past_value)
