@@ -63,6 +63,17 @@ def test_resize_between_convolutions(mode):
     assert_agrees(model, {"x": normal(1, 3, 5, 7)}, {"x": normal(1, 3, 1, 1)})
 
 
+@pytest.mark.parametrize("method", [{"mode": "linear"}, {"nearest_mode": "round_prefer_ceil"}])
+def test_a_run_time_scale_of_one_does_not_shift_its_axis(method):
+    attributes = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", **method}
+    Node("Resize", OPEN, floats(), FIXED, opset=11, **attributes).agrees(normal(2, 3, 4, 5), floats(1, 1, 1, 2))
+
+
+def test_a_run_time_scale_of_one_does_not_round_a_long_axis():
+    node = Node("Resize", OPEN, None, FIXED, coordinate_transformation_mode="align_corners", nearest_mode="floor")
+    node.agrees(normal(12_000, 1), floats(1, 2))
+
+
 def test_crop_and_resize():
     attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0, "mode": "linear"}
     node = Node("Resize", OPEN, FIXED, None, FIXED, **attributes)

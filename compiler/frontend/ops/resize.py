@@ -50,23 +50,26 @@ class _Axis:
 
     def coordinate(self, i: Dim, transformation: str) -> Expr:
         x, old, new = (lift(value, self.scale.dtype) for value in (i, self.old, self.new))
+        if transformation == "tf_crop_and_resize":
+            start, end = (edge.cast(x.dtype) for edge in self.region)
+            spread = start * (old - 1) + x * (end - start) * (old - 1) / (new - 1)
+            return where(new > 1, spread, 0.5 * (start + end) * (old - 1))
         centred = (x + 0.5) / self.scale - 0.5
         match transformation:
             case "half_pixel":
-                return centred
+                moved = centred
             case "half_pixel_symmetric":
-                return old / 2 * (1 - new / (self.scale * old)) + centred
+                moved = old / 2 * (1 - new / (self.scale * old)) + centred
             case "pytorch_half_pixel":
-                return where(new > 1, centred, 0)
+                moved = where(new > 1, centred, 0)
             case "tf_half_pixel_for_nn":
-                return (x + 0.5) / self.scale
+                moved = (x + 0.5) / self.scale
             case "align_corners":
-                return x * (old - 1) / maximum(new - 1, 1)
-            case "asymmetric":
-                return x / self.scale
-        start, end = (edge.cast(x.dtype) for edge in self.region)
-        spread = start * (old - 1) + x * (end - start) * (old - 1) / (new - 1)
-        return where(new > 1, spread, 0.5 * (start + end) * (old - 1))
+                moved = x * (old - 1) / maximum(new - 1, 1)
+            case _:
+                moved = x / self.scale
+        # A scale that turns out to be 1 leaves its axis alone, as a constant 1 does.
+        return where(equal(self.scale, 1), x, moved)
 
     def row(self, index: Index) -> Index:
         return (index[self.number],)
