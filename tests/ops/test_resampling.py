@@ -102,6 +102,13 @@ def test_a_nan_stays_in_its_channel():
     assert np.isnan(result).any((2, 3)).tolist() == [[False, False], [False, True]]
 
 
+def test_an_absurd_size_is_refused_at_once():
+    node = Node("Resize", OPEN, None, None, FIXED, mode="linear")
+    node.refuses(normal(2, 2), ints(2**32, 2**32), match="no memory holds")
+    node.refuses(normal(2, 2), ints(2**29, 2**29), match="no memory holds")
+    node.refuses(normal(2, 2), ints(2, 2**32), match="too long to interpolate")
+
+
 def test_resize_refusals():
     node = Node("Resize", OPEN, None, FIXED)
     for scale in (0, -1, np.nan, np.inf):

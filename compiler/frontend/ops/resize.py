@@ -17,6 +17,7 @@ from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import INTEGERS, DType, value_range
 from ...ir.graph import Value
 from ...ir.indexing import replaced
+from ...ir.limits import MAX_ELEMENTS
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, as_dim, const, estimate, lift
 from ..registry import operator
@@ -134,6 +135,16 @@ def _plan(
     ]
 
 
+def _require_possible(shape: Shape, axes: list[_Axis]) -> None:
+    """Before the tables are filled, which would take long. Counted in floats, since the size may overflow."""
+    news = {axis.number: axis.new for axis in axes}
+    size = math.prod(lift(news.get(number, extent), DType.f64) for number, extent in enumerate(shape))
+    check(as_dim(lift(size, DType.f64) <= MAX_ELEMENTS), "its result has over 2**48 elements, which no memory holds")
+    for axis in axes:
+        require_addressable(axis.old)
+        require_addressable(axis.new)
+
+
 def _is_unchanged(axis: _Axis) -> bool:
     known = [float(value.attr) if value.op == "const" else None for value in (axis.scale, *axis.region)]
     return axis.old == axis.new and known in ([1], [1, 0, 1])
@@ -237,10 +248,10 @@ def resize(
     chosen = axes_in(axes or range(x.rank), x.rank)
     planned = _plan(x, roi if crops else None, scales, sizes, chosen, keep_aspect_ratio_policy)
     changed = [axis for axis in planned if not _is_unchanged(axis)]
+    _require_possible(x.shape, changed)
 
     result, tables = x if mode == "nearest" else t.cast(x, arithmetic_type(x.dtype)), []
     for axis in changed:
-        require_addressable(axis.old)
         is_whole = axis.scale.op == "const" and 1 < axis.scale.attr < 2**16 and axis.scale.attr % 1 == 0
         if mode != "nearest":
             tables.append(
