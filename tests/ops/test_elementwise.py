@@ -1,6 +1,7 @@
 """Remainders, activations, normalizations and losses, at ordinary and special values."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -30,6 +31,15 @@ def test_integer_remainders(fmod):
     x = ints(-(2**63), -7, -1, 0, 1, 3, 7, 2**63 - 1)
     with np.errstate(all="ignore"):
         assert_close(Node("Mod", OPEN, OPEN, fmod=fmod)(x[:, None], x), (np.fmod if fmod else np.mod)(x[:, None], x))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_the_mean_of_integers_does_not_overflow(dtype):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, (40, 7), dtype)
+    x[0], x[1], x[2:20] = limits.min, limits.max, x[2:20] % 19 - (9 if limits.min else 0)
+    expected = np.array([math.trunc(Fraction(sum(row), len(row))) for row in x.tolist()], dtype)
+    assert_close(Node("ReduceMean", OPEN, ints(1), keepdims=0)(x), expected)
 
 
 @pytest.mark.parametrize("exponent", [0.5, -0.5, -1, 2])

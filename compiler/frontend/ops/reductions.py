@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import equal, exp, is_nan, log, sqrt, where
+from ...ir.arithmetic import equal, exp, is_nan, log, remainder, sqrt, where
 from ...ir.builder import check
 from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType
@@ -54,11 +54,23 @@ def log_sum_exp(x: Value, axes: list[int]) -> Value:
     return log(t.reduce("add", exp(x - shift), axes)) + shift
 
 
+def _mean(x: Value, axes: list[int]) -> Value:
+    """That of integers is rounded towards 0, and is exact even where their sum would overflow."""
+    if x.dtype in FLOATS:
+        return t.mean(x, axes)
+    if x.dtype.bytes < 8:
+        return t.mean(t.cast(x, DType.i64), axes)
+    count = d.product(x.shape[axis] for axis in axes)
+    rests = t.reduce("add", remainder(x, count), axes)
+    whole, rest = t.reduce("add", x / count, axes) + rests / count, remainder(rests, count)
+    return where((whole > 0) & (rest < 0), whole - 1, where((whole < 0) & (rest > 0), whole + 1, whole))
+
+
 _register("ReduceSum", lambda x, axes: t.reduce("add", x, axes), is_one_step=True)
 _register("ReduceProd", lambda x, axes: t.reduce("mul", x, axes), is_one_step=True)
 _register("ReduceMax", lambda x, axes: t.reduce("max", x, axes), is_one_step=True)
 _register("ReduceMin", lambda x, axes: t.reduce("min", x, axes), is_one_step=True)
-_register("ReduceMean", t.mean)
+_register("ReduceMean", _mean)
 _register("ReduceL1", lambda x, axes: t.reduce("add", abs(x), axes))
 _register("ReduceSumSquare", lambda x, axes: t.reduce("add", x * x, axes))
 _register("ReduceL2", lambda x, axes: sqrt(t.reduce("add", x * x, axes)), needs_floats=True)
