@@ -55,6 +55,11 @@ def test_dropout():
     node.refuses(x, np.float32(1), True, match="less than 1")
 
 
+@pytest.mark.parametrize(("opset", "dtype"), [(9, np.float32), (10, bool)])
+def test_the_type_of_a_dropout_mask_depends_on_the_opset(opset, dtype):
+    assert_close(Node("Dropout", OPEN, outputs=2, ratio=0.3, opset=opset)(normal(3)), [normal(3), np.ones(3, dtype)], 0)
+
+
 def test_random_refusals():
     Node("RandomNormalLike", OPEN).refuses(ints(1), match="floating-point")
     Node("RandomUniform", shape=[-1]).refuses(match="negative")

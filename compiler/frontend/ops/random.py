@@ -91,6 +91,12 @@ def multinomial(logits: Value, *, dtype: int, sample_size: int, seed: float | No
 
 
 @operator("Dropout", since=7)
+def dropout_with_numeric_mask(x: Value, *, ratio: float) -> list[Value]:
+    del ratio  # Nothing can ask this version to train.
+    return [x, t.full(x.shape, 1, x.dtype)]
+
+
+@operator("Dropout", since=10)
 def dropout(
     x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None = None
 ) -> list[Value]:
