@@ -165,6 +165,12 @@ def test_regular_expressions_match_as_in_re2(pattern):
     assert_agrees(model, {"x": x})
 
 
+@pytest.mark.parametrize("pattern", ["(?i)ß|ᾳ", "(?i)ẞ", "(?i)i", r"\P{Any}a|b", r"[\P{Any}b]"])
+def test_rare_cases_and_empty_classes(pattern):
+    x = np.array([*"ßẞᾳᾼabiIİ", "ss"], object)
+    assert_agrees(unary("RegexFullMatch", pattern=pattern), {"x": x})
+
+
 @pytest.mark.parametrize(
     "pattern", ["(a", "a)", "[a", "a**", "*", r"(a)\1", "(?=a)", "[z-a]", "a{2000}", r"\p{Nope}", "\\", "(" * 500]
 )

@@ -72,7 +72,8 @@ def case_changes(upper: bool) -> dict[int, int]:
 @cache
 def _case_orbits() -> list[set[int]]:
     orbits = defaultdict(set)
-    for code in {*case_changes(True), *case_changes(False)} - {ord("İ"), ord("\N{LATIN SMALL LETTER DOTLESS I}")}:
+    cased = {code for upper in (True, False) for change in case_changes(upper).items() for code in change}
+    for code in cased - {ord("İ"), ord("\N{LATIN SMALL LETTER DOTLESS I}")}:
         orbits[chr(code).casefold()].add(code)
     return list(orbits.values())
 

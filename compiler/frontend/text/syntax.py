@@ -132,7 +132,9 @@ class _Parser:
             return [OneOf(complement(() if "s" in self._flags else NEWLINE))]
         if match := self.take(r"\[(\^?)"):
             return [OneOf(complement(self._members()) if match[1] else self._members())]
-        return [OneOf(self._named_class() or self._cased(spans(2 * self._letter())))]
+        if (ranges := self._named_class()) is not None:
+            return [OneOf(ranges)]
+        return [OneOf(self._cased(spans(2 * self._letter())))]
 
     def _cased(self, ranges: Ranges, negated: object = False) -> Ranges:
         if "i" in self._flags:
@@ -146,7 +148,7 @@ class _Parser:
             if match := self.take(r"\[:(\^?)(\w+):\]"):
                 named = _POSIX.get(match[2]) or self.fail(f"has the unknown class {match[0]}")
                 members.append(self._cased(spans(named), match[1]))
-            elif ranges := self._named_class():
+            elif (ranges := self._named_class()) is not None:
                 members.append(ranges)
             else:
                 first = self._letter()
