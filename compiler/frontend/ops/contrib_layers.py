@@ -14,13 +14,14 @@ from ..reading import element_type
 from ..registry import operator
 from . import activations as a
 from .contrib import MICROSOFT, require_integers, require_reals
+from .convolutions import conv
 from .gathers import gather
 from .linear import gemm, matmul
 from .normalization import standardise
 from .operands import axis_in, require_one_of, require_rank, require_same_type, require_shape
 from .quantization import dequantize, stretched
 from .recurrent import ACTIVATIONS
-from .windows import Integers, conv
+from .windows import Integers
 
 
 def _sum(x: Value, *terms: Value | None) -> Value:

@@ -9,10 +9,11 @@ from ...ir import tensors as t
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ..registry import operator
+from .convolutions import conv
 from .linear import matmul
 from .normalization import per_channel
 from .quantization import along_axis, centred, encode, stretched
-from .windows import Integers, conv
+from .windows import Integers
 
 
 def _per_row(parameter: Value, a: Value) -> Value:

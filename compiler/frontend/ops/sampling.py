@@ -17,6 +17,7 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, lift
 from ..registry import operator
 from .axes import regroup
+from .convolutions import check_filters
 from .interpolation import (
     RADIUS,
     Taps,
@@ -30,7 +31,7 @@ from .interpolation import (
 from .normalization import per_channel
 from .operands import extents_of, require_one_of, require_rank, require_same_type, require_shape
 from .padding import reflected
-from .windows import Integers, check_filters, slide
+from .windows import Integers, slide
 
 _FAR = 2.0**30
 

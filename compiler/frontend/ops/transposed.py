@@ -16,10 +16,11 @@ from ...ir.primitives import Conv, Elements, Window
 from ...ir.scalars import Expr, when
 from ..registry import operator
 from .axes import regroup
+from .convolutions import check_filters
 from .normalization import per_channel
 from .operands import extents_of, if_within, require_rank, require_shape
 from .scatters import scatter_flat
-from .windows import Integers, check_filters, geometry, slide
+from .windows import Integers, geometry, slide
 
 
 def _overlap_add(leading: Shape, image: Shape, window: Window, term: Callable[..., Expr], *operands: Value) -> Value:

@@ -1,0 +1,68 @@
+"""Convolution."""
+
+from __future__ import annotations
+
+from ...ir import dims as d
+from ...ir import tensors as t
+from ...ir.builder import check, refusal
+from ...ir.dims import Index
+from ...ir.graph import Value
+from ...ir.indexing import replaced
+from ...ir.primitives import Conv, Elements, Window
+from ...ir.scalars import Expr
+from ..registry import operator
+from .activations import swish
+from .normalization import per_channel
+from .operands import require_one_of, require_rank, require_same_type, require_shape
+from .windows import Integers, slide
+
+
+def check_filters(x: Value, w: Value, group: int, kernel_shape: Integers) -> Value:
+    """Returns the weights, with the extents that `kernel_shape` states."""
+    require_rank(x, 3)
+    require_rank(w, x.rank, x.rank, "its weights")
+    if group < 1 or w.dtype is not x.dtype:
+        raise refusal("its group must be positive, and its weights must have the type of its input")
+    return require_shape(w, (*w.shape[:2], *kernel_shape), "for its kernel_shape, its weights") if kernel_shape else w
+
+
+@operator("Conv")
+def conv(
+    x: Value, w: Value, bias: Value | None = None,
+    *, auto_pad: str, group: int, kernel_shape: Integers = None,
+    pads: Integers = None, strides: Integers = None, dilations: Integers = None,
+) -> Value:  # fmt: skip
+    w = check_filters(x, w, group, kernel_shape)
+    window, _ = slide(x, w.shape[2:], auto_pad, pads, strides, dilations)
+    channels = w.shape[1] * group
+    t.agree(x.shape[1], channels, "the channels of the input and of the weights")
+    check(d.equal(w.shape[0] % group, 0), f"its {{}} features do not divide into {group} groups", w.shape[0])
+    result = t.emit(Conv(window, group), t.refine(x, replaced(x.shape, 1, channels)), w)
+    return result if bias is None else result + per_channel(bias, result)
+
+
+@operator("CausalConvWithState")
+def causal_conv(
+    x: Value, w: Value, bias: Value | None = None, state: Value | None = None, *, activation: str, dilation: int = 1
+) -> list[Value]:
+    require_one_of("activation", activation, ("none", "silu", "swish"))
+    require_same_type(x, w, bias, state)
+    require_rank(x, 3, 3)
+    require_rank(w, 3, 3, "its weights")
+    batch, channels, length = x.shape
+    w = require_shape(w, (channels, 1, w.shape[2]), "its weights")
+    check(d.less(0, w.shape[2]) * d.less(0, dilation), "its kernel and its dilation must be positive")
+    past, dtype = (batch, channels, d.maximum(w.shape[2] - 1, 0) * dilation), x.dtype.compute
+    whole = t.concat([t.full(past, 0, x.dtype) if state is None else require_shape(state, past, "its state"), x], 2)
+    if channels.value:
+        window = Window(w.shape[2:], (1,), (dilation,), (d.ZERO,), (length,))
+        result = t.emit(Conv(window, channels.value), t.cast(whole, dtype), t.cast(w, dtype))
+    else:  # The primitive needs a constant number of groups.
+
+        def term(index: Index, data: Elements, weights: Elements) -> Expr:
+            return data[*index[:2], index[2] + index[3] * dilation] * weights[index[1], 0, index[3]]
+
+        result = t.squeeze(t.reduce("add", t.generate(dtype, (*x.shape, w.shape[2]), term, whole, w), [3]), [3])
+    result = result if bias is None else result + per_channel(t.cast(bias, dtype), result)
+    result = result if activation == "none" else swish(result, alpha=1)
+    return [t.cast(result, x.dtype), t.narrow(whole, 2, length, past[2])]
