@@ -85,3 +85,8 @@ def if_within(number: Expr, limit: Dim, element: Expr, what: str) -> Expr:
     """Like `if_in_range`, for a number that cannot count from the end."""
     error = message(f"{what} must lie between 0 and {{}}, but is {{}}", limit - 1, as_dim(number))
     return when(d.within(as_dim(number), limit), element, fault(element.dtype, error))
+
+
+def steps_between(start: Dim, end: Dim, step: Dim) -> Dim:
+    distance = d.choose(d.less(step, 0), start - end, end - start)
+    return d.maximum(d.ceildiv(distance, d.maximum(step, -step, 1)), 0)

@@ -1,58 +1,39 @@
-"""Losses, and the optimizers of ai.onnx.preview.training."""
+"""The operators of ai.onnx.preview.training: Gradient and the optimizers."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
 
+from ...ir import builder
 from ...ir import tensors as t
-from ...ir.arithmetic import equal, power, sqrt, where
-from ...ir.builder import refusal
-from ...ir.dims import Dim, Index
-from ...ir.dtypes import FLOATS, DType
+from ...ir.arithmetic import power, sqrt, where
+from ...ir.builder import append, refusal
+from ...ir.dtypes import FLOATS
+from ...ir.gradients import gradients
 from ...ir.graph import Value
-from ...ir.indexing import replaced
-from ...ir.primitives import Elements
-from ...ir.scalars import Expr, when
+from ...ir.primitives import Reshape
+from ...ir.types import TensorType
 from ..registry import operator
-from .normalization import log_softmax
-from .operands import if_in_range, position_of, require_one_of, require_rank, require_shape
+from ..subgraph import Rebuild
+from .operands import require_one_of
 
 _TRAINING = "ai.onnx.preview.training"
 
 
-@operator("NegativeLogLikelihoodLoss")
-def negative_log_likelihood(
-    x: Value, targets: Value, weights: Value | None = None, *, reduction: str, ignore_index: int | None = None
-) -> Value:
-    require_rank(x, 2)
-    require_one_of("reduction", reduction, ("none", "sum", "mean"))
-    classes, shape, dtype = x.shape[1], replaced(x.shape, 1), x.dtype.compute
-    targets = require_shape(t.cast(targets, DType.i64), shape, "its targets")
-
-    def at_targets(source: Value, place: Callable[[Index, Dim], Index]) -> Value:
-        def element(index: Index, data: Elements, chosen: Elements) -> Expr:
-            value = if_in_range(chosen[index], classes, data[place(index, position_of(chosen[index], classes))])
-            return value if ignore_index is None else when(~equal(chosen[index], ignore_index), value, 0)
-
-        return t.generate(dtype, shape, element, source, targets)
-
-    weights = t.full([classes], 1, dtype) if weights is None else require_shape(weights, [classes], "its weights")
-    shares = at_targets(weights, lambda _, target: (target,))
-    losses = -at_targets(x, lambda index, target: (index[0], target, *index[1:])) * shares
-    if reduction != "none":
-        losses, shares = (t.reshape(t.reduce("add", part, range(part.rank)), ()) for part in (losses, shares))
-    return t.cast(losses / shares if reduction == "mean" else losses, x.dtype)
-
-
-@operator("SoftmaxCrossEntropyLoss")
-def cross_entropy(
-    x: Value, labels: Value, weights: Value | None = None, *, reduction: str, ignore_index: int | None = None
-) -> list[Value]:
-    require_rank(x, 2)
-    logs = log_softmax(t.cast(x, x.dtype.compute), [1])
-    loss = negative_log_likelihood(logs, labels, weights, reduction=reduction, ignore_index=ignore_index)
-    return [t.cast(loss, x.dtype), t.cast(logs, x.dtype)]
+@operator("Gradient", domain=_TRAINING)
+def gradient(*inputs: Value, xs: list[str], y: str, zs: Sequence[str] = (), rebuild: Rebuild) -> list[Value]:
+    if len(inputs) != len({*xs, *zs}) or len(inputs) != len(xs) + len(zs):
+        raise refusal("its xs and zs must have one distinct name for each of its inputs")
+    if not all(isinstance(x.type, TensorType) and x.dtype in FLOATS for x in inputs[: len(xs)]):
+        raise refusal("its xs must be tensors of floats")
+    # Copies, which neither fold nor stand for each other.
+    variables = [append(Reshape(x.shape), x).output for x in inputs[: len(xs)]]
+    start = len(builder.nodes())
+    result = rebuild(dict(zip([*xs, *zs], [*variables, *inputs[len(xs) :]], strict=True)), y)
+    if not isinstance(result.type, TensorType) or result.dtype not in FLOATS:
+        raise refusal(f"its y must be a tensor of floats, not {result.type}")
+    return gradients(builder.nodes()[start:], result, variables)
 
 
 def _optimise(
