@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from ...ir.arithmetic import clip, erf, exp, expm1, log1p, maximum, minimum, tanh, where
 from ...ir.dtypes import FLOATS, DType
@@ -111,3 +113,19 @@ def gelu_gate(gate: Value, x: Value, *, approximate: str) -> Value:
     wide = gate.dtype.compute
     result = gelu(cast(gate, wide), approximate=approximate) * cast(require_shape(x, gate.shape, "B"), wide)
     return cast(result, gate.dtype)
+
+
+# Those that an attribute can name, in lower case, each with the defaults of its parameters.
+ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
+    "relu": (relu, {}),
+    "tanh": (tanh, {}),
+    "sigmoid": (sigmoid, {}),
+    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1, "beta": 0}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (thresholded_relu, {"alpha": 1}),
+    "scaledtanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, {"alpha": 1, "beta": 1}),
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "elu": (elu, {"alpha": 1}),
+    "softsign": (softsign, {}),
+    "softplus": (softplus, {}),
+}

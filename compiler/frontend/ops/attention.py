@@ -19,8 +19,7 @@ from ..reading import element_type
 from ..registry import operator
 from .contrib import require_reals
 from .normalization import softmax
-from .operands import require_one_of, require_rank, require_same_type, require_shape
-from .quantization import stretched
+from .operands import require_one_of, require_rank, require_same_type, require_shape, stretched
 
 
 @dataclass(frozen=True)

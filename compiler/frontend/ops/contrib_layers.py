@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import clip, equal, sqrt
+from ...ir.arithmetic import clip, equal
 from ...ir.builder import check, refusal
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ..reading import element_type
 from ..registry import operator
 from . import activations as a
+from .activations import ACTIVATIONS
 from .contrib import MICROSOFT, require_integers, require_reals
 from .convolutions import conv
 from .gathers import gather
 from .linear import gemm, matmul
-from .normalization import standardise
-from .operands import axis_in, require_one_of, require_rank, require_same_type, require_shape
-from .quantization import dequantize, stretched
-from .recurrent import ACTIVATIONS
+from .normalization import inverse_rms, standardise
+from .operands import axis_in, require_one_of, require_rank, require_same_type, require_shape, stretched
+from .quantization import dequantize
 from .windows import Integers
 
 
@@ -50,7 +50,7 @@ def fast_gelu(x: Value, bias: Value | None = None) -> Value:
 @operator("QuickGelu", domain=MICROSOFT)
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     require_reals(x)
-    return x * a.sigmoid(x * alpha)
+    return a.swish(x, alpha=alpha)
 
 
 @operator("BiasSplitGelu", domain=MICROSOFT)
@@ -135,10 +135,6 @@ def fused_matmul(
 # Normalizations
 
 
-def _inverse_size(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    return 1 / sqrt(t.mean(x * x, axes) + epsilon)
-
-
 def _affine(x: Value, gain: Value, shift: Value | None) -> Value:
     require_reals(gain)
     return t.cast(_sum(x * stretched(t.cast(gain, x.dtype), x.shape, "its scale"), shift), gain.dtype)
@@ -150,7 +146,7 @@ def simplified_layer_normalization(
     x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = DType.f32
 ) -> list[Value]:
     wide = _sum(x)
-    inverse = _inverse_size(wide, range(axis_in(axis, x.rank), x.rank), epsilon)
+    inverse = inverse_rms(wide, range(axis_in(axis, x.rank), x.rank), epsilon)
     return [_affine(wide * inverse, gain, None), t.cast(inverse, element_type(stash_type, "stash_type"))]
 
 
@@ -170,7 +166,7 @@ def skip_simplified_layer_normalization(
 ) -> list[Value]:
     require_rank(x, 1)
     total = _sum(x, bias, skip)
-    inverse = _inverse_size(total, [x.rank - 1], epsilon)
+    inverse = inverse_rms(total, [x.rank - 1], epsilon)
     return [
         _affine(total * inverse, gain, None),
         t.full(inverse.shape, 0, inverse.dtype),

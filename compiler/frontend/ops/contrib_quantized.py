@@ -14,10 +14,10 @@ from .activations import leaky_relu, sigmoid
 from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .integer_products import matmul_integer, qlinear_conv, rescaled
 from .normalization import softmax
-from .operands import axes_in, axis_in, require_rank
+from .operands import Floats, axes_in, axis_in, require_rank, stretched
 from .pooling import average_pool, global_average_pool, max_pool
-from .quantization import dequantize, dynamic_quantize_linear, encode, quantize, stretched
-from .recurrent import Floats, lstm
+from .quantization import dequantize, dynamic_quantize_linear, encode, quantize
+from .recurrent import lstm
 from .windows import Integers
 
 # Products

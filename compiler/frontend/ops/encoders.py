@@ -23,8 +23,7 @@ from ..registry import operator
 from .casts import convert
 from .gathers import gather
 from .operands import require_one_of, require_rank
-
-_ML = "ai.onnx.ml"
+from .scores import ML
 
 
 def _one_list(
@@ -55,7 +54,7 @@ def _translate(x: Value, keys: np.ndarray, values: np.ndarray, default: object) 
     return pick(np.append(values, np.array([default], values.dtype)), _positions(keys, x))
 
 
-@operator("CategoryMapper", domain=_ML, for_strings=True)
+@operator("CategoryMapper", domain=ML, for_strings=True)
 def category_mapper(
     x: Value,
     *,
@@ -70,7 +69,7 @@ def category_mapper(
     return _translate(x, integers, strings, default_string)
 
 
-@operator("LabelEncoder", domain=_ML, for_strings=True)
+@operator("LabelEncoder", domain=ML, for_strings=True)
 def class_encoder(x: Value, *, classes_strings: Sequence[str] = (), default_int64: int, default_string: str) -> Value:
     numbers = range(len(classes_strings))
     return category_mapper(
@@ -78,7 +77,7 @@ def class_encoder(x: Value, *, classes_strings: Sequence[str] = (), default_int6
     )
 
 
-@operator("LabelEncoder", since=2, domain=_ML, for_strings=True)
+@operator("LabelEncoder", since=2, domain=ML, for_strings=True)
 def label_encoder(
     x: Value,
     *,
@@ -106,7 +105,7 @@ def label_encoder(
     return _translate(x, keys, values, default_tensor.item())
 
 
-@operator("OneHotEncoder", domain=_ML, for_strings=True)
+@operator("OneHotEncoder", domain=ML, for_strings=True)
 def one_hot_encoder(
     x: Value, *, cats_int64s: list[int] | None = None, cats_strings: list[str] | None = None, zeros: int
 ) -> Value:
@@ -134,7 +133,7 @@ def _place(values: Value, positions: Value, count: DimLike, padding: Value) -> V
     return routine(place_values, [values, positions, padding], [TensorType(values.dtype, d.shape_of([1, count]))])[0]
 
 
-@operator("DictVectorizer", domain=_ML)
+@operator("DictVectorizer", domain=ML)
 def dict_vectorizer(
     x: Value, *, int64_vocabulary: list[int] | None = None, string_vocabulary: list[str] | None = None
 ) -> Value:
@@ -144,7 +143,7 @@ def dict_vectorizer(
     return row if len(last) == len(vocabulary) else gather(row, t.constant([last[key] for key in vocabulary]), axis=1)
 
 
-@operator("CastMap", domain=_ML)
+@operator("CastMap", domain=ML)
 def cast_map(x: Value, *, cast_to: str, map_form: str, max_map: int) -> Value:
     dtypes = {"TO_FLOAT": DType.f32, "TO_INT64": DType.i64, "TO_STRING": DType.string}
     require_one_of("cast_to", cast_to, dtypes)
@@ -158,7 +157,7 @@ def cast_map(x: Value, *, cast_to: str, map_form: str, max_map: int) -> Value:
     return _place(values, t.reduce("add", smaller, [1]), keys.shape[0], padding)
 
 
-@operator("ZipMap", domain=_ML)
+@operator("ZipMap", domain=ML)
 def zip_map(
     x: Value, *, classlabels_int64s: list[int] | None = None, classlabels_strings: list[str] | None = None
 ) -> Value:

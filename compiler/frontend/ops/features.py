@@ -16,8 +16,7 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, when
 from ..registry import operator
 from .gathers import gather
-from .operands import require_one_of, require_rank
-from .quantization import stretched
+from .operands import require_one_of, require_rank, stretched
 from .scores import ML
 
 

@@ -32,12 +32,17 @@ def gather(x: Value, indices: Value, *, axis: int) -> Value:
     return t.generate(x.dtype, replaced(x.shape, axis, *indices.shape), element, x, indices)
 
 
-@operator("GatherElements")
-def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
-    axis = axis_in(axis, x.rank)
+def check_element_indices(x: Value, indices: Value, axis: int) -> None:
+    """Along the other axes, each index stands at a place that `x` has."""
     require_rank(indices, x.rank, x.rank, "its indices")
     for wanted, extent in zip(replaced(indices.shape, axis), replaced(x.shape, axis), strict=True):
         check(d.at_most(wanted, extent), "its indices have an extent of {} where its data has {}", wanted, extent)
+
+
+@operator("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
+    axis = axis_in(axis, x.rank)
+    check_element_indices(x, indices, axis)
 
     def element(index: Index, data: Elements, chosen: Elements) -> Expr:
         which, extent = chosen[index], x.shape[axis]

@@ -12,7 +12,8 @@ from ..registry import operator
 from .convolutions import conv
 from .linear import matmul
 from .normalization import per_channel
-from .quantization import along_axis, centred, encode, stretched
+from .operands import stretched
+from .quantization import along_axis, centred, encode
 from .windows import Integers
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import equal, is_nan, where
-from ...ir.builder import check
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
 from ...ir.routines import routine
@@ -14,7 +13,7 @@ from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator
-from .operands import require_rank
+from .operands import require_rank, stretched
 
 
 @operator("MatMul")
@@ -33,9 +32,7 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
     if c is None or beta == 0:
         return product
     require_rank(c, 0, product.rank, "C")
-    for given, extent in zip(reversed(c.shape), reversed(product.shape), strict=False):
-        check(d.any_of(d.equal(given, 1), d.equal(given, extent)), "C has an extent of {}, not 1 or {}", given, extent)
-    return product + t.broadcast_to(_scaled(c, beta), product.shape)
+    return product + stretched(_scaled(c, beta), product.shape, "C")
 
 
 def _scaled(x: Value, factor: float) -> Value:

@@ -17,8 +17,7 @@ from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder, Lanes
 from ...kernel.ir import Buffer
 from ..registry import operator
-from .operands import require_one_of, require_rank, require_same_type, require_shape
-from .quantization import stretched
+from .operands import require_one_of, require_rank, require_same_type, require_shape, stretched
 
 
 def _by_head(x: Value, tokens: d.Shape, heads: int, what: str) -> Value:

@@ -21,10 +21,9 @@ from ...kernel.ir import Buffer
 from ..registry import operator
 from .activations import sigmoid
 from .gathers import gather
-from .operands import require_one_of
+from .operands import Floats, require_one_of
 from .scores import ML, as_rows, best_label, both_classes, class_labels, label_at, transformed
 
-Floats = Sequence[float]
 _MAX_SWEEPS = 100
 
 

@@ -56,12 +56,16 @@ _register("LogSoftmax", log_softmax)
 _register("Hardmax", hardmax)
 
 
+def inverse_rms(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return 1 / sqrt(t.mean(x * x, axes) + epsilon)
+
+
 def standardise(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """The result, the mean and the inverse deviation. Two passes, so that a large mean does not swamp the variance."""
     wide = t.cast(x, x.dtype.compute)
     mean = t.mean(wide, axes)
     centred = wide - mean
-    inverse = 1 / sqrt(t.mean(centred * centred, axes) + epsilon)
+    inverse = inverse_rms(centred, axes, epsilon)
     return t.cast(centred * inverse, x.dtype), mean, inverse
 
 
@@ -113,7 +117,7 @@ def batch_normalization(
 @operator("RMSNormalization")
 def rms_normalization(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
     wide = _stashed(x, stash_type)
-    result = wide * (1 / sqrt(t.mean(wide * wide, range(axis_in(axis, x.rank), x.rank)) + epsilon))
+    result = wide * inverse_rms(wide, range(axis_in(axis, x.rank), x.rank), epsilon)
     return t.cast(result, scale.dtype) * scale
 
 

@@ -9,7 +9,9 @@ from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, DimLike, Shape
 from ...ir.graph import Value
 from ...ir.scalars import Expr, as_dim, fault, when
-from ...ir.tensors import cast, dims_of, refine, reshape, scalars_of
+from ...ir.tensors import broadcast_to, cast, dims_of, refine, reshape, scalars_of
+
+Floats = Sequence[float]
 
 
 def axis_in(axis: int, rank: int) -> int:
@@ -54,6 +56,16 @@ def require_shape(x: Value, shape: Sequence[DimLike], what: str) -> Value:
         text = f"{what} must have an extent of {{}} on axis {axis}, not {{}}"
         check(d.equal(x.shape[axis], wanted), text, wanted, x.shape[axis])
     return refine(x, shape)
+
+
+def stretched(parameter: Value, shape: Shape, what: str) -> Value:
+    """Broadcast one way only."""
+    parameter = reshape(parameter, ()) if parameter.tensor.size == 1 else parameter
+    require_rank(parameter, 0, len(shape), what)
+    for given, extent in zip(reversed(parameter.shape), reversed(shape), strict=False):
+        fits = d.any_of(d.equal(given, 1), d.equal(given, extent))
+        check(fits, f"{what} has an extent of {{}}, not 1 or {{}}", given, extent)
+    return broadcast_to(parameter, shape)
 
 
 def require_same_type(*operands: Value | None) -> None:

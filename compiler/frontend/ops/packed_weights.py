@@ -18,8 +18,7 @@ from ...ir.scalars import Expr, as_dim, when
 from ..registry import operator
 from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .gathers import gather
-from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape
-from .quantization import stretched
+from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape, stretched
 
 
 def _code(packed: Elements, index: Index, bits: int) -> Expr:

@@ -7,7 +7,7 @@ import numpy as np
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import clip, equal, maximum, minimum, round_even, where
-from ...ir.builder import check, refusal
+from ...ir.builder import refusal
 from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType, value_range
 from ...ir.folding import known
@@ -19,7 +19,7 @@ from ..reading import element_type
 from ..registry import operator
 from .casts import convert
 from .contrib import MICROSOFT, require_numbers, require_reals
-from .operands import axis_in, require_rank
+from .operands import axis_in, require_rank, stretched
 
 
 def centred(codes: Value, zero_point: Value | None) -> Value:
@@ -33,16 +33,6 @@ def centred(codes: Value, zero_point: Value | None) -> Value:
     spread, array = stretched(t.cast(zero_point, wide), codes.shape, "its zero point"), known(zero_point)
     is_symmetric = array is not None and wide is DType.i32 and not array.any()
     return t.cast(codes, wide) if is_symmetric else t.cast(codes, wide) - spread
-
-
-def stretched(parameter: Value, shape: d.Shape, what: str) -> Value:
-    """Broadcast one way only."""
-    parameter = t.reshape(parameter, ()) if parameter.tensor.size == 1 else parameter
-    require_rank(parameter, 0, len(shape), what)
-    for given, extent in zip(reversed(parameter.shape), reversed(shape), strict=False):
-        fits = d.any_of(d.equal(given, 1), d.equal(given, extent))
-        check(fits, f"{what} has an extent of {{}}, not 1 or {{}}", given, extent)
-    return t.broadcast_to(parameter, shape)
 
 
 def dequantize(codes: Value, scale: Value, zero_point: Value | None = None) -> Value:

@@ -4,38 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import clip as clamp
-from ...ir.arithmetic import tanh, where
+from ...ir.arithmetic import where
 from ...ir.builder import refusal
 from ...ir.dims import DimLike
 from ...ir.graph import Value
 from ...ir.recurrence import Layer, Stage, Units, recur
 from ...ir.scalars import Expr
 from ..registry import operator
-from . import activations as a
-from .operands import require_one_of, require_rank, require_same_type, require_shape
+from .activations import ACTIVATIONS
+from .operands import Floats, require_one_of, require_rank, require_same_type, require_shape
 
-Floats = Sequence[float]
 Activation = Callable[[Expr], Expr]
 
-# By their names in lower case, each with the defaults of its parameters.
-ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
-    "relu": (a.relu, {}),
-    "tanh": (tanh, {}),
-    "sigmoid": (a.sigmoid, {}),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1, "beta": 0}),
-    "leakyrelu": (a.leaky_relu, {"alpha": 0.01}),
-    "thresholdedrelu": (lambda x, alpha: where(x > alpha, x, 0), {"alpha": 1}),
-    "scaledtanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, {"alpha": 1, "beta": 1}),
-    "hardsigmoid": (a.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "elu": (a.elu, {"alpha": 1}),
-    "softsign": (a.softsign, {}),
-    "softplus": (a.softplus, {}),
-}
 _REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 

@@ -73,9 +73,14 @@ def _float_remainder(x: Value, y: Value) -> Value:
     return routine(fmod, [x, y], [x.tensor])[0]
 
 
+def _remainder(x: Value, y: Value) -> Value:
+    """Has the sign of `x`."""
+    return _float_remainder(x, y) if x.dtype in FLOATS else remainder(x, y)
+
+
 def modulo(x: Value, y: Value) -> Value:
     """Has the sign of `y`."""
-    rest = _float_remainder(x, y) if x.dtype in FLOATS else remainder(x, y)
+    rest = _remainder(x, y)
     if x.dtype in UNSIGNED:
         return rest
     if x.dtype in FLOATS:
@@ -87,6 +92,4 @@ def modulo(x: Value, y: Value) -> Value:
 def mod(x: Value, y: Value, *, fmod: int) -> Value:
     require_one_of("fmod", fmod, (0, 1))
     require_same_type(x, y)
-    if not fmod:
-        return modulo(x, y)
-    return _float_remainder(x, y) if x.dtype in FLOATS else remainder(x, y)
+    return _remainder(x, y) if fmod else modulo(x, y)

@@ -13,8 +13,7 @@ from ...ir.scalars import Expr, as_dim, fault, when
 from ..registry import operator
 from .attention import join_heads, split_heads
 from .contrib import MICROSOFT, require_integers, require_reals
-from .operands import require_rank, require_shape
-from .quantization import stretched
+from .operands import require_rank, require_shape, stretched
 
 
 def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:

@@ -17,6 +17,7 @@ from ...ir.scalars import Expr, as_dim, fault, lift, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator
+from .gathers import check_element_indices
 from .operands import axis_in, if_in_range, position_of, require_one_of, require_rank, require_same_type, require_shape
 from .remainders import modulo
 
@@ -90,10 +91,8 @@ def scatter_flat(data: Value, offsets: Value, updates: Value) -> Value:
 @operator("Scatter", "ScatterElements")
 def scatter_elements(data: Value, indices: Value, updates: Value, *, axis: int, reduction: str = "none") -> Value:
     axis = axis_in(axis, data.rank)
-    require_rank(indices, data.rank, data.rank, "its indices")
+    check_element_indices(data, indices, axis)
     shape, extent = require_shape(updates, indices.shape, "its updates").shape, data.shape[axis]
-    for wanted, limit in zip(replaced(indices.shape, axis), replaced(data.shape, axis), strict=True):
-        check(d.at_most(wanted, limit), "its indices have an extent of {} where its data has {}", wanted, limit)
 
     def offset(index: Index, chosen: Elements) -> Expr:
         place = replaced(index, axis, position_of(chosen[index], extent))

@@ -21,6 +21,7 @@ from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator
 from ..text.automata import Automaton
+from .contrib import MICROSOFT
 from .operands import require_rank
 
 # From a text and a buffer for each table. It yields once, inside the loop that it writes over the pieces.
@@ -130,7 +131,7 @@ def _after(text: Text, position: Dim) -> Dim:
     return text.k.bind(following.value)
 
 
-@operator("Tokenizer", domain="com.microsoft", for_strings=True)
+@operator("Tokenizer", domain=MICROSOFT, for_strings=True)
 def tokenizer(
     x: Value, *, mark: int, mincharnum: int, pad_value: str, separators: list[str] | None = None, tokenexp: str = ""
 ) -> Value:

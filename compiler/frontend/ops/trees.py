@@ -15,11 +15,10 @@ from ...ir.scalars import identity_of
 from ..registry import operator
 from ..trees.forest import Forest, Leaves, Test
 from ..trees.walk import evaluate
-from .operands import require_one_of
+from .operands import Floats, require_one_of
 from .scores import ML, TRANSFORMS, as_rows, best_label, both_classes, class_labels, label_at, transformed
 
 Integers = Sequence[int]
-Floats = Sequence[float]
 Tensor = np.ndarray | None
 
 # In the order in which TreeEnsemble numbers them.
