@@ -42,15 +42,19 @@ class _Census:
         self._sizes: dict[tuple[str, str, str], _Size | None] = {}
 
     def size(self, nodes: Sequence[NodeProto], outputs: Iterable[str], opsets: Mapping[str, int], depth: int) -> _Size:
-        _check(total := _Size(len(nodes), 0), depth)
+        total = _Size(len(nodes), 0)
+        _check(total, depth)
         for node in schedule(nodes, outputs).order:
             inner = [self.size(x.node, [y.name for y in x.output], opsets, depth + 1) for x in subgraphs(node)]
-            if function := self._functions.get(key := function_key(node)):
+            key, domain = function_key(node), domain_of(node)
+            opset = version_of(domain, opsets)
+            if function := self._functions.get(key):
                 inner.append(self._called(key, function, opsets, depth + 1))
-            elif not is_supported(domain := domain_of(node), str(node.op_type), opset := version_of(domain, opsets)):
+            elif not is_supported(domain, str(node.op_type), opset):
                 self.lacking.add(printable(f"{domain}.{node.op_type}" if domain else f"{node.op_type} (opset {opset})"))
             for size in inner:
-                _check(total := _Size(total.nodes + size.nodes, max(total.nesting, size.nesting + 1)), depth)
+                total = _Size(total.nodes + size.nodes, max(total.nesting, size.nesting + 1))
+                _check(total, depth)
         return total
 
     def _called(

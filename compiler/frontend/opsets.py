@@ -24,7 +24,7 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets.setdefault("", NEWEST_OPSETS[""])
     for domain, version in opsets.items():
         if version > (newest := NEWEST_OPSETS.get(domain, version)):
-            name = f"opset {version}{f' of {domain}' * bool(domain)}"
+            name = f"opset {version} of {domain}" if domain else f"opset {version}"
             raise ModelError(f"the model uses {name}, and the newest supported is {newest}; export it for that")
     return opsets
 

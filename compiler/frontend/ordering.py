@@ -53,7 +53,8 @@ def schedule(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> Schedule:
     while wanted:
         number = wanted.pop()
         if number not in waiting:
-            names |= (read := names_read(nodes[number]))
+            read = names_read(nodes[number])
+            names |= read
             waiting[number] = {producers[name] for name in read if name in producers}
             wanted += waiting[number]
             for producer in waiting[number]:

@@ -71,9 +71,9 @@ def _truncation(data: memoryview, is_whole: bool) -> str | None:
             return None
         number, position = _varint(data, position)
         position += number if tag & 7 == _LENGTH_DELIMITED else 0
-    return (
-        f"is truncated: it has {len(data):,} bytes of at least {position:,}; {_AGAIN}" if position > len(data) else None
-    )
+    if position <= len(data):
+        return None
+    return f"is truncated: it has {len(data):,} bytes of at least {position:,}; {_AGAIN}"
 
 
 def _varint(data: memoryview, start: int) -> tuple[int, int]:

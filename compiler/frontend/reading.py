@@ -107,9 +107,8 @@ class TensorReader:
     def constant(self, tensor: TensorProto) -> Value:
         """Like `array`, but elements that the file packs into bytes stay packed."""
         dtype, shape = _type_of(tensor)
-        if dtype.bits not in (2, 4) or not (
-            tensor.data_location == TensorProto.EXTERNAL or tensor.HasField("raw_data")
-        ):
+        is_raw = tensor.data_location == TensorProto.EXTERNAL or tensor.HasField("raw_data")
+        if dtype.bits not in (2, 4) or not is_raw:
             return constant(self.array(tensor))
         return emit(Unpack(TensorType(dtype, shape_of(shape))), constant(self._once(self._bytes, tensor)))
 

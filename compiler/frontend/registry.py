@@ -96,20 +96,17 @@ class Operator:
             raise refusal(f"it cannot take {len(inputs)} inputs")
         inputs = inputs + [None for x in named[len(inputs) :] if x.default is x.empty]
         for parameter, value in zip(named, inputs, strict=False):
-            may_be_none = parameter.default is None or NoneType in typing.get_args(
-                self._annotations.get(parameter.name)
-            )
-            if value is None and not may_be_none:
+            allowed = typing.get_args(self._annotations.get(parameter.name))
+            if value is None and parameter.default is not None and NoneType not in allowed:
                 raise refusal(f"its input {parameter.name} is missing")
         if strays := [x for x in inputs if x is not None and not isinstance(x.type, TensorType)]:
             raise refusal(f"it cannot take a {spelling(strays[0].type)}")
         return inputs
 
     def _own_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        known = {
-            name: x for name, x in self._parameters.items() if x.kind is x.KEYWORD_ONLY and name not in _ABOUT_NODE
-        }
-        takes_any = any(x.kind is x.VAR_KEYWORD for x in self._parameters.values())
+        parameters = self._parameters.values()
+        known = {x.name: x for x in parameters if x.kind is x.KEYWORD_ONLY and x.name not in _ABOUT_NODE}
+        takes_any = any(x.kind is x.VAR_KEYWORD for x in parameters)
         for name, value in attributes.items():
             if name not in known and not takes_any:
                 raise refusal(f"the attribute {name!r} is not supported")

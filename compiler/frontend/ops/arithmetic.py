@@ -51,19 +51,19 @@ _SCALAR_OPS = {
 _VARIADIC_OPS = {"Max": "max", "Min": "min", "Sum": "add"}
 
 
-def _folding(op: str) -> Callable[..., Value]:
+def _chained(op: str) -> Callable[..., Value]:
     return lambda *xs: functools.reduce(functools.partial(elementwise, op), xs)
 
 
 for _name, _op in _SCALAR_OPS.items():
     operator(_name)(functools.partial(elementwise, _op))
 for _name, _op in _VARIADIC_OPS.items():
-    operator(_name)(_folding(_op))
+    operator(_name)(_chained(_op))
 
 operator("Greater")(lambda x, y: x > y)
 operator("GreaterOrEqual")(lambda x, y: x >= y)
 operator("Reciprocal")(lambda x: 1 / x)
-operator("Mean")(lambda *xs: _folding("add")(*xs) / len(xs))
+operator("Mean")(lambda *xs: _chained("add")(*xs) / len(xs))
 operator("IsNaN")(a.is_nan)
 
 
@@ -89,7 +89,7 @@ def sign(x: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     exponent = splat(y)
     if exponent is not None and float(exponent) in (1, 2, 3):
-        return broadcast_to(_folding("mul")(*[x] * int(exponent)), broadcast_shapes(x.shape, y.shape))
+        return broadcast_to(_chained("mul")(*[x] * int(exponent)), broadcast_shapes(x.shape, y.shape))
     if exponent is not None and x.dtype in FLOATS and float(exponent) in (0.5, -0.5, -1):
         # Unlike a square root, a power gives -0 and -inf the results of their opposites.
         base = x if exponent == -1 else where(a.equal(x, -np.inf), np.inf, abs(a.sqrt(x)))

@@ -45,7 +45,8 @@ def attend(
     v = require_shape(v, (*k.shape[:3], v.shape[3]), "the values")
     shared, keys = k.shape[1:3]
     check(d.equal(heads % shared, 0), "its {} query heads are no multiple of its {} key heads", heads, shared)
-    wide, shape = DType.f64 if q.dtype is DType.f64 else wide, (batch, heads, queries, keys)
+    wide = DType.f64 if q.dtype is DType.f64 else wide
+    shape = batch, heads, queries, keys
 
     def grouped(x: Value) -> Value:
         """Heads that share their keys become more rows of one product, which reads those keys once."""
@@ -97,9 +98,8 @@ def window(queries: Dim, keys: Dim, offset: Dim | Value, left: int, right: int) 
         return lift(d.product(sides), DType.bool)
 
     operands = [offset] if isinstance(offset, Value) else []
-    return as_bias(
-        t.generate(DType.bool, (operands[0].shape[0] if operands else 1, 1, queries, keys), element, *operands)
-    )
+    batch = operands[0].shape[0] if operands else 1
+    return as_bias(t.generate(DType.bool, (batch, 1, queries, keys), element, *operands))
 
 
 def before(ends: Value, keys: Dim) -> Value:
@@ -110,9 +110,8 @@ def before(ends: Value, keys: Dim) -> Value:
 def _extended(mask: Value, keys: Dim) -> Value:
     """As a bias. Keys beyond the mask's end are masked."""
     require_rank(mask, 1, 4, "attn_mask")
-    bias = (
-        as_bias(mask) if mask.dtype is DType.bool else t.cast(mask, DType.f64 if mask.dtype is DType.f64 else DType.f32)
-    )
+    wide = DType.f64 if mask.dtype is DType.f64 else DType.f32
+    bias = as_bias(mask) if mask.dtype is DType.bool else t.cast(mask, wide)
     given = bias.shape[-1]
     check(d.at_most(given, keys), "attn_mask is for {} keys, but there are {}", given, keys)
     if given == keys:
@@ -149,7 +148,8 @@ def attention(
     if lengths is not None:
         lengths = require_shape(lengths, q.shape[:1], "nonpad_kv_seqlen")
         biases.append(as_bias(before(lengths, keys)))
-    may_be_empty, right = bool(biases) or left_window_size >= 0, 0 if is_causal else right_window_size
+    may_be_empty = bool(biases) or left_window_size >= 0
+    right = 0 if is_causal else right_window_size
     if max(left_window_size, right) >= 0:
         biases.append(window(queries, keys, offset if lengths is None else lengths - queries, left_window_size, right))
     wide = DType.f64 if DType.f64 in (q.dtype, element_type(softmax_precision, "softmax_precision")) else DType.f32

@@ -35,7 +35,7 @@ def _share(extent: Dim, parts: int, what: str) -> Dim:
 @operator("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     channel, row, column = _block_axes(x, blocksize, mode)
-    (batch, depth, height, width) = x.shape
+    batch, depth, height, width = x.shape
     channels = _share(depth, blocksize**2, "depth")
     deep = regroup(x, (batch, *(channels if axis == channel else blocksize for axis in (1, 2, 3)), height, width))
     blocks = t.transpose(deep, [0, channel, 4, row, 5, column])
@@ -52,7 +52,7 @@ def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 
 
 def _above_diagonal(shape: Shape) -> Value:
-    """By how many places each element of a matrix is."""
+    """How far each element of a matrix lies above the diagonal."""
     return t.generate(DType.i64, shape[-2:], lambda index: lift(index[1] - index[0]))
 
 

@@ -87,9 +87,9 @@ def projected_attention(
     require_rank(weights, 2, 2, "its weights")
     if len(qkv_hidden_sizes) not in (0, 3) or min(qkv_hidden_sizes, default=1) < 1:
         raise refusal("its qkv_hidden_sizes must be three positive numbers")
-    projected = (
-        matmul(x, weights) if bias is None else matmul(x, weights) + require_shape(bias, weights.shape[1:], "its bias")
-    )
+    projected = matmul(x, weights)
+    if bias is not None:
+        projected += require_shape(bias, weights.shape[1:], "its bias")
     parts = _parts(projected, d.shape_of(qkv_hidden_sizes) or [weights.shape[1] // 3] * 3)
     return _self_attention(
         parts, mask, past, attention_bias, num_heads, unidirectional, mask_filter_value, scale, outputs
@@ -202,10 +202,10 @@ def group_query_attention(
         size = q.shape[2] // (num_heads + 2 * kv_num_heads)
         q, k, v = _parts(q, [size * heads for heads in (num_heads, kv_num_heads, kv_num_heads)])
     q = split_heads(q, num_heads)
-    (batch, _, queries, size), total, room = q.shape, t.dim_of(total_length), d.dim(0)
-    k, v = (
-        require_shape(split_heads(x, kv_num_heads), (batch, kv_num_heads, queries, size), "its keys") for x in (k, v)
-    )
+    batch, _, queries, size = q.shape
+    total, room = t.dim_of(total_length), d.dim(0)
+    shape = batch, kv_num_heads, queries, size
+    k, v = (require_shape(split_heads(x, kv_num_heads), shape, "its keys") for x in (k, v))
     if past_key is not None and past_value is not None:
         require_rank(past_key, 4, 4, "past_key")
         past_value, room = require_shape(past_value, past_key.shape, "past_value"), past_key.shape[2]

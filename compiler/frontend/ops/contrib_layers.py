@@ -105,9 +105,8 @@ def fused_gemm(
     activation_alpha: float | None = None, activation_beta: float | None = None, activation_gamma: float | None = None,
 ) -> Value:  # fmt: skip
     product = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return _activated(
-        product, activation, [activation_alpha, activation_gamma if activation == "Selu" else activation_beta]
-    )
+    second = activation_gamma if activation == "Selu" else activation_beta
+    return _activated(product, activation, [activation_alpha, second])
 
 
 @operator("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -182,13 +181,12 @@ def embed_layer_normalization(
     *, epsilon: float = 1e-12, mask_index_type: int = 1,
 ) -> list[Value]:  # fmt: skip
     del mask_index_type  # It only tells shape inference whether there is a second output.
-    require_integers(ids, segment_ids, mask)
+    require_integers(ids, segment_ids, mask, positions)
     require_rank(ids, 2, 2, "input_ids")
     require_rank(words, 2, 2, "word_embedding")
     require_same_type(words, places, segments, gain, shift)
     if (segment_ids is None) != (segments is None):
         raise refusal("its segment_ids and segment_embedding go together")
-    require_integers(positions)
     terms = [gather(places, t.iota(ids.shape[1:], 0) if positions is None else positions, axis=0)]
     if segments is not None and segment_ids is not None:
         terms.append(gather(segments, segment_ids, axis=0))

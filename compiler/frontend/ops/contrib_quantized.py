@@ -95,7 +95,6 @@ def dynamic_quantize_lstm(
     hidden_size: int | None = None,
 ) -> list[Value]:  # fmt: skip
     """Only the weights are quantized: ONNX Runtime's rounding of the activations is a means to speed."""
-
     require_reals(x, peepholes)
     require_integers(lengths)
 
@@ -184,9 +183,8 @@ def quantized_reduce_mean(
 def quantized_global_average_pool(
     x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value, *, channels_last: int = 0
 ) -> Value:
-    return quantize(
-        _in_layout(global_average_pool, dequantize(x, x_scale, x_zero), channels_last), scale, zero, x.dtype
-    )
+    means = _in_layout(global_average_pool, dequantize(x, x_scale, x_zero), channels_last)
+    return quantize(means, scale, zero, x.dtype)
 
 
 @operator("QLinearAveragePool", domain=MICROSOFT)

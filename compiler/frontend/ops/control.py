@@ -58,9 +58,14 @@ def _common_extent(extents: Iterable[Dim], what: str) -> Dim:
 def _one_each(name: str, values: list[int] | None, count: int) -> list[int]:
     if values is not None and len(values) != count:
         raise refusal(f"its {name} must have {count} entries, not {len(values)}")
-    for value in (values or []) if name.endswith("directions") else []:
-        require_one_of(name, value, (0, 1))
     return [0] * count if values is None else values
+
+
+def _directions(name: str, values: list[int] | None, count: int) -> list[int]:
+    directions = _one_each(name, values, count)
+    for direction in directions:
+        require_one_of(name, direction, (0, 1))
+    return directions
 
 
 def _states_and_scanned(inputs: Sequence[Value], scanned: int, body: Subgraph) -> tuple[list[Value], list[Value]]:
@@ -84,7 +89,7 @@ def scan(
     initial, scanned = _states_and_scanned(inputs, num_scan_inputs, body)
     given_axes = _one_each("scan_input_axes", scan_input_axes, len(scanned))
     axes = [axis_in(axis, x.rank) for axis, x in zip(given_axes, scanned, strict=True)]
-    backward = _one_each("scan_input_directions", scan_input_directions, len(scanned))
+    backward = _directions("scan_input_directions", scan_input_directions, len(scanned))
     length = _common_extent((x.shape[axis] for x, axis in zip(scanned, axes, strict=True)), "the scanned extents")
 
     def step(trip: Dim, *state: Value) -> tuple[Dim, list[Value], list[Value]]:
@@ -100,7 +105,7 @@ def scan(
 
     final, stacked = repeat(length, d.dim(1), initial, step)
     output_axes = _one_each("scan_output_axes", scan_output_axes, len(stacked))
-    directions = _one_each("scan_output_directions", scan_output_directions, len(stacked))
+    directions = _directions("scan_output_directions", scan_output_directions, len(stacked))
     return [*final, *map(arranged, stacked, output_axes, directions)]
 
 
@@ -112,7 +117,7 @@ def scan_batches(
     initial, scanned = _states_and_scanned(inputs, num_scan_inputs, body)
     for x in inputs:
         require_rank(x, 2 if x in scanned else 1)
-    backward = _one_each("directions", directions, len(scanned))
+    backward = _directions("directions", directions, len(scanned))
     longest = _common_extent((x.shape[1] for x in scanned), "the scanned extents")
     batch = _common_extent((x.shape[0] for x in inputs), "the batch extents")
     lengths = t.full([batch], longest, DType.i64) if lengths is None else t.reshape(lengths, [batch])

@@ -97,9 +97,8 @@ def label_encoder(
     keys = _one_list("keys", keys_strings, keys_int64s, keys_floats, keys_tensor)
     values = _one_list("values", values_strings, values_int64s, values_floats, values_tensor)
     if default_tensor is None:
-        return _translate(
-            x, keys, values, {"O": default_string, "f": default_float}.get(values.dtype.kind, default_int64)
-        )
+        default = {"O": default_string, "f": default_float}.get(values.dtype.kind, default_int64)
+        return _translate(x, keys, values, default)
     if default_tensor.size != 1 or default_tensor.dtype != values.dtype:
         raise refusal("its default_tensor must be one element of the type of its values")
     return _translate(x, keys, values, default_tensor.item())

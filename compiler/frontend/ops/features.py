@@ -50,14 +50,12 @@ def imputer(
     imputed_value_floats: Sequence[float] = (), imputed_value_int64s: Sequence[int] = (),
 ) -> Value:  # fmt: skip
     is_float = x.dtype in FLOATS
-    marker, imputed = (
-        (replaced_value_float, imputed_value_floats) if is_float else (replaced_value_int64, imputed_value_int64s)
-    )
+    marker = replaced_value_float if is_float else replaced_value_int64
+    imputed = imputed_value_floats if is_float else imputed_value_int64s
     if not imputed:
         raise refusal(f"for an input of {x.dtype.numpy}, it needs imputed_value_{'floats' if is_float else 'int64s'}")
-    return where(
-        is_nan(x) if math.isnan(marker) else equal(x, marker), _per_feature(imputed, x, "its imputed value"), x
-    )
+    is_missing = is_nan(x) if math.isnan(marker) else equal(x, marker)
+    return where(is_missing, _per_feature(imputed, x, "its imputed value"), x)
 
 
 @operator("Binarizer", domain=ML)

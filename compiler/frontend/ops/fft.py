@@ -77,7 +77,7 @@ def _radix_two(x: Complex) -> Complex:
                 for is_wide in k.either(d.at_most(_LANES, span)):
                     width = _LANES if is_wide else 1
                     with k.loop(0, half, width) as first:
-                        place = k.bind(lift(first) & span - 1)
+                        place = k.bind(lift(first) & (span - 1))
                         i, j = first + d.lane(width), 2 * first - place + d.lane(width)
                         c, s = (k.let(table[span + place + d.lane(width)]) for table in (cosine, sine))
                         a, b = k.let(old[half + i]), k.let(old[length + half + i])
@@ -119,5 +119,5 @@ def is_power_of_two(length: Dim) -> bool:
 
 def fft(x: Complex) -> Complex:
     length = x.real.shape[-1]
-    check(d.less(length, 1 << _MAX_STAGES - 2), "a transform of {} points is too long", length)
+    check(d.less(length, 1 << (_MAX_STAGES - 2)), "a transform of {} points is too long", length)
     return _radix_two(x) if is_power_of_two(length) else _by_convolution(x)

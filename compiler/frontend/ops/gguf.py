@@ -42,7 +42,7 @@ class _Blocks:
         def element(index: Index, data: Elements) -> Expr:
             plane = index[1] // run
             byte = data[index[0], start + plane // (8 // bits) * run + index[1] % run].cast(DType.i32)
-            return (byte >> plane % (8 // bits) * bits) & (1 << bits) - 1
+            return (byte >> plane % (8 // bits) * bits) & ((1 << bits) - 1)
 
         return t.generate(DType.i32, (self._data.shape[0], count * 8 // bits), element, self._data)
 

@@ -108,12 +108,8 @@ def _recur(
                         k.store(trail, (number * depth + row) * width + lanes.index, new, lanes.mask)
                 with k.loop(head * (readers // heads), (head + 1) * (readers // heads)) as reader:
                     query = k.pointer(queries, flatten((item, step, reader * q.shape[2] // readers, 0), q.shape))
-                    k.store(
-                        result,
-                        flatten((item, step, reader, lanes.index), output.shape),
-                        weighted_sum(query),
-                        lanes.mask,
-                    )
+                    place = flatten((item, step, reader, lanes.index), output.shape)
+                    k.store(result, place, weighted_sum(query), lanes.mask)
 
         grid = [batch, heads, d.ceildiv(width, PANEL)]
         with k.parallel(d.product(grid), (length + 1) * depth * PANEL // 4) as position:

@@ -102,8 +102,8 @@ def batch_normalization(
             epsilon=epsilon, momentum=momentum, training_mode=training_mode,
         )  # fmt: skip
         return [t.squeeze(results[0], [1]), *results[1:]]
-    dtype, running = DType.f64 if x.dtype is DType.f64 else DType.f32, []
-    wide = t.cast(x, dtype)
+    dtype = DType.f64 if x.dtype is DType.f64 else DType.f32
+    wide, running = t.cast(x, dtype), []
     gain, shift, centre, spread = (per_channel(t.cast(value, dtype), x) for value in (scale, bias, mean, variance))
     if training_mode:
         axes = [0, *range(2, x.rank)]

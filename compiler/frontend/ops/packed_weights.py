@@ -24,7 +24,7 @@ from .operands import axis_in, position_of, require_one_of, require_rank, requir
 def _code(packed: Elements, index: Index, bits: int) -> Expr:
     """Codes are packed along the last axis, the first in the lowest bits."""
     position = index[-1] * bits
-    return (packed[*index[:-1], position // 8] >> position % 8) & (1 << bits) - 1
+    return (packed[*index[:-1], position // 8] >> position % 8) & ((1 << bits) - 1)
 
 
 def _unpacked(packed: Value, count: Dim | int, bits: int) -> Value:
@@ -52,7 +52,7 @@ def matmul_n_bits(
     codes, scales = t.reshape(codes, (N, blocks, block_size * bits // 8)), t.reshape(scales, (N, blocks))
     if zero_points is not None and zero_points.dtype is DType.u8:
         zero_points = _unpacked_now(t.reshape(zero_points, (N, -(-blocks * bits // 8))), blocks, bits)
-    zero_points = t.constant(1 << bits - 1, DType.u8) if zero_points is None else t.reshape(zero_points, (N, blocks))
+    zero_points = t.constant(1 << (bits - 1), DType.u8) if zero_points is None else t.reshape(zero_points, (N, blocks))
 
     match [known(x) for x in (codes, scales, zero_points)]:
         case [np.ndarray() as fixed, np.ndarray() as steps, np.ndarray() as zeros] if groups is None:
@@ -71,7 +71,7 @@ def _unpacked_now(packed: Value, count: int, bits: int) -> Value:
     """A constant stays one, though it grows."""
     if (array := known(packed)) is None:
         return _unpacked(packed, count, bits)
-    fields = array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+    fields = array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & ((1 << bits) - 1)
     return t.constant(fields.reshape(len(array), -1)[:, :count])
 
 
@@ -95,6 +95,7 @@ def gather_block_quantized(
     blocks = replaced(shape, along, d.ceildiv(shape[along], size))
     require_rank(scales, data.rank, data.rank, "its scales")
     scales = stretched(scales, blocks, "its scales")
+    default_zero = 1 << (bits - 1) if data.dtype is DType.u8 else 0
     tables = [data, scales]
     if zero_points is not None:
         tables.append(require_shape(zero_points, (*blocks[:-1], d.ceildiv(blocks[-1] * bits, 8)), "its zero points"))
@@ -107,7 +108,7 @@ def gather_block_quantized(
         which = chosen[index[axis:end]]
         source = (*index[:axis], position_of(which, shape[axis]), *index[end:])
         block = replaced(source, along, source[along] // size)
-        zero = level(zeros[0], block) if zeros else 1 << bits - 1 if data.dtype is DType.u8 else 0
+        zero = level(zeros[0], block) if zeros else default_zero
         value = (level(codes, source) - zero) * steps[block].cast(DType.f32)
         return when(d.within(as_dim(which) + shape[axis], 2 * shape[axis]), value, 0)
 

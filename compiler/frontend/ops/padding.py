@@ -40,9 +40,8 @@ def pad(
     """A negative amount crops. The other modes repeat what is left after cropping."""
     ends = list(zip(d.shape_of(before), x.shape, d.shape_of(after), strict=True))
     for axis, (first, extent, last) in enumerate(ends):
-        check(
-            d.at_most(0, first + extent + last), f"its pads remove more than the {{}} elements of axis {axis}", extent
-        )
+        text = f"its pads remove more than the {{}} elements of axis {axis}"
+        check(d.at_most(0, first + extent + last), text, extent)
     shape = [d.maximum(first + extent + last, 0) for first, extent, last in ends]
     kept = [d.maximum(d.minimum(first, 0) + extent + d.minimum(last, 0), 0) for first, extent, last in ends]
     x = t.strided(x, [d.maximum(-first, 0) for first, _, _ in ends], [1] * x.rank, kept)

@@ -34,6 +34,7 @@ def max_pool(
 def _positions_of(peaks: Value, x: Value, window: Window, column_major: bool) -> Value:
     """Where in the flattened `x` each window first has its peak."""
     order = slice(None, None, -1 if column_major else 1)
+    taps = d.product(window.kernel)
 
     def is_peak(index: Index, source: Index, data: Elements, peak: Elements) -> Expr:
         value = data[*index[:2], *source]
@@ -60,7 +61,6 @@ def _positions_of(peaks: Value, x: Value, window: Window, column_major: bool) ->
         number = as_dim(firsts[*index, 0])
         return when(d.less(number, taps), position(index, source_at(index, number)), -1)
 
-    taps = d.product(window.kernel)
     if int(taps) <= _MAX_UNROLLED_TAPS:
         return t.generate(DType.i64, peaks.shape, unrolled, x, peaks)
     candidates = t.generate(DType.i64, (*peaks.shape, taps), candidate, x, peaks)
@@ -82,9 +82,8 @@ def average_pool(
         for axis, start in enumerate(window.source(index, d.shape_of([0] * len(index)))):
             size, gap = x.shape[axis + 2], window.dilations[axis]
             low, high = (-window.before[axis], size + after[axis]) if count_include_pad else (d.dim(0), size)
-            count *= d.minimum(d.ceildiv(high - start, gap), window.kernel[axis]) - d.maximum(
-                d.ceildiv(low - start, gap), 0
-            )
+            first = d.maximum(d.ceildiv(low - start, gap), 0)
+            count *= d.minimum(d.ceildiv(high - start, gap), window.kernel[axis]) - first
         return lift(count, dtype)
 
     sums = t.emit(Pool("add", window), t.cast(x, dtype))

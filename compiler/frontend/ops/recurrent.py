@@ -44,7 +44,8 @@ class _Network:
             raise refusal("its hidden_size and its clip must be positive")
         require_same_type(x, w, r, bias)
         self._dtype, self._layout, self._limit, self._reversals = x.dtype, layout, limit, _REVERSALS[direction]
-        self.directions, self.units = count, units = len(self._reversals), d.dim(hidden_size or r.shape[2])
+        count, units = len(self._reversals), d.dim(hidden_size or r.shape[2])
+        self.directions, self.units = count, units
         self._x = t.cast(t.transpose(x, [1, 0, 2]) if layout else x, x.dtype.compute)
         self._w = t.reshape(_shaped(w, [count, gates * units, w.shape[2]], "W"), [count * gates * units, w.shape[2]])
         self._r = t.reshape(_shaped(r, [count, gates * units, units], "R"), [count, gates, units, units])
@@ -132,10 +133,8 @@ def gru(
     clip: float | None = None, hidden_size: int | None = None, layout: int = 0,
 ) -> list[Value]:  # fmt: skip
     net = _Network(x, w, r, bias, lengths, 3, direction, hidden_size, layout, clip)
-    functions, initial = (
-        net.functions(activations, 2, activation_alpha, activation_beta),
-        net.state(hidden, "initial_h"),
-    )
+    functions = net.functions(activations, 2, activation_alpha, activation_beta)
+    initial = net.state(hidden, "initial_h")
 
     def gates(units: Units) -> list[Expr]:
         return [functions[units.direction][0](net.clipped(total)) for total in _totals(units)[:2]]
@@ -150,9 +149,8 @@ def gru(
             return blend(units, keep, units.inputs[2] + reset * (units.products[2] + units.parameters[0]))
 
         outer = t.concat([t.narrow(net.recurrent_bias, 1, 0, 2), net.vectors(None, 1, "")], 1)
-        return net.run(
-            [Stage(range(3), 0, cell)], net.input_bias + outer, [initial], t.narrow(net.recurrent_bias, 1, 2, 1)
-        )
+        inner = t.narrow(net.recurrent_bias, 1, 2, 1)
+        return net.run([Stage(range(3), 0, cell)], net.input_bias + outer, [initial], inner)
 
     # The last gate multiplies the state after its reset, so it is a stage of its own. Two more states connect them.
     def first(units: Units) -> dict[int, Expr]:
@@ -178,9 +176,8 @@ def lstm(
         (squash, admit, emit), totals, old = functions[units.direction], _totals(units), units.states[1]
 
         def gate(number: int, seen: Expr) -> Expr:
-            return squash(
-                net.clipped(totals[number] + units.parameters[number] * seen if units.parameters else totals[number])
-            )
+            total = totals[number] + units.parameters[number] * seen if units.parameters else totals[number]
+            return squash(net.clipped(total))
 
         # The gates come as input, output, forget and cell.
         written = gate(0, old)

@@ -30,7 +30,9 @@ def _register(name: str, reducer: Reducer, needs_floats: bool = False, is_one_st
         chosen = Axes(() if axes is None else axes, x.rank)
         if not chosen and not noop_with_empty_axes:
             chosen = Axes(range(x.rank), x.rank)
-        wide = DType.f64 if needs_floats and x.dtype not in FLOATS else x.dtype if is_one_step else x.dtype.compute
+        wide = x.dtype if is_one_step else x.dtype.compute
+        if needs_floats and x.dtype not in FLOATS:
+            wide = DType.f64
         result = t.cast(_along(chosen, reducer, t.cast(x, wide)), x.dtype)
         return result if keepdims else chosen.squeeze(result)
 

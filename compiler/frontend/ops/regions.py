@@ -45,13 +45,8 @@ def _pool_regions(x: Value, regions: Value, images: Value, bins: Sequence[int], 
         with k.parallel(d.product(grid), channels * 4 + 200) as item:
             region, *place = (k.bind(i) for i in unflatten(item, grid))
             source = k.pointer(pixels, k.bind(image[region]) * height * width * channels)
-            fill(
-                k,
-                source,
-                [k.let(corners[region * 4 + n]) for n in range(4)],
-                tuple(place),
-                k.pointer(result, item * channels),
-            )
+            box = [k.let(corners[region * 4 + n]) for n in range(4)]
+            fill(k, source, box, tuple(place), k.pointer(result, item * channels))
 
     images = t.generate(DType.i64, [count], checked, require_shape(images, [count], "its batch indices"))
     operands = [t.cast(t.transpose(x, [0, 2, 3, 1]), dtype), t.cast(regions, dtype), images]
@@ -90,9 +85,8 @@ def _samples(k: KernelBuilder, start: Expr, size: Expr, sampling_ratio: int, ext
     # They are over half a pixel apart, so only a few of those of a vast region need a visit.
     count = k.let(maximum(ceil(size), 0))
     first = k.bind(d.maximum(as_dim(((-1 - start) * count / size - 1).cast(DType.i32)), 0))
-    return _Samples(
-        start, size, count, first, k.bind(d.minimum(as_dim(count.cast(DType.i32)), first + 2 * extent + 8)), extent
-    )
+    stop = k.bind(d.minimum(as_dim(count.cast(DType.i32)), first + 2 * extent + 8))
+    return _Samples(start, size, count, first, stop, extent)
 
 
 @operator("RoiAlign")
@@ -114,7 +108,8 @@ def roi_align(
             size = (end - start if shift else maximum(end - start, 1)) / bins[axis]
             return _samples(k, start + size * place[axis], size, max(sampling_ratio, 0), x.shape[2 + axis])
 
-        down, across, (_, channels, _, width) = along(0), along(1), x.shape
+        _, channels, _, width = x.shape
+        down, across = along(0), along(1)
         count = k.let(maximum(down.count * across.count, 1))
         visits_all = equal(count, (down.stop - down.first) * (across.stop - across.first))
         initial = k.let(where(visits_all, const(-math.inf if mode == "max" else 0, count.dtype), 0))
@@ -150,7 +145,8 @@ def max_roi_pool(x: Value, regions: Value, *, pooled_shape: list[int], spatial_s
             edges = floor(size * place[axis]), ceil(size * (place[axis] + 1))
             return [k.bind(d.clamp(as_dim((start + edge).cast(DType.i32)), 0, x.shape[2 + axis])) for edge in edges]
 
-        (top, bottom), (left, right), (_, channels, _, width) = along(0), along(1), x.shape
+        _, channels, _, width = x.shape
+        (top, bottom), (left, right) = along(0), along(1)
         is_filled = lift(d.less(top, bottom) * d.less(left, right), DType.bool)
         _update(k, peaks, channels, lambda _: where(is_filled, const(-math.inf, peaks.dtype), 0))
         with k.loop(top, bottom) as row, k.loop(left, right) as column:

@@ -87,7 +87,12 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "ceil": ceil,
 }
 # With these and a whole scale, each element is just repeated.
-_REPEATING = {("asymmetric", "floor")} | set(itertools.product(_TRANSFORMATIONS[:3], list(_ROUNDINGS)[:2]))
+_REPEATING = {
+    ("asymmetric", "floor"),
+    *itertools.product(
+        ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"), ("round_prefer_floor", "round_prefer_ceil")
+    ),
+}
 
 
 def _extent(size: Expr) -> Dim:
@@ -178,9 +183,8 @@ def _weighted(
     def position(index: Index) -> Expr:
         coordinate = axis.coordinate(index[1], transformation)
         # A tap of no weight reads the nearest element, lest a NaN reach another channel or image.
-        place = where(
-            equal(weight(index), 0), floor(coordinate + 0.5).cast(DType.i64), neighbour(coordinate, index[0], count)[0]
-        )
+        nearest = floor(coordinate + 0.5).cast(DType.i64)
+        place = where(equal(weight(index), 0), nearest, neighbour(coordinate, index[0], count)[0])
         return minimum(maximum(place, 0), axis.old - 1)
 
     weights = t.generate(dtype, (count, axis.new), weight)
@@ -250,7 +254,8 @@ def resize(
     changed = [axis for axis in planned if not _is_unchanged(axis)]
     _require_possible(x.shape, changed)
 
-    result, tables = x if mode == "nearest" else t.cast(x, arithmetic_type(x.dtype)), []
+    result = x if mode == "nearest" else t.cast(x, arithmetic_type(x.dtype))
+    tables = []
     for axis in changed:
         is_whole = axis.scale.op == "const" and 1 < axis.scale.attr < 2**16 and axis.scale.attr % 1 == 0
         if mode != "nearest":

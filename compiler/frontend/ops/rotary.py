@@ -70,11 +70,10 @@ def rotary_embedding(
     require_rank(x, 3, 4)
     heads = split_heads(x, num_heads) if x.rank == 3 else x
     _check_pairs(heads, cos, rotary_embedding_dim)
-    result = (
-        rotate(heads, cos, sin, interleaved)
-        if positions is None
-        else rotate_to(heads, positions, cos, sin, interleaved)
-    )
+    if positions is None:
+        result = rotate(heads, cos, sin, interleaved)
+    else:
+        result = rotate_to(heads, positions, cos, sin, interleaved)
     return join_heads(result) if x.rank == 3 else result
 
 

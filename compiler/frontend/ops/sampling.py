@@ -76,7 +76,8 @@ def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_co
     require_rank(x, 3, 5 if "cubic" in mode else 8)
     require_rank(grid, x.rank, x.rank, "its grid")
     grid = require_shape(grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2), "its grid")
-    wide, axes = x if mode == "nearest" else t.cast(x, arithmetic_type(x.dtype)), []
+    wide = x if mode == "nearest" else t.cast(x, arithmetic_type(x.dtype))
+    axes = []
     for axis, extent in enumerate(x.shape[2:], 2):
         # The grid lists the last axis first.
         unit = t.cast(t.squeeze(t.narrow(grid, x.rank - 1, x.rank - 1 - axis, 1), [x.rank - 1]), grid.dtype.compute)
@@ -100,9 +101,8 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Value:
             total = fma(matrix[index[0], index[-1], rank - 1 - axis], unit, total)
         return total
 
-    return t.generate(
-        theta.dtype, (batch, *image, rank), element, require_shape(theta, (batch, rank, rank + 1), "theta")
-    )
+    theta = require_shape(theta, (batch, rank, rank + 1), "theta")
+    return t.generate(theta.dtype, (batch, *image, rank), element, theta)
 
 
 @operator("DeformConv")
@@ -116,14 +116,12 @@ def deformable_conv(
     w = check_filters(x, w, group, kernel_shape)
     window, _ = slide(x, w.shape[2:], "NOTSET", pads, strides, dilations)
     batch, rank, image, taps = x.shape[0], x.rank - 2, window.extents, d.product(window.kernel)
-    t.agree(x.shape[1], channels := w.shape[1] * group, "the channels of the input and of the weights")
+    channels = w.shape[1] * group
+    t.agree(x.shape[1], channels, "the channels of the input and of the weights")
     divides = d.less(0, offset_group) * d.equal(channels % offset_group, 0) * d.equal(w.shape[0] % group, 0)
     check(divides, "offset_group must divide its {} channels, and group its {} features", channels, w.shape[0])
-    points, share, wide = (
-        (batch, *image, taps, d.dim(offset_group)),
-        channels // offset_group,
-        t.cast(x, x.dtype.compute),
-    )
+    points = batch, *image, taps, d.dim(offset_group)
+    share, wide = channels // offset_group, t.cast(x, x.dtype.compute)
 
     def at_points(values: Value, each: int, what: str) -> Value:
         values = require_shape(values, (batch, offset_group * taps * each, *image), what)

@@ -127,9 +127,8 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
         sizes = (*[size] * (outputs - 1), d.clamp(extent - size * (outputs - 1), 0, size))
     if len(sizes) != outputs or num_outputs not in (0, outputs):
         raise refusal(f"it has {outputs} outputs, but splits into {num_outputs or len(sizes)}")
-    check(
-        d.equal(d.total(sizes), extent), "cannot split an extent of {} into parts that total {}", extent, d.total(sizes)
-    )
+    total = d.total(sizes)
+    check(d.equal(total, extent), "cannot split an extent of {} into parts that total {}", extent, total)
     starts = itertools.accumulate(sizes, initial=d.ZERO)
     return [t.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 

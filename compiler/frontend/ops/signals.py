@@ -82,9 +82,8 @@ def dft(x: Value, length: Value | None = None, axis: Value | None = None, *, inv
     outer, points, inner = around(x.shape[:-1], chosen.positions[0])
     usual = 2 * (points - 1) if inverse and onesided else points
     rows = t.transpose(regroup(x, (outer, points, inner, x.shape[-1])), [0, 2, 1, 3])
-    result = t.transpose(
-        _transform(rows, usual if length is None else t.dim_of(length), inverse, onesided), [0, 2, 1, 3]
-    )
+    transformed = _transform(rows, usual if length is None else t.dim_of(length), inverse, onesided)
+    result = t.transpose(transformed, [0, 2, 1, 3])
     shape = [either(flag, result.shape[1], extent) for flag, extent in zip(chosen.flags, x.shape[:-1], strict=False)]
     return regroup(result, (*shape, result.shape[-1]))
 

@@ -27,9 +27,10 @@ _FIELDS = 5
 
 def _edges_and_areas(boxes: Value, is_centred: bool) -> Value:
     first, second = t.narrow(boxes, 2, 0, 2), t.narrow(boxes, 2, 2, 2)
-    low, high = (
-        (first - second / 2, first + second / 2) if is_centred else (minimum(first, second), maximum(first, second))
-    )
+    if is_centred:
+        low, high = first - second / 2, first + second / 2
+    else:
+        low, high = minimum(first, second), maximum(first, second)
     return t.concat([low, high, t.reduce("mul", high - low, [2])], 2)
 
 

@@ -119,9 +119,8 @@ def _by_phases(x: Value, filters: Value, bias: Value | None, window: Window, ima
     """One convolution with a set of features for each phase of the stride, and a view that interleaves them."""
     (groups, channels, features), rank, strides = filters.shape[:3], len(image), window.strides
     taps = tuple(extent // stride for extent, stride in zip(window.kernel, strides, strict=True))
-    filters = regroup(
-        filters, (groups, channels, features, *itertools.chain(*zip(taps, d.shape_of(strides), strict=True)))
-    )
+    taps_and_phases = itertools.chain(*zip(taps, d.shape_of(strides), strict=True))
+    filters = regroup(filters, (groups, channels, features, *taps_and_phases))
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
     filters = t.transpose(t.flip(filters, tap_axes), [0, *phase_axes, 2, 1, *tap_axes])
     stacked = (groups, *d.shape_of(strides), features)

@@ -138,11 +138,10 @@ def _rows_for(x: Value, thresholds: Tensor) -> Value:
 
 
 def _plus_base(scores: Value, base: np.ndarray) -> Value:
-    if len(base) > int(scores.shape[1]):
-        raise refusal(f"it has {len(base)} base values for {scores.shape[1]} targets or classes")
-    return (
-        scores + t.constant(np.pad(base, (0, int(scores.shape[1]) - len(base))), scores.dtype) if len(base) else scores
-    )
+    targets = int(scores.shape[1])
+    if len(base) > targets:
+        raise refusal(f"it has {len(base)} base values for {targets} targets or classes")
+    return scores + t.constant(np.pad(base, (0, targets - len(base))), scores.dtype) if len(base) else scores
 
 
 @operator("TreeEnsembleRegressor", domain=ML)
@@ -201,7 +200,8 @@ def tree_classifier(
         label = label_at(labels, t.narrow(scores, 1, min(voted), 1) > (0.5 if is_probability else 0))
     else:
         label = best_label(labels, scores)
-    result = (
-        both_classes(scores, post_transform, is_probability) if has_one_score else transformed(scores, post_transform)
-    )
+    if has_one_score:
+        result = both_classes(scores, post_transform, is_probability)
+    else:
+        result = transformed(scores, post_transform)
     return [label, t.cast(result, DType.f32)]

@@ -57,7 +57,7 @@ def key_type(real: np.dtype) -> np.dtype:
 def keys_of(numbers: np.ndarray) -> np.ndarray:
     """No number has the least key or the greatest, and both zeros have the same."""
     bits = (numbers + 0).view(key_type(numbers.dtype))
-    sign = 1 << 8 * bits.itemsize - 1
+    sign = 1 << (8 * bits.itemsize - 1)
     return np.asarray(np.where(bits >= sign, ~bits, bits | sign))
 
 

@@ -141,7 +141,7 @@ def _keys(x: Value, tables: Tables) -> Value:
     check(d.at_most(needed, x.shape[1]), "its trees read {} features, but its input has {}", needed, x.shape[1])
 
     def key_of(number: Expr, missing: Expr | int) -> Expr:
-        bits, sign = (number + 0).bitcast(dtype), 1 << 8 * dtype.bytes - 1
+        bits, sign = (number + 0).bitcast(dtype), 1 << (8 * dtype.bytes - 1)
         return where(is_nan(number), missing, where(bits >= sign, ~bits, bits | sign))
 
     def compared(index: Index, data: Elements, features: Elements, missing: Elements) -> Expr:
