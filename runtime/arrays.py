@@ -20,9 +20,19 @@ def dense(value: object, dtype: np.dtype[Any]) -> np.ndarray:
     if isinstance(value, list | tuple | range | numbers.Number) and not isinstance(value, np.generic):
         return _by_value(value, dtype)
     array = _as_array(value)
-    if not np.can_cast(array.dtype, dtype, "safe"):
+    if not _is_safe(array.dtype, dtype):
         raise _wrong_dtype(value, array, dtype)
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+
+
+def _is_safe(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    if not np.can_cast(source, target, "safe"):
+        return False
+    if source == target or source.kind not in "biu" or target.itemsize > 1:
+        return True
+    # ml_dtypes calls it safe to round a byte to one of its narrow floats.
+    ends = np.array([0, 127]).astype(source)
+    return np.array_equal(ends.astype(target).astype(np.float32), ends)
 
 
 def _strings(value: object) -> np.ndarray:
@@ -80,6 +90,13 @@ def _by_value(value: object, dtype: np.dtype[Any]) -> np.ndarray:
             array = given.astype(dtype, order="C")
     except (OverflowError, TypeError, ValueError):
         raise refusal from None
-    if not (array.tolist() == given.tolist() if is_exact else np.array_equal(np.isfinite(array), np.isfinite(given))):
+    if not (array.tolist() == given.tolist() if is_exact else _is_only_rounded(given, array)):
         raise refusal
     return array
+
+
+def _is_only_rounded(given: np.ndarray, rounded: np.ndarray) -> bool:
+    # Beyond its range, a type gives infinity; without that NaN; and without either its largest number.
+    beyond = float(np.array(np.inf).astype(rounded.dtype))
+    is_alike = np.array_equal(np.isinf(rounded), np.isinf(given)) and np.array_equal(np.isnan(rounded), np.isnan(given))
+    return is_alike and not (np.abs(given) > beyond).any()

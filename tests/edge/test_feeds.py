@@ -18,7 +18,7 @@ f32, i64, bf16 = np.float32, np.int64, ml_dtypes.bfloat16
 @functools.cache
 def identity(dtype, shape):
     g = Graph()
-    return tensorkiln.compile(g.model(g.Identity(g.input("x", shape, dtype))))
+    return tensorkiln.compile(g.model(g.Identity(g.input("x", shape, dtype)), opset=24))
 
 
 def fed(value, dtype, shape):
@@ -73,6 +73,8 @@ def test_every_form_of_a_matrix(form):
         ([0.1, 2**70, Fraction(1, 2), -np.inf], f32, [f32(0.1), 2**70, 0.5, -np.inf]),
         ([0, 1, True], bool, [False, True, True]),
         ([1.5, -2], bf16, [1.5, -2]),
+        ([1.4, -6], ml_dtypes.float4_e2m1fn, [1.5, -6]),
+        (np.array([False, True]), ml_dtypes.float8_e4m3fn, [0, 1]),
         ([-8, 7], ml_dtypes.int4, [-8, 7]),
         (["a", "é", b"b"], object, ["a", "é", "b"]),
         (np.array(["a", "bc"]), object, ["a", "bc"]),
@@ -108,6 +110,9 @@ def test_a_pandas_column_fits_a_matrix_of_one_column():
         (np.zeros(2, np.int32), f32, r"int32.*\.astype\('float32'\)"),
         (np.zeros(2, np.uint64), i64, r"\.astype\('int64'\)"),
         (np.zeros(2, np.float16), bf16, r"\.astype\('bfloat16'\)"),
+        (np.int8([100]), ml_dtypes.float8_e4m3fn, r"\.astype\('float8_e4m3fn'\)"),
+        (np.uint8([5]), ml_dtypes.float4_e2m1fn, r"\.astype\('float4_e2m1fn'\)"),
+        (np.zeros(2, bool), ml_dtypes.float8_e8m0fnu, r"\.astype\('float8_e8m0fnu'\)"),
         (pd.Series([0.1]), f32, r"\.astype\('float32'\)"),
         (pd.DataFrame({"a": [0.1]}), f32, r"\.astype\('float32'\)"),
         (pd.Series([1, None], dtype="Int64"), i64, "astype"),
@@ -123,6 +128,8 @@ def test_a_pandas_column_fits_a_matrix_of_one_column():
         ([8], ml_dtypes.int4, "not int4"),
         ([2], bool, "not bool"),
         ([1e39], f32, "not float32"),
+        ([-100], ml_dtypes.float4_e2m1fn, "not float4_e2m1fn"),
+        ([np.inf], ml_dtypes.float8_e4m3fn, "not float8_e4m3fn"),
         ([10**400], f32, "not float32"),
         ([1j], f32, "not float32"),
         (["1"], f32, "not float32"),
