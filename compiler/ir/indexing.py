@@ -66,6 +66,11 @@ def replaced(items: Sequence[Dim], axis: int, *new: DimLike) -> tuple[Dim, ...]:
     return (*items[:axis], *map(dim, new), *items[axis + 1 :])
 
 
+def aligned(shape: Shape, rank: int) -> Shape:
+    """With extents of 1 before it, as a broadcast to that rank sees it."""
+    return (dim(1),) * (rank - len(shape)) + shape
+
+
 def contiguous_axis(offsets: Sequence[Dim], index: Index, shape: Shape) -> int | None:
     """The axis of `index` along which these accesses read the most adjacent elements; the later one in a tie."""
     axes = [axis for axis, i in enumerate(index) if i != 0]

@@ -19,7 +19,7 @@ from .control import Bind
 from .dims import Dim, DimLike, Shape, shape_of
 from .dtypes import FLOATS, INTEGERS, DType, value_range
 from .graph import Primitive, Value
-from .indexing import flatten, point, replaced
+from .indexing import aligned, flatten, point, replaced
 from .primitives import (
     Broadcast,
     Cast,
@@ -175,8 +175,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: Shape = ()
     for shape in shapes:
         rank = max(len(result), len(shape))
-        left, right = (shape_of([1] * (rank - len(side))) + side for side in (result, shape))
-        result = tuple(map(_broadcast_extents, left, right))
+        result = tuple(map(_broadcast_extents, aligned(result, rank), aligned(shape, rank)))
     return result
 
 

@@ -10,8 +10,9 @@ from __future__ import annotations
 import functools
 
 from ..ir import tensors as t
-from ..ir.dims import Shape, product, shape_of
+from ..ir.dims import Shape, product
 from ..ir.graph import Node, Region, Value
+from ..ir.indexing import aligned
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Reduce, Reshape
 from ..ir.scalars import TYPICAL_SIDE, estimate
 from .rewriter import rewrite
@@ -85,8 +86,8 @@ def _as_image(x: Value, shape: Shape) -> Value:
         (parameter,), (batch, channels, *sides) = y.operands, shape
         if parameter.tensor.size == 1:
             return t.broadcast_to(t.reshape(parameter, ()), shape)
-        size, aligned = channels // y.shape[1], shape_of([1] * (y.rank - parameter.rank)) + parameter.shape
-        spread = t.broadcast_to(t.reshape(parameter, aligned[:3]), [batch, y.shape[1], size])
+        size = channels // y.shape[1]
+        spread = t.broadcast_to(t.reshape(parameter, aligned(parameter.shape, y.rank)[:3]), [batch, y.shape[1], size])
         # Stored, unlike a view, so that the division is not left to each vector of the image.
         by_channel = t.generate(
             y.dtype, [batch, channels, *[1] * len(sides)], lambda i, p: p[i[0], i[1] // size, i[1] % size], spread

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..ir import tensors as t
-from ..ir.dims import Shape, product, shape_of
+from ..ir.dims import product, shape_of
 from ..ir.dtypes import INTEGERS, DType
 from ..ir.folding import known
 from ..ir.graph import Node, Region, Value
+from ..ir.indexing import aligned
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, MatMul, Transpose, View
 from .rewriter import rewrite
 
@@ -29,14 +30,10 @@ def _on_codes(node: Node) -> Value | None:
     rank, features = b.rank, 0 if isinstance(primitive, Conv) else b.rank - 1
     if a_scale is None or b_scale is None or a_scale.tensor.size != 1:
         return None
-    if any(extent != 1 for axis, extent in enumerate(_aligned(b_scale, rank)) if axis != features):
+    if any(extent != 1 for axis, extent in enumerate(aligned(b_scale.shape, rank)) if axis != features):
         return None
     per_feature = (b_scale.tensor.size, *shape_of([1] * (rank - 2 if isinstance(primitive, Conv) else 0)))
     return t.cast(t.emit(primitive, a, b), DType.f32) * (t.reshape(a_scale, ()) * t.reshape(b_scale, per_feature))
-
-
-def _aligned(scale: Value, rank: int) -> Shape:
-    return shape_of([1] * (rank - scale.rank)) + scale.shape
 
 
 def _is_dequantized(x: Value) -> bool:
@@ -70,5 +67,5 @@ def _parts(x: Value) -> tuple[Value, Value | None]:
     if inner is not None and inner.tensor.size == 1:
         return t.emit(view, integers), t.reshape(inner, ())
     if inner is not None and isinstance(view, Transpose):
-        return t.emit(view, integers), t.emit(view, t.reshape(inner, _aligned(inner, x.rank)))
+        return t.emit(view, integers), t.emit(view, t.reshape(inner, aligned(inner.shape, x.rank)))
     return t.emit(view, integers), None
