@@ -37,7 +37,13 @@ def _by_lines(node: Node) -> Value | None:
         return None
     if estimate(product(node.inputs[0].shape[2:]), TYPICAL_SIDE) < _MANY_POSITIONS:
         return None
-    return t.reduce(reduce.op, t.reduce(reduce.op, node.inputs[0], reduce.axes[1:]), reduce.axes[:1])
+    lines = t.reduce(reduce.op, _widened(node.inputs[0]), reduce.axes[1:])
+    return t.cast(t.reduce(reduce.op, lines, reduce.axes[:1]), node.output.dtype)
+
+
+def _widened(x: Value) -> Value:
+    """Partial results are stored, and in half precision they would round or overflow."""
+    return t.cast(x, x.dtype.compute)
 
 
 def _ungrouped(node: Node) -> Value | None:
@@ -47,10 +53,9 @@ def _ungrouped(node: Node) -> Value | None:
     if not isinstance(node.primitive, Reduce):
         return _as_image(node.inputs[0], shape) if node.output.shape == shape else None
     groups, op = node.output.shape[1], node.primitive.op
-    by_channel = t.reduce(op, _as_image(node.inputs[0], shape), range(2, len(shape)))
-    return t.reshape(
-        t.reduce(op, t.reshape(by_channel, [shape[0], groups, shape[1] // groups]), [2]), node.output.shape
-    )
+    by_channel = t.reduce(op, _widened(_as_image(node.inputs[0], shape)), range(2, len(shape)))
+    by_group = t.reduce(op, t.reshape(by_channel, [shape[0], groups, shape[1] // groups]), [2])
+    return t.reshape(t.cast(by_group, node.output.dtype), node.output.shape)
 
 
 def _image_behind(x: Value, steps: int = _MAX_STEPS) -> Shape | None:
@@ -58,9 +63,8 @@ def _image_behind(x: Value, steps: int = _MAX_STEPS) -> Shape | None:
     if x.made_by(Reshape) and (image := x.operands[0]).rank >= 3 and x.rank >= 3:
         (batch, channels, *sides), (items, groups, *rest) = image.shape, x.shape
         if batch == items and channels.value and groups.value and channels % groups == 0:
-            return (
-                image.shape if rest in ([channels // groups, *sides], [channels // groups * product(sides)]) else None
-            )
+            size = channels // groups
+            return image.shape if rest in ([size, *sides], [size * product(sides)]) else None
     if not (steps and (x.made_by(Elementwise) or x.made_by(Cast))):
         return None
     shapes = {_image_behind(operand, steps - 1) for operand in dict.fromkeys(x.operands) if not _is_parameter(operand)}

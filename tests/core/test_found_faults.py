@@ -58,3 +58,14 @@ def test_an_exponent_that_the_type_of_the_base_cannot_hold():
     model = g.model(g.Pow(g.input("x", [4], np.int32), g.input("y", [4], np.int64)))
     (result,) = run(model, {"x": np.int32([-1, 0, 2, 2]), "y": ints(2**32 + 1, 2**32, 3, -(2**32))})
     assert result.tolist() == [-1, 0, 8, 0]
+
+
+def test_the_partial_sums_of_a_half_precision_image_are_not_rounded():
+    g = Graph()
+    image = g.Conv(g.input("x", [1, 2, 64, 64], np.float16), np.eye(2, dtype=np.float16).reshape(2, 2, 1, 1))
+    model = g.model(g.ReduceSum(image, [2, 3]), g.ReduceSum(g.Reshape(image, [1, 1, -1]), [2]))
+    x = np.zeros((1, 2, 64, 64), np.float16)
+    x[0, 0, :2], x[0, 1, 0], x[0, 1, 1], x[0, 0, 2, 0] = [[2000], [-2000]], 2000, -2000, 1
+    assert [y.ravel().tolist() for y in run(model, {"x": x})] == [[1, 0], [1]]
+    x[0, 0, 1], x[0, 1, 0] = 0, 0
+    assert run(model, {"x": x})[1].item() == 1
