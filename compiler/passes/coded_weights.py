@@ -7,11 +7,12 @@ import numpy as np
 from ..ir import dims as d
 from ..ir import tensors as t
 from ..ir.coded_products import multiply_packed
-from ..ir.dtypes import INTEGERS, SIGNED, DType
+from ..ir.dtypes import SIGNED, DType
 from ..ir.evaluation import NotConstant, evaluate
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
-from ..ir.primitives import Cast, Constant, Elements, Elementwise, Mapping, MatMul, View
+from ..ir.primitives import Constant, Elements, Mapping, MatMul, View
+from .quantization import dequantized
 from .rewriter import rewrite
 
 _BLOCK_SIZES = (128, 64, 32, 16)
@@ -35,7 +36,8 @@ def _packed_product(node: Node) -> Value | None:
         size = next((n for n in _BLOCK_SIZES if all(_is_blocked(x, n) for x in (scale, *zero))), None)
         if size is None:
             return None
-        levels, scales, *zeros = _sampled(codes, 1, arrays), *(_sampled(x, size, arrays) for x in (scale, *zero))
+        levels = _sampled(codes, 1, arrays)
+        scales, *zeros = (_sampled(x, size, arrays) for x in (scale, *zero))
     except NotConstant:
         return None
     # Zero points are subtracted after the sum, which would cancel if they lay far from the codes.
@@ -44,7 +46,7 @@ def _packed_product(node: Node) -> Value | None:
 
     # The kernel takes unsigned codes, so signed ones move up, and their zero points with them.
     bits = codes.type.dtype.bits
-    offset = (codes.type.dtype in SIGNED) << bits - 1
+    offset = 2 ** (bits - 1) if codes.type.dtype in SIGNED else 0
     fields = np.pad(levels.astype(np.uint8) + np.uint8(offset), [(0, 0), (0, -levels.shape[1] % size)])
     packed = sum((fields[:, n :: 8 // bits] << n * bits for n in range(1, 8 // bits)), fields[:, :: 8 // bits])
     shifts = zeros[0] + offset if zeros else np.full((1, 1), offset)
@@ -58,17 +60,9 @@ def _parts(x: Value, arrays: list[np.ndarray]) -> list[Elements]:
     """The codes, the scale and any zero point of a view of `float(codes - zero_point) * scale`."""
     if view := x.made_by(View):
         return [view.of(part) for part in _parts(x.operands[0], arrays)]
-    if x.made_by(Elementwise) != Elementwise("mul") or x.operands[0].made_by(Cast) != Cast(DType.f32):
+    if (found := dequantized(x)) is None:
         raise NotConstant
-    (centred,), scale = x.operands[0].operands, x.operands[1]
-    wide, *zero = centred.operands if centred.made_by(Elementwise) == Elementwise("sub") else [centred]
-    if wide.made_by(Cast) != Cast(DType.i32) or not all(map(_is_code, wide.operands)):
-        raise NotConstant
-    return [_over_constants(part, arrays, _REACH) for part in (*wide.operands, scale, *zero)]
-
-
-def _is_code(x: Value) -> bool:
-    return x.dtype in INTEGERS and x.dtype.bytes == 1
+    return [_over_constants(part, arrays, _REACH) for part in found if part is not None]
 
 
 def _over_constants(x: Value, arrays: list[np.ndarray], reach: int) -> Elements:

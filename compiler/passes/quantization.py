@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ..ir import tensors as t
-from ..ir.dims import product, shape_of
-from ..ir.dtypes import INTEGERS, DType
+from ..ir.dims import product
+from ..ir.dtypes import INTEGERS, DType, value_range
 from ..ir.folding import known
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import aligned
@@ -13,6 +15,24 @@ from .rewriter import rewrite
 
 # Two codes less their zero points multiply to under 2**16, so this many terms cannot overflow.
 _MAX_DEPTH = 2**15
+
+
+class Dequantized(NamedTuple):
+    codes: Value
+    scale: Value
+    zero_point: Value | None
+
+
+def dequantized(x: Value) -> Dequantized | None:
+    """The operands of `float(codes - zero_point) * scale`, with codes of a byte at most."""
+    if x.made_by(Elementwise) != Elementwise("mul") or x.operands[0].made_by(Cast) != Cast(DType.f32):
+        return None
+    (centred,), scale = x.operands[0].operands, x.operands[1]
+    wide, zero_point = centred.operands if centred.made_by(Elementwise) == Elementwise("sub") else (centred, None)
+    if wide.made_by(Cast) != Cast(DType.i32):
+        return None
+    (codes,) = wide.operands
+    return Dequantized(codes, scale, zero_point) if codes.dtype in INTEGERS and codes.dtype.bytes == 1 else None
 
 
 def multiply_codes(graph: Region) -> bool:
@@ -27,34 +47,31 @@ def _on_codes(node: Node) -> Value | None:
         return None
     (a, a_scale), (b, b_scale) = map(_parts, node.inputs)
     # A scale can move past the sum only if it is the same for all its terms.
-    rank, features = b.rank, 0 if isinstance(primitive, Conv) else b.rank - 1
+    features, later_axes = (0, b.rank - 2) if isinstance(primitive, Conv) else (b.rank - 1, 0)
     if a_scale is None or b_scale is None or a_scale.tensor.size != 1:
         return None
-    if any(extent != 1 for axis, extent in enumerate(aligned(b_scale.shape, rank)) if axis != features):
+    if any(extent != 1 for axis, extent in enumerate(aligned(b_scale.shape, b.rank)) if axis != features):
         return None
-    per_feature = (b_scale.tensor.size, *shape_of([1] * (rank - 2 if isinstance(primitive, Conv) else 0)))
+    per_feature = [b_scale.tensor.size, *[1] * later_axes]
     return t.cast(t.emit(primitive, a, b), DType.f32) * (t.reshape(a_scale, ()) * t.reshape(b_scale, per_feature))
 
 
 def _is_dequantized(x: Value) -> bool:
-    """Whether it is a view of `float(codes - zero_point) * scale`, with codes of a byte at most."""
+    """Whether it is a view of a dequantized tensor whose centred codes stay within 255 of 0."""
+    found = dequantized(_behind_views(x))
+    if found is None or found.zero_point is None:
+        return found is not None
+    zero_point, byte = _behind_views(found.zero_point), found.codes.dtype.compute
+    if zero_point.made_by(Cast):
+        return zero_point.operands[0].dtype.compute is byte
+    array, (low, high) = known(zero_point), value_range(byte)
+    return array is not None and bool(((array >= low) & (array <= high)).all())
+
+
+def _behind_views(x: Value) -> Value:
     while x.made_by(View):
         x = x.operands[0]
-    if x.made_by(Elementwise) != Elementwise("mul") or x.operands[0].made_by(Cast) != Cast(DType.f32):
-        return False
-    (centred,) = x.operands[0].operands
-    codes = centred.operands[0] if centred.made_by(Elementwise) == Elementwise("sub") else centred
-    source = codes.operands[0].dtype if codes.made_by(Cast) == Cast(DType.i32) else DType.f32
-    return source in INTEGERS and source.bytes == 1 and (codes is centred or _is_small(centred.operands[1]))
-
-
-def _is_small(zero_point: Value) -> bool:
-    while zero_point.made_by(View):
-        zero_point = zero_point.operands[0]
-    if zero_point.made_by(Cast):
-        return zero_point.operands[0].dtype in INTEGERS and zero_point.operands[0].dtype.bytes == 1
-    array = known(zero_point)
-    return array is not None and bool(((array >= -128) & (array <= 255)).all())
+    return x
 
 
 def _parts(x: Value) -> tuple[Value, Value | None]:

@@ -69,3 +69,14 @@ def test_the_partial_sums_of_a_half_precision_image_are_not_rounded():
     assert [y.ravel().tolist() for y in run(model, {"x": x})] == [[1, 0], [1]]
     x[0, 0, 1], x[0, 1, 0] = 0, 0
     assert run(model, {"x": x})[1].item() == 1
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_long_product_of_codes_whose_zero_point_has_the_other_sign(is_fed):
+    g, depth = Graph(), 20_000
+    zero = g.Cast(g.input("zero", [], np.int8), to=6) if is_fed else np.int32(-128)
+    codes = g.input("a", [1, depth], np.uint8), g.input("b", [depth, 2], np.uint8)
+    model = g.model(g.MatMul(*(g.Mul(g.Cast(g.Sub(g.Cast(x, to=6), zero), to=1), 3.0) for x in codes)))
+    feeds = {"a": np.full((1, depth), 255, np.uint8), "b": np.full((depth, 2), 255, np.uint8)}
+    (result,) = run(model, feeds | ({"zero": np.int8(-128)} if is_fed else {}))
+    np.testing.assert_allclose(result, depth * (3 * 383) ** 2, rtol=1e-3)  # A chain of so many float32 sums.
