@@ -6,7 +6,6 @@ They make operands fit, emit a check for what cannot be proved, and fold what is
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from .dims import Dim, DimLike, Shape, shape_of
 from .dtypes import FLOATS, INTEGERS, DType, value_range
 from .graph import Primitive, Value
 from .indexing import aligned, flatten, point, replaced
+from .overflow import may_mislead
 from .primitives import (
     Broadcast,
     Cast,
@@ -87,10 +87,10 @@ def scalars_of(x: Value) -> list[Expr]:
         raise refusal(f"an operand that decides a shape must have a small, fixed size, not {x.type}; pin it with dims=")
     if x.tensor.size == 0:
         return []
-    clamped: set[Expr] = set()
-    elements = folding.listed(_on_host(x, _LOOK_THROUGH, clamped))
-    is_wrong = [_clamping_of(element, clamped) is _Clamping.MISLEADS for element in elements]
-    loaded = folding.listed(_on_host(x, 0, clamped)) if any(is_wrong) else elements
+    integers: set[Expr] = set()
+    elements = folding.listed(_on_host(x, _LOOK_THROUGH, integers))
+    is_wrong = [may_mislead(element, integers) for element in elements]
+    loaded = folding.listed(_on_host(x, 0, integers)) if any(is_wrong) else elements
     return [safe if wrong else element for element, safe, wrong in zip(elements, loaded, is_wrong, strict=True)]
 
 
@@ -110,14 +110,14 @@ def extent_from(count: Value, hint: str) -> Dim:
     return extent
 
 
-def _on_host(x: Value, depth: int, clamped: set[Expr]) -> Elements:
-    """The elements that are clamped as they are loaded join `clamped`."""
+def _on_host(x: Value, depth: int, integers: set[Expr]) -> Elements:
+    """The integers that it loads join `integers`."""
     if known := folding.contents(x):
         return known
     primitive = x.made_by(Mapping)
     transparent = isinstance(primitive, View | Concat | Cast | Elementwise) and not primitive.mentions()
     if primitive and transparent and depth and all(map(_is_small, x.operands)):
-        return primitive.of(*(_on_host(operand, depth - 1, clamped) for operand in x.operands))
+        return primitive.of(*(_on_host(operand, depth - 1, integers) for operand in x.operands))
     dtype = x.dtype.compute
     bits = DType[f"i{8 * dtype.bytes}"] if dtype in FLOATS else dtype
     low, high = value_range(bits)
@@ -126,31 +126,9 @@ def _on_host(x: Value, depth: int, clamped: set[Expr]) -> Elements:
     symbols = [fresh_symbol("loaded", int(low), int(high)) for _ in range(int(x.tensor.size))]
     append(Bind(tuple(symbol.symbol for symbol in symbols)), cast(x, dtype))
     elements = [lift(symbol, bits).bitcast(dtype) if dtype in FLOATS else lift(symbol, dtype) for symbol in symbols]
-    clamped.update(elements if dtype not in FLOATS and high == MAX_DATA_DIM else [])
+    if dtype in INTEGERS:
+        integers.update(elements)
     return Elements(x.tensor, lambda index: elements[int(flatten(index, x.shape))])
-
-
-class _Clamping(IntEnum):
-    """What it does to a result that 64-bit data were clamped on their way to the host."""
-
-    NOTHING = 0
-    SHRINKS = 1  # Only a result that is huge anyway, and it stays so.
-    MISLEADS = 2
-
-
-def _clamping_of(x: Expr, clamped: set[Expr]) -> _Clamping:
-    if x in clamped or not x.args:
-        is_huge = x.op == "const" and x.dtype in INTEGERS and abs(int(x.attr)) > MAX_DATA_DIM // 2
-        return _Clamping.SHRINKS if x in clamped or is_huge else _Clamping.NOTHING
-    if not any(element.leaves <= x.leaves for element in clamped):
-        return _Clamping.NOTHING
-    effects = [_clamping_of(arg, clamped) for arg in x.args]
-    if _Clamping.SHRINKS not in effects or _Clamping.MISLEADS in effects or x.op in ("min", "max", "select", "mul"):
-        return max(effects)
-    # Two huge numbers may cancel, or differ where clamping made them equal.
-    if x.op in ("add", "sub", "neg", "abs", "eq", "lt", "le") and effects.count(_Clamping.SHRINKS) == 1:
-        return _Clamping.NOTHING if x.dtype is DType.bool else _Clamping.SHRINKS
-    return _Clamping.MISLEADS
 
 
 def _is_small(x: Value) -> bool:

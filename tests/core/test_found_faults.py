@@ -27,6 +27,19 @@ def test_a_branch_tells_huge_integers_apart(dtype, base):
     assert_right(g.model(*(choice(g, test) for test in tests), opset=23), *feeds, **QUICKLY)
 
 
+def test_a_branch_on_arithmetic_that_wraps_around_or_cancels():
+    g = Graph()
+    narrow, wide = g.input("narrow", [], np.int32), g.input("wide", [], np.int64)
+    tests = [
+        g.Less(g.Add(narrow, np.int32(5)), np.int32(0)),
+        g.Less(g.Mul(wide, 2), 0),
+        g.Less(g.Sub(g.Sub(wide, 2**59), 2**59), 5),
+        g.Less(wide, g.Mul(g.Cast(narrow, to=7), 10**9)),
+    ]
+    feeds = ({"narrow": np.array(a, np.int32), "wide": np.array(b)} for a, b in [(2**31 - 1, HUGE), (1, 1)])
+    assert_right(g.model(*(choice(g, test) for test in tests), opset=23), *feeds, **QUICKLY)
+
+
 def test_an_extent_that_is_computed_from_a_huge_integer():
     g = Graph()
     x, n = g.input("x", [6]), g.input("n", [1], np.int64)
