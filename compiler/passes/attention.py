@@ -33,7 +33,8 @@ class _Scores:
         """What `node` makes of it, where it is the operand `source`."""
         if isinstance(node.primitive, Reshape | Broadcast):
             *batch, rows, columns = shape = node.primitive.shape
-            view, depth = t.reshape if isinstance(node.primitive, Reshape) else t.broadcast_to, self.q.shape[-1]
+            view = t.reshape if isinstance(node.primitive, Reshape) else t.broadcast_to
+            depth = self.q.shape[-1]
             q, k = view(self.q, [*batch, rows, depth]), view(self.k, [*batch, depth, columns])
             return _Scores(q, k, tuple(view(extra, shape) for extra in self.extras), self.score)
         assert isinstance(node.primitive, Elementwise)
@@ -84,9 +85,9 @@ def _keeps_rows(node: Node, strictly: bool) -> bool:
     """Whether it only rearranges or repeats whole matrices; unless `strictly`, it may repeat rows and columns too."""
     if not isinstance(node.primitive, Reshape | Broadcast):
         return False
-    return node.inputs[0].shape[-2:] == node.output.shape[-2:] or (
-        isinstance(node.primitive, Broadcast) and not strictly
-    )
+    if isinstance(node.primitive, Broadcast) and not strictly:
+        return True
+    return node.inputs[0].shape[-2:] == node.output.shape[-2:]
 
 
 def _steps_from_matmul(x: Value, uses: int, budget: int) -> list[Node] | None:

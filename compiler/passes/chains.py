@@ -26,7 +26,7 @@ def chain_convolutions(graph: Region) -> None:
         for node in filter(_is_depthwise, region.nodes):
             before, after = _image(node).node, node.output.uses[0]
             links = [node]
-            if before in nodes and before not in taken and before and _is_pointwise(before) and _feeds(before, node):
+            if before and before in nodes and before not in taken and _is_pointwise(before) and _feeds(before, node):
                 links.insert(0, before)
             if after in nodes and _is_pointwise(after) and _feeds(node, after):
                 links.append(after)
@@ -53,9 +53,9 @@ def _image(node: Node) -> Value:
 
 def _is_depthwise(node: Node) -> bool:
     conv = _conv(node)
-    return bool(
-        conv and isinstance(node.primitive, Fused) and _image(node).shape[1] == node.primitive.domain[1] == conv.groups
-    )
+    if conv is None or not isinstance(node.primitive, Fused):
+        return False
+    return _image(node).shape[1] == node.primitive.domain[1] == conv.groups
 
 
 def _is_pointwise(node: Node) -> bool:

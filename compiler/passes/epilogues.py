@@ -1,7 +1,6 @@
 """The first half of fusion: grows a group forwards from a reduction, over what can finish each result in place.
 
-A member has a placement: the index of its
-element that belongs to the general point of the group's domain.
+A member has a placement: the index of its element that belongs to the general point of the group's domain.
 """
 
 from __future__ import annotations
@@ -44,8 +43,7 @@ def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> C
     while queue and len(members) < MAX_CORE_NODES:
         _, node = heapq.heappop(queue)
         indices = {placed[value] for value in node.inputs if value in placed}
-        index = space.place(node, indices.pop() if indices else None) if len(indices) < 2 else None
-        if index is None:
+        if len(indices) > 1 or (index := space.place(node, next(iter(indices), None))) is None:
             continue
         placed[node.output] = index
         members.append(node)
@@ -61,14 +59,9 @@ def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> C
     closed = (_closed_at(last, members) for last in reversed(members) if is_worth_storing(last))
     nodes = next((nodes for nodes in closed if seed in nodes), [seed])
     placement = placed.get(nodes[-1].output, space.origin)
-    copies = (x for x in of_kind(Symbol, leaves_in(placement)) if x.name.startswith(_COPY))
-    return Core(
-        nodes,
-        space.domain,
-        placement,
-        space.innermost(placement),
-        tuple((x.dim, x.limit) for x in copies if x.limit is not None),
-    )
+    counters = (x for x in of_kind(Symbol, leaves_in(placement)) if x.name.startswith(_COPY))
+    copies = tuple((x.dim, x.limit) for x in counters if x.limit is not None)
+    return Core(nodes, space.domain, placement, space.innermost(placement), copies)
 
 
 def only_widens(node: Node, steps: int = _MAX_WIDENING_STEPS) -> bool:

@@ -129,11 +129,10 @@ def _is_reread(node: Node, group: _Group) -> bool:
 
     # One value may have thousands of readers, but a group is small.
     uses, members = node.output.uses, group.members
-    users = (
-        [x for x in uses if x in members]
-        if len(uses) < len(members)
-        else [x for x in members if node.output in x.inputs]
-    )
+    if len(uses) < len(members):
+        users = [x for x in uses if x in members]
+    else:
+        users = [x for x in members if node.output in x.inputs]
     return any(user in group.reread or rereads(user) for user in users)
 
 

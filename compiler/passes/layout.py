@@ -32,8 +32,6 @@ def _natural_axis(node: Node) -> int | None:
     values = fused.values(operands, {step: const(0, step.type.dtype) for step in fused.reductions})
     element = point(fused.domain)
     roots = [values[-1][fused.placement], *(values[step.operands[0]][element] for step in fused.reductions)]
-    offsets = []
-    for read in find("read", *roots):
-        offsets.append(dot(read.dims, node.inputs[read.attr].strides))
+    offsets = [dot(read.dims, node.inputs[read.attr].strides) for read in find("read", *roots)]
     axis = contiguous_axis(offsets, element, fused.domain)
     return fused.placement.index(element[axis]) if axis is not None and element[axis] in fused.placement else None

@@ -64,9 +64,12 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
     clean_up(graph)
     if fusion:
         for recognise, result in _RECOGNISERS:
-            if result is None or result in templates:
-                # What a pass tried and gave up on must not count as a use in the next.
-                (clean_up if recognise(graph) else remove_dead_code)(graph)
+            if result is not None and result not in templates:
+                continue
+            if recognise(graph):
+                clean_up(graph)
+            else:
+                remove_dead_code(graph)  # What a pass tried and gave up on must not count as a use in the next.
         narrow_constants(graph)
         if Tied in templates:
             tie_weights(graph)

@@ -23,9 +23,8 @@ def rewrite(region: Region, rule: Rule) -> bool:
             for inner in node.regions:
                 changed |= rewrite(inner, rule)
             continue
-        for old, new in zip(
-            node.outputs, [replacement] if isinstance(replacement, Value) else replacement, strict=True
-        ):
+        results = [replacement] if isinstance(replacement, Value) else replacement
+        for old, new in zip(node.outputs, results, strict=True):
             assert old.type == new.type, f"a rule turns {old.type} into {new.type}"
             old.replace_with(new)
         node.detach()

@@ -6,7 +6,7 @@ Those checks move to the front, so what they establish holds everywhere after th
 from __future__ import annotations
 
 from ..ir.control import Check
-from ..ir.dims import Dim, Operation, Symbol
+from ..ir.dims import Atom, Dim, Operation, Symbol
 from ..ir.graph import Node, Region, substituted
 from ..ir.scalars import Expr, Substitution, walk
 
@@ -61,12 +61,15 @@ def _solve(condition: Dim) -> tuple[Dim, Dim] | None:
     if not (isinstance(condition.atom, Operation) and condition.atom.kind == "zero"):
         return None
     (difference,) = condition.atom.args
-    for atom in sorted(
-        difference.atoms(), key=lambda atom: (len(atom.leaves), getattr(atom, "name", ""), atom.key), reverse=True
-    ):
+    for atom in sorted(difference.atoms(), key=_intricacy, reverse=True):
         if isinstance(atom, Symbol) or (isinstance(atom, Operation) and atom.kind == "broadcast"):
             for value in (atom.dim - difference, atom.dim + difference):
                 is_simpler = value.atom or value.value is not None or isinstance(atom, Operation)
                 if is_simpler and value.low >= 0 and atom not in walk(value):
                     return atom.dim, value
     return None
+
+
+def _intricacy(atom: Atom) -> tuple[int, str, int]:
+    """Ties are broken alike in every process."""
+    return len(atom.leaves), getattr(atom, "name", ""), atom.key
