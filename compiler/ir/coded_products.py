@@ -83,7 +83,7 @@ class _Product:
 
     def code(self, word: Expr, number: int) -> Expr:
         is_last = number == self.per_word - 1
-        field = word >> 32 - self.bits if is_last else word & ((1 << self.bits) - 1 << self.bits * number)
+        field = word >> (32 - self.bits) if is_last else word & ((2**self.bits - 1) << (self.bits * number))
         return field.cast(DType.i32).cast(DType.f32)
 
 
@@ -107,12 +107,15 @@ def _routine(p: _Product, dtypes: tuple[DType, ...]) -> Routine:
                     k.prefetch(right, offset - lane + _PREFETCHED_WORDS)
                     word = k.let(right[offset])
                     for field in range(p.per_word):
-                        weight, step = k.let(p.code(word, field)), (block * p.words + position) * p.per_word + field
+                        weight = k.let(p.code(word, field))
+                        step = (block * p.words + position) * p.per_word + field
                         for start, part in zip(starts, partial, strict=True):
                             k.assign(part, fma(start[step], weight, part.value))
             for vector, partial, whole in zip(vectors, sums, totals, strict=True):
-                scale, zero = (table[number * PANEL + vector].cast(DType.f32) for table in (scales, zeros))
-                scale, shift = k.let(scale), k.let(-zero) if p.shared_zero is None else const(-p.shared_zero, DType.f32)
+                at = number * PANEL + vector
+                scale = k.let(scales[at].cast(DType.f32))
+                zero = zeros[at].cast(DType.f32) if p.shared_zero is None else const(p.shared_zero, DType.f32)
+                shift = k.let(-zero)
                 for row, part, total in zip(rows, partial, whole, strict=True):
                     k.assign(total, fma(fma(shift, left_sums[row * p.blocks + block], part.value), scale, total.value))
         for vector, whole in zip(vectors, totals, strict=True):

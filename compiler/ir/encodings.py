@@ -44,7 +44,8 @@ def _format(dtype: DType) -> _Format:
     info = float_info(dtype)
     with np.errstate(all="ignore"):
         ends = np.array([info.max, np.inf, np.nan], np.float32).astype(dtype.numpy)
-    (largest, overflow, nan), values = ends.view(f"u{dtype.bytes}").tolist(), ends.astype(np.float32)
+    largest, overflow, nan = ends.view(f"u{dtype.bytes}").tolist()
+    values = ends.astype(np.float32)
     sign = 1 << dtype.bits - 1
     return _Format(info.nmant, 1 - info.minexp, sign, largest, overflow, nan, np.isinf(values[1]), np.isnan(values[2]))
 
@@ -83,7 +84,8 @@ def _encode_float(x: Expr, to: _Format) -> Expr:
     size = abs(x)
     # Adding this lines a subnormal's bits up with the end of the mantissa, and rounds them.
     magic = const(to.least * 2**_MANTISSA, DType.f32)
-    subnormal, normal = _bits(size + magic) - _bits(magic), _rounded(_bits(size) - to.rebias, _MANTISSA - to.mantissa)
+    subnormal = _bits(size + magic) - _bits(magic)
+    normal = _rounded(_bits(size) - to.rebias, _MANTISSA - to.mantissa)
     code = where(size < 2.0 ** (1 - to.bias), subnormal, normal)
     code = where(is_nan(x), to.nan, where(code > to.largest, to.overflow, code))
     signed = code | (_bits(x) >> 31) * to.sign

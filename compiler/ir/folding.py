@@ -125,13 +125,11 @@ def fold(primitive: Primitive, operands: Sequence[Value]) -> Value | None:
     if type.size == 0:
         return constant(np.zeros([int(extent) for extent in type.shape], type.dtype.numpy))
     arrays = [array for operand in operands if (array := known(operand)) is not None]
-    try:
-        if len(arrays) == len(operands):
-            if isinstance(primitive, Broadcast):
-                return None
+    if len(arrays) == len(operands):
+        if isinstance(primitive, Broadcast):
+            return None
+        with suppress(NotConstant, IndexError, ValueError):
             return constant(_fold_arrays(primitive, type, arrays))
-    except (NotConstant, IndexError, ValueError):
-        pass
     return _fold_symbols(primitive, type, operands)
 
 
@@ -183,9 +181,8 @@ def _fold_symbols(primitive: Mapping | Reduce, type: TensorType, operands: Seque
     if len(sources) < len(operands):
         return None
     try:
-        elements = listed(
-            primitive.of(*sources) if isinstance(primitive, Mapping) else _unrolled(primitive, type, *sources)
-        )
+        result = primitive.of(*sources) if isinstance(primitive, Mapping) else _unrolled(primitive, type, *sources)
+        elements = listed(result)
     except (NotConstant, IndexError):
         return None
     if any(element.is_intricate for element in elements) or find("fault", *elements):

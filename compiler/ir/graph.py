@@ -65,9 +65,8 @@ def substituted(item: Any, substitution: Substitution) -> Any:
     if isinstance(item, tuple):
         return tuple(substituted(part, substitution) for part in item)
     if is_dataclass(item) and not isinstance(item, type):
-        return replace(
-            item, **{part.name: substituted(getattr(item, part.name), substitution) for part in fields(item)}
-        )
+        parts = {part.name: substituted(getattr(item, part.name), substitution) for part in fields(item)}
+        return replace(item, **parts)
     return item
 
 

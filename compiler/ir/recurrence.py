@@ -87,7 +87,8 @@ def recur(
             for lanes in k.vectors(units, LANES):
                 for source, state in zip(initial, final, strict=True):
                     k.store(state, row * units + lanes.index, source[row * units + lanes.index], lanes.mask)
-        sums, stops = k.scratch("sums", inputs.dtype, d.product(sizes.sums)), None if lengths is None else limits
+        sums = k.scratch("sums", inputs.dtype, d.product(sizes.sums))
+        stops = None if lengths is None else limits
         loop = _Loop(k, layer, sizes, projected, vectors, stops, buffers[:stages], sums, history, final)
         if is_large:
             loop.by_steps()
@@ -191,15 +192,14 @@ class _Loop:
     def _time(self, step: Dim, direction: Dim, row: Dim) -> tuple[Dim, Dim]:
         """A step's position in its sequence, and whether that is still within the sequence's length."""
         length = self.sizes.steps if self.lengths is None else self.k.bind(as_dim(self.lengths[row]))
-        is_reversed, is_live = (
-            d.choose(direction, self.layer.is_reversed[-1], self.layer.is_reversed[0]),
-            d.less(step, length),
-        )
+        is_reversed = d.choose(direction, self.layer.is_reversed[-1], self.layer.is_reversed[0])
+        is_live = d.less(step, length)
         return self.k.bind(d.choose(is_reversed * is_live, length - 1 - step, step)), is_live
 
     def _prefetch(self, step: Dim, direction: Dim, row: Dim) -> None:
         """What `_finish` will touch may be in another core's cache, and nothing there could hide the wait."""
-        k, n, (time, _) = self.k, self.sizes, self._time(step, direction, row)
+        k, n = self.k, self.sizes
+        time, _ = self._time(step, direction, row)
         with k.loop(0, n.gates * n.units, LANES) as offset:
             k.prefetch(self.inputs, flatten((time, row, direction), n.inputs[:3]) * n.gates * n.units + offset)
         with k.loop(0, n.units, LANES) as offset:
@@ -207,7 +207,8 @@ class _Loop:
 
     def _finish(self, stage: Stage, step: Dim, direction: Dim, row: Dim) -> None:
         k, layer, n, units = self.k, self.layer, self.sizes, self.sizes.units
-        (time, is_live), start = self._time(step, direction, row), direction * n.batch + row
+        time, is_live = self._time(step, direction, row)
+        start = direction * n.batch + row
 
         def update(which: int, lanes: Lanes) -> dict[int, Expr]:
             def load(buffer: Buffer, offset: Dim) -> Expr:

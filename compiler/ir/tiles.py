@@ -1,4 +1,4 @@
-"""Tiles for the matrix products inside imperative kernels, which know no machine.
+"""Tiles for the matrix products inside imperative kernels, which are traced before any machine is known.
 
 Each sum is one chain of fused multiply-adds in the order of the depth, so a tile's shape never changes a bit.
 """
@@ -43,10 +43,8 @@ def row_tiles(k: KernelBuilder, first: Dim, end: Dim, width: int, most: Dim) -> 
         # A tile that lacks one row repeats its last, which costs less than reading the weights for each.
         rest = k.bind(d.minimum(end + 1 - (end + 1 - first) % TILE, end))
         with k.loop(0, width, LANES) as column, k.loop(first, rest, TILE) as row:
-            yield (
-                [*(row + number for number in range(TILE - 1)), k.bind(d.minimum(row + TILE, end) - 1)],
-                [column + lane],
-            )
+            last = k.bind(d.minimum(row + TILE, end) - 1)
+            yield [*(row + number for number in range(TILE - 1)), last], [column + lane]
     with k.loop(rest, end) as row:
         yield [row], [column + lane for column in range(0, width, LANES)]
 

@@ -63,9 +63,8 @@ class KernelBuilder:
 
     def _spelt_out(self, x: Dim) -> Dim:
         """Without the symbols of `bind`, which the caller does not have."""
-        return Substitution(
-            {new: self._spelt_out(old) for new, old in self._bound.items() if new.symbol in x.leaves}
-        ).dim(x)
+        meanings = {new: self._spelt_out(old) for new, old in self._bound.items() if new.symbol in x.leaves}
+        return Substitution(meanings).dim(x)
 
     @property
     def worker(self) -> Dim:
@@ -165,9 +164,8 @@ class KernelBuilder:
         if d.less(first, end) == 1 and d.at_most(end, first + step) == 1:
             yield first
             return
-        counter = (
-            d.counter(self._fresh(hint), end) if first.low >= 0 else d.symbol(self._fresh(hint), first.low, end.high)
-        )
+        name = self._fresh(hint)
+        counter = d.counter(name, end) if first.low >= 0 else d.symbol(name, first.low, end.high)
         statement = ir.For(counter.symbol, first, end, step)
         if d.less(first, end) != 0:
             self.emit(statement)

@@ -17,7 +17,7 @@ from ...runtime.abi import Service
 from ..ir.dims import Dim, DimLike, Symbol, dim, symbol
 from ..ir.dtypes import DType
 from ..ir.scalars import Expr, find, make
-from ..ir.terms import Leaf, Term
+from ..ir.terms import Leaf, Term, of_kind
 
 # How many threads a run may use, and so the limit of every `Parallel.worker`.
 THREADS = symbol("threads", 1, 256)
@@ -256,15 +256,14 @@ class Kernel:
         self.name, self.buffers, self.body, self.scratch, self.packed = name, buffers, body, scratch, packed
         self.free = free_leaves(body)
         sizes = {leaf for size in scratch.values() for leaf in size.leaves}
-        self.symbols = sorted((x for x in self.free | sizes if isinstance(x, Symbol)), key=lambda x: x.name)
+        self.symbols = of_kind(Symbol, self.free | sizes)
 
     @cached_property
     def may_fail(self) -> bool:
         if any(isinstance(s, Launch) and s.kernel.may_fail for s in self.body):
             return True
-        return bool(
-            find("fault", *(part for s in statements(self.body) for part in s.parts() if isinstance(part, Term)))
-        )
+        terms = (part for s in statements(self.body) for part in s.parts() if isinstance(part, Term))
+        return bool(find("fault", *terms))
 
 
 def statements(block: Block) -> Iterator[Statement]:
