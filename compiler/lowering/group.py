@@ -115,9 +115,8 @@ class Group:
 
     def constant_behind(self, buffer: Buffer) -> int | None:
         """Likewise for an operand's buffer."""
-        return next(
-            (n for n, x in enumerate(self.operands) if x.is_constant and self._sources[n].buffer is buffer), None
-        )
+        constants = (number for number, operand in enumerate(self.operands) if operand.is_constant)
+        return next((number for number in constants if self._sources[number].buffer is buffer), None)
 
     def packed(self, number: int, packing: Packing) -> Buffer:
         return self.k.packed(number, self.operands[number].type.dtype, packing)

@@ -177,9 +177,8 @@ class Host:
 
     def _bind(self, symbols: tuple[Symbol, ...], value: Value) -> None:
         is_float = value.dtype in FLOATS
-        elements = self.k.buffer_at(
-            self.place(value).address, DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype
-        )
+        stored = DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype
+        elements = self.k.buffer_at(self.place(value).address, stored)
         for position, symbol in enumerate(symbols):
             element = elements[position]
             self.let(symbol, element.cast(DType.i64) if is_float else lift(as_dim(element)))
@@ -188,7 +187,7 @@ class Host:
         # Those that are never stored too, since indices are computed through them.
         self.memory.require_sane(*(step.type.shape for step in fused.steps))
         operands = tuple(map(Operand.of, node.inputs))
-        result, (user, *_) = node.output, node.output.uses
+        result, user = node.output, node.output.uses[0]
         whole, start = result, dim(0)
         if isinstance(user.primitive, Concat):
             whole, axis = user.output, user.primitive.axis

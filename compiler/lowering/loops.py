@@ -51,7 +51,8 @@ def width_for(extent: Dim) -> int:
 def each_item(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
     """Like `each_vector`, with one point to an item."""
     with k.parallel(d.product(axis.extent for axis in axes), cost) as item:
-        yield _locate(k, item, axes), dim(1)
+        position = k.locate(item, [axis.extent for axis in axes])
+        yield {axis.counter: i for axis, i in zip(axes, position, strict=True)}, dim(1)
 
 
 def each_vector(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
@@ -72,11 +73,6 @@ def each_vector(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[t
         with k.loop(first_row * band, d.minimum((first_row + 1) * band, rows.extent)) as row:
             for lanes in k.vectors(columns.extent, width, first_vector * stretch, stretch):
                 yield counters | {rows.counter: row, columns.counter: lanes.index}, lanes.mask
-
-
-def _locate(k: KernelBuilder, item: Dim, axes: Sequence[Axis]) -> dict[Dim, Dim]:
-    position = k.locate(item, [axis.extent for axis in axes])
-    return {axis.counter: i for axis, i in zip(axes, position, strict=True)}
 
 
 def serially(k: KernelBuilder, axes: Sequence[Axis], vectorised: bool) -> Iterator[tuple[dict[Dim, Dim], Dim]]:

@@ -43,10 +43,12 @@ def _text(words: str) -> Expr:
 
 def _unwrapped(extent: Dim) -> Expr:
     """In floating point, where a product cannot wrap around to a small size."""
-    terms = (
-        math.prod((lift(x.dim, DType.f64) for x in atoms), start=lift(float(c), DType.f64)) for atoms, c in extent.terms
-    )
-    return lift(extent, DType.f64) if extent.atom else sum(terms, start=lift(0, DType.f64))
+    if extent.atom:
+        return lift(extent, DType.f64)
+    total = lift(0, DType.f64)
+    for atoms, coefficient in extent.terms:
+        total += math.prod((lift(atom.dim, DType.f64) for atom in atoms), start=lift(float(coefficient), DType.f64))
+    return total
 
 
 class Memory:
@@ -55,9 +57,10 @@ class Memory:
         self._k, self._known, self._entry = k, frozenset(known_on_entry), k.bookmark()
         self.arena, self._start = Arena(), ir.Variable("arena_start", DType.i64)
         self._offsets: dict[Tenant, ir.Variable] = {}
-        self._shapes: dict[Dim, tuple[Shape, str | None]] = {}  # To check on entry, by their sizes.
-        self._origin: str | None = ""  # Whom memory is for. None while it is for the whole arena.
-        self._origins_by_size: dict[Dim, str | None] = {}
+        self._shapes: dict[Dim, tuple[Shape, str]] = {}  # To check on entry, by their sizes.
+        self._origin = ""  # Whom memory is for.
+        self._origins_by_size: dict[Dim, str] = {}
+        self._is_laying_out = False
 
     def work_for(self, origins: tuple[str, ...]) -> None:
         self._origin = ", ".join(origins[:_MOST_ORIGINS])
@@ -88,10 +91,10 @@ class Memory:
         """Calls a service that allocates, and leaves the program if it could not."""
         address = self._k.request(service, *arguments)
         with self._k.branch(equal(address, 0)):
-            if self._origin:
-                self._k.request(Service.BLAME, _text(self._origin))
-            elif self._origin is None:
+            if self._is_laying_out:
                 self._k.request(Service.BLAME, self._largest_tenant())
+            elif self._origin:
+                self._k.request(Service.BLAME, _text(self._origin))
             self._k.emit(ir.Return())
         return address
 
@@ -114,7 +117,7 @@ class Memory:
             else:
                 self._check_size(shape, self._origin)
 
-    def _check_size(self, shape: Shape, origin: str | None) -> None:
+    def _check_size(self, shape: Shape, origin: str) -> None:
         if math.prod(extent.high for extent in shape) > MAX_ELEMENTS:
             count = math.prod(map(_unwrapped, shape), start=lift(1, DType.f64))
             self._k.require(count <= MAX_ELEMENTS, Message(": ".join(filter(None, (origin, _TOO_LARGE)))))
@@ -125,7 +128,7 @@ class Memory:
                 self._check_size(shape, origin)
             if not self._offsets:
                 return
-            self._origin = None
+            self._is_laying_out = True
             offsets, size = self.arena.lay_out(functools.cache(lambda x: self._k.bind(x, "height")))
             self._k.emit(ir.Declare(self._start, self.obtain(Service.ARENA, size)))
             for tenant, variable in self._offsets.items():

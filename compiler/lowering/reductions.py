@@ -73,9 +73,10 @@ def nest_of(group: Group) -> Nest:
         primitive, operands = step.primitive, group.operands_of(step)
         assert isinstance(primitive, Reduction)
         extents = primitive.extents(*(operand.type for operand in operands))
-        index = (
-            tuple(element[axis] for axis in primitive.axes) if isinstance(primitive, Reduce) else point(extents, "r")
-        )
+        if isinstance(primitive, Reduce):
+            index = tuple(element[axis] for axis in primitive.axes)
+        else:
+            index = point(extents, "r")
         stages.append(Stage(primitive.combiner, primitive.term(element, index, *operands), group.results[step]))
         inner = axes_of(index, extents)
     rows = [axis for axis in axes_of(element, group.fused.domain) if axis not in inner]

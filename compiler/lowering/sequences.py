@@ -140,9 +140,8 @@ def _join(host: Host, primitive: Join, sequence: Record, result: Value) -> None:
             return lift(1) if which == axis else item.extent(which - 1)
         return item.extent(which)
 
-    extents = {
-        which: k.variable(0, hint="extent") for which, x in enumerate(result.shape) if x.atom in primitive.symbols
-    }
+    unknown = [which for which, extent in enumerate(result.shape) if extent.atom in primitive.symbols]
+    extents = {which: k.variable(0, hint="extent") for which in unknown}
     with k.loop(0, count) as position:
         item = sequence.item(position)
         k.require(equal(item[ValueField.RANK], result.rank - primitive.stack), primitive.misfit)
@@ -159,9 +158,8 @@ def _join(host: Host, primitive: Join, sequence: Record, result: Value) -> None:
     with k.loop(0, count) as position:
         item = sequence.item(position)
         rows, columns = lift(d.product(result.shape[:axis])), k.let(extent_of(item, axis) * inner)
-        _copy_block(
-            host, result.dtype, item[ValueField.DATA], cursor.value, rows, columns, lift(result.shape[axis] * inner)
-        )
+        pitch = lift(result.shape[axis] * inner)
+        _copy_block(host, result.dtype, item[ValueField.DATA], cursor.value, rows, columns, pitch)
         k.assign(cursor, cursor.value + columns * result.dtype.bytes)
 
 
