@@ -33,13 +33,14 @@ class Kernels:
             if form in self._by_form and self._target.is_vectorised:
                 self._lowered[key] = _renaming(*self._by_form[form], symbols)
             else:
-                self._lowered[key] = self._write(Group(KernelBuilder(fused.kind), *key))
+                self._lowered[key] = self._write(*key)
                 self._by_form[form] = self._lowered[key], symbols
         return self._lowered[key]
 
-    def _write(self, group: Group) -> Kernel:
+    def _write(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
+        group = Group(KernelBuilder(fused.kind), fused, operands, result_strides)
         self._target.bind(group)
-        if not group.fused.reductions:
+        if not fused.reductions:
             write(group.k, group.destination, group.result, self._target.is_vectorised)
         elif not self._target.lower_anchor(group):
             lower_reductions(group, self._target.is_vectorised)
