@@ -14,15 +14,9 @@ from typing import BinaryIO
 import numpy as np
 
 from .errors import FileError
+from .pages import on_huge_pages
 
 FilePath = str | os.PathLike[str]
-
-
-def on_huge_pages(pages: mmap.mmap) -> mmap.mmap:
-    """Where the system has them: weights are streamed in every run, and would not fit the TLB in small pages."""
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return pages
 
 
 def map_file(path: FilePath) -> np.ndarray:

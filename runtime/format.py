@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import mmap
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import numpy as np
 
 from . import _native
 from .abi import PAGE_BYTES, Service
-from .files import on_huge_pages
+from .pages import fresh_pages
 from .signature import Signature
 
 MAGIC = b"\x89KILN\r\n\x1a"
@@ -24,7 +23,6 @@ _CHECKSUM = struct.Struct("<Q")
 _CHECKSUM_OFFSET = 16
 _SECTION = struct.Struct("<4sIQQQ")
 _SECTION_ALIGNMENT = 64
-_HUGE_PAGE_BYTES = 2 << 20
 
 
 class Cpu(IntEnum):
@@ -76,19 +74,14 @@ def assemble(
     head = _HEADER.pack(MAGIC, VERSION, len(Service), 0, size, count) + table
     body[: len(head)] = head
 
-    file = _fresh_pages(size)
+    file = fresh_pages(size)
     file[: len(body)] = np.frombuffer(body, np.uint8)
     write_weights(file[len(body) :])
     return file
 
 
-def _fresh_pages(size: int) -> np.ndarray:
-    padded = size + -size % _HUGE_PAGE_BYTES if size > _HUGE_PAGE_BYTES else size
-    return np.frombuffer(on_huge_pages(mmap.mmap(-1, padded, access=mmap.ACCESS_COPY)), np.uint8, size)
-
-
 def copied(file: np.ndarray) -> np.ndarray:
-    pages = _fresh_pages(file.size)
+    pages = fresh_pages(file.size)
     pages[:] = file
     return pages
 

@@ -1,4 +1,4 @@
-"""Keeps a large model from being resident several times over while its weights are packed."""
+"""Memory straight from the system, so that a large model is not resident several times over while it is packed."""
 
 from __future__ import annotations
 
@@ -7,9 +7,21 @@ from contextlib import suppress
 
 import numpy as np
 
-from .files import on_huge_pages
-
 _LARGE_BYTES = 1 << 20
+_HUGE_PAGE_BYTES = 2 << 20
+
+
+def on_huge_pages(pages: mmap.mmap) -> mmap.mmap:
+    """Where the system has them: weights are streamed in every run, and would not fit the TLB in small pages."""
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
+def fresh_pages(size: int) -> np.ndarray:
+    """So many bytes of zeros, from the start of a page."""
+    padded = size + -size % _HUGE_PAGE_BYTES if size > _HUGE_PAGE_BYTES else size
+    return np.frombuffer(on_huge_pages(mmap.mmap(-1, padded, access=mmap.ACCESS_COPY)), np.uint8, size)
 
 
 def on_own_pages(array: np.ndarray) -> np.ndarray:
