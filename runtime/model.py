@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _native, format
-from .abi import Status
+from .abi import MAX_THREADS, Status
 from .buffers import conform_buffers
 from .errors import Error, FileError, InputError
 from .feeds import conform
@@ -18,7 +18,6 @@ from .files import FilePath, replacing
 from .signature import Signature, numpy_dtype, printable
 from .stopping import Stop
 
-_MAX_THREADS = 256
 _MAX_BYTES = 1 << 62
 _ERRORS = {Status.BAD_INPUT: InputError, Status.BUFFER_TOO_SMALL: InputError, Status.BAD_FILE: FileError}
 
@@ -149,7 +148,7 @@ def thread_count(threads: object) -> int:
         return 0
     if not isinstance(threads, numbers.Integral) or int(threads) < 1:
         raise Error(f"threads must be a positive integer, or None for one on each CPU, not {threads!r}")
-    return min(int(threads), _MAX_THREADS)
+    return min(int(threads), MAX_THREADS)
 
 
 def load(path: FilePath, *, threads: int | None = None) -> Model:

@@ -13,14 +13,14 @@ from typing import Protocol
 
 import numpy as np
 
-from ...runtime.abi import Service
+from ...runtime.abi import MAX_THREADS, Service
 from ..ir.dims import Dim, DimLike, Symbol, dim, symbol
 from ..ir.dtypes import DType
 from ..ir.scalars import Expr, find, make
 from ..ir.terms import Leaf, Term, of_kind
 
 # How many threads a run may use, and so the limit of every `Parallel.worker`.
-THREADS = symbol("threads", 1, 256)
+THREADS = symbol("threads", 1, MAX_THREADS)
 
 
 @dataclass(eq=False)
