@@ -75,7 +75,9 @@ static PyObject *run_in(Runner *self, frame *call, PyObject *feeds, PyObject *ou
     kiln_offer *offers = calloc((size_t)self->model->outputs + 1, sizeof *offers);
     if (!offers) return PyErr_NoMemory();
     bool fits = kiln_view_offers(out, self->model, self->outputs, held, offers, call->values + self->model->inputs);
-    PyObject *results = fits ? execute(self, call, offers, stop) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    PyObject *results = NULL;
+    if (fits) results = execute(self, call, offers, stop);
+    else if (!PyErr_Occurred()) results = Py_NewRef(Py_None);
     kiln_free_offers(offers, self->model->outputs);
     return results;
 }
@@ -83,9 +85,12 @@ static PyObject *run_in(Runner *self, frame *call, PyObject *feeds, PyObject *ou
 static frame *take_frame(Runner *self) {
     size_t bytes = (size_t)(self->model->inputs + self->model->outputs) * sizeof(kiln_value);
     frame *call = self->idle;
-    if (call) self->idle = call->next;
-    else if (!(call = malloc(sizeof *call + bytes))) return NULL;
-    else if (!(call->context = kiln_context_new(self->model, self->threads))) return free(call), NULL;
+    if (call) {
+        self->idle = call->next;
+    } else {
+        if (!(call = malloc(sizeof *call + bytes))) return NULL;
+        if (!(call->context = kiln_context_new(self->model, self->threads))) return free(call), NULL;
+    }
     memset(call->values, 0, bytes);
     if ((size_t)call->context->call.memory_limit != self->memory_limit)
         kiln_context_limit_memory(call->context, self->memory_limit);

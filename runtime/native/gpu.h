@@ -116,7 +116,4 @@ kiln_word kiln_gpu_output(kiln_gpu *gpu, kiln_value *output, const kiln_value *l
 bool kiln_gpu_deliver(kiln_gpu *gpu, const kiln_value *result, kiln_value *output);
 bool kiln_gpu_read(kiln_gpu *gpu, void *to, cu_address from, int64_t bytes);
 
-/* memory.c. `finalise` gets the block just before it goes. */
-void kiln_finalise_with(kiln_word block, void (*finalise)(kiln_call *, kiln_word block));
-
 #endif

@@ -36,11 +36,11 @@ void kiln_gpu_rewind_pool(kiln_gpu *gpu) {
 static void free_idle_buffers(kiln_gpu *gpu) {
     memset(gpu->idle, 0, sizeof gpu->idle);
     for (kiln_gpu_buffer **link = &gpu->buffers, *buffer; (buffer = *link);) {
-        *link = buffer->is_idle ? buffer->older : buffer;
         if (!buffer->is_idle) {
             link = &buffer->older;
             continue;
         }
+        *link = buffer->older;
         kiln_cuda.cuMemFree_v2(buffer->address);
         gpu->held_bytes -= bytes_in_class(buffer->size_class);
         free(buffer);
@@ -72,7 +72,8 @@ cu_address kiln_gpu_arena(kiln_gpu *gpu, int64_t bytes) {
     if (gpu->arena) kiln_cuda.cuMemFree_v2(gpu->arena);
     gpu->held_bytes -= gpu->arena_bytes;
     gpu->arena = fresh_gpu_memory(gpu, bytes);
-    gpu->held_bytes += gpu->arena_bytes = gpu->arena ? bytes : 0;
+    gpu->arena_bytes = gpu->arena ? bytes : 0;
+    gpu->held_bytes += gpu->arena_bytes;
     return gpu->arena;
 }
 

@@ -80,6 +80,8 @@ KILN_ABI kiln_word kiln_retain(kiln_call *, kiln_word block);
 KILN_ABI kiln_word kiln_release(kiln_call *, kiln_word block);
 KILN_ABI kiln_word kiln_output(kiln_call *, kiln_word output, kiln_word like, kiln_word bytes);
 KILN_ABI kiln_word kiln_splice(kiln_call *, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word);
+/* `finalise` gets the block just before it goes. */
+void kiln_finalise_with(kiln_word block, void (*finalise)(kiln_call *, kiln_word block));
 void kiln_free_blocks(kiln_context *context);
 void kiln_free_arena(kiln_context *context);
 /* Takes a block out of the context's care, and returns the pointer to free(). */

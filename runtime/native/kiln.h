@@ -115,7 +115,7 @@ kiln_value kiln_buffer(void *data, size_t bytes);
 
 /* Takes a value for each input port and each output port, in their order. A zeroed output goes to the context's
  * memory. That memory, and the dims of every output, last until the context's next run, which may be given the
- * same `outputs` again. After the first run at a shape, a run allocates nothing. */
+ * same `outputs` again. After the first run at a shape, a run allocates only if its data make a tensor larger. */
 kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value *outputs, kiln_error *error);
 
 #ifdef __cplusplus

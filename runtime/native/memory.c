@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu.h"
+#include "internal.h"
 
 /* Lies just before its payload, whose address is the block's handle. */
 struct kiln_block {

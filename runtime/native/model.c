@@ -28,13 +28,19 @@ static uint64_t mix(uint64_t state, uint64_t word) {
     return state << 29 | state >> 35;
 }
 
+static uint64_t unaligned_word(const unsigned char *at) {
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
 /* Four independent lanes, so that the multiplier's latency does not set the pace. */
 uint64_t kiln_checksum(const void *file, size_t size) {
     const header *head = file;
     const unsigned char *at = (const unsigned char *)&head->size, *end = (const unsigned char *)file + size;
-    uint64_t lanes[4] = {head->format_version, head->table_version, 2, 3}, word;
+    uint64_t lanes[4] = {head->format_version, head->table_version, 2, 3};
     for (; end - at >= 32; at += 32)
-        for (int i = 0; i < 4; i++) lanes[i] = mix(lanes[i], (memcpy(&word, at + 8 * i, 8), word));
+        for (int i = 0; i < 4; i++) lanes[i] = mix(lanes[i], unaligned_word(at + 8 * i));
     uint64_t sum = mix(mix(mix(mix(size, lanes[0]), lanes[1]), lanes[2]), lanes[3]);
     while (at < end) sum = mix(sum, *at++);
     return sum;

@@ -18,7 +18,9 @@ static void *take_returned(kiln_context *context, size_t rounded_bytes) {
     for (kiln_loan **link = &context->returned, *loan; (loan = *link); link = &loan->next) {
         size_t bytes = loan->bytes;
         size_class(&bytes);
-        if (bytes == rounded_bytes) return *link = loan->next, loan;
+        if (bytes != rounded_bytes) continue;
+        *link = loan->next;
+        return loan;
     }
     return NULL;
 }
@@ -47,7 +49,12 @@ void kiln_give_back(kiln_context *context, void *allocation, size_t bytes) {
 }
 
 void kiln_free_spares(kiln_context *context) {
-    for (void **list = context->spares; list < context->spares + KILN_SIZE_CLASSES; list++)
-        for (void **spare; (spare = *list); free(spare)) *list = *spare;
+    for (void **list = context->spares; list < context->spares + KILN_SIZE_CLASSES; list++) {
+        while (*list) {
+            void **spare = *list;
+            *list = *spare;
+            free(spare);
+        }
+    }
     context->spare_bytes = 0;
 }

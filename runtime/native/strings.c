@@ -130,15 +130,19 @@ KILN_ABI kiln_word kiln_parse_number(kiln_call *call, kiln_word start, kiln_word
     replace_point(text, '.', point);
     double number = strtod(text, &end);
     if (end == text || end + strspn(end, " \t\r\n") != text + length) return 0;
-    if (dtype == KILN_FLOAT64) return memcpy(KILN_POINTER(out), &number, sizeof number), 1;
+    if (dtype == KILN_FLOAT64) {
+        memcpy(KILN_POINTER(out), &number, sizeof number);
+        return 1;
+    }
 
     /* An integer is read as one where it is spelt as one, since a double would round it. */
     char *whole_end;
     errno = 0;
     bool is_unsigned = dtype == KILN_UINT64 && number >= 0;
     kiln_word whole = is_unsigned ? (kiln_word)strtoull(text, &whole_end, 10) : strtoll(text, &whole_end, 10);
-    if (whole_end == end ? errno : !(fabs(number) < 0x1p63)) return 0;
-    *(kiln_word *)KILN_POINTER(out) = whole_end == end ? whole : (kiln_word)number;
+    bool is_whole = whole_end == end, fits = is_whole ? !errno : fabs(number) < 0x1p63;
+    if (!fits) return 0;
+    *(kiln_word *)KILN_POINTER(out) = is_whole ? whole : (kiln_word)number;
     return 1;
 }
 
