@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..ir import tensors as t
-from ..ir.dims import product
+from ..ir.dims import product, shape_of
 from ..ir.dtypes import INTEGERS, DType, value_range
 from ..ir.folding import known
 from ..ir.graph import Node, Region, Value
@@ -52,7 +52,7 @@ def _on_codes(node: Node) -> Value | None:
         return None
     if any(extent != 1 for axis, extent in enumerate(aligned(b_scale.shape, b.rank)) if axis != features):
         return None
-    per_feature = [b_scale.tensor.size, *[1] * later_axes]
+    per_feature = (b_scale.tensor.size, *shape_of([1] * later_axes))
     return t.cast(t.emit(primitive, a, b), DType.f32) * (t.reshape(a_scale, ()) * t.reshape(b_scale, per_feature))
 
 
