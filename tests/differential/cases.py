@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import re
 import importlib
+import re
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
