@@ -114,8 +114,8 @@ static void check_the_memory_limit(void) {
     kiln_error error;
     kiln_value outputs[2] = {{0}};
     CHECK(!run(context, ROWS, outputs, &error));
-    kiln_context_limit_memory(context, 100000);
-    REFUSED(run(context, ROWS, outputs, &error), KILN_OUT_OF_MEMORY, "limit is 100000");
+    kiln_context_limit_memory(context, 500000);
+    REFUSED(run(context, ROWS, outputs, &error), KILN_OUT_OF_MEMORY, "limit is 500000");
     CHECK(run(context, ROWS, outputs, NULL) == KILN_OUT_OF_MEMORY && !run(context, 2, outputs, &error));
     kiln_context_limit_memory(context, 0);
     CHECK(!run(context, ROWS, outputs, &error));
