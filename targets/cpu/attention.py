@@ -6,6 +6,7 @@ Only a block's rows of the score matrix ever exist, so memory grows linearly wit
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import fma, is_nan, where
@@ -70,9 +71,11 @@ def _one_query(group: Group, attention: Attention, operands: list[Elements], mac
 def _blocks_of_queries(group: Group, attention: Attention, operands: list[Elements], machine: Machine) -> None:
     k, (q, keys, values, *extras) = group.k, operands
     (*heads, rows, depth), (length, features) = q.shape, values.shape[-2:]
-    width = machine.panel_width(DType.f32)
+    # Both products share the tiles of rows, so only the width can follow the head's.
+    mixer = replace(machine, tile_vectors=_vectors_for(features, machine))
+    width, value_width = machine.panel_width(DType.f32), mixer.panel_width(DType.f32)
     queries = Strided.behind(q) or materialise(k, q)
-    packed_keys, packed_values = panels_of(group, keys, width), panels_of(group, values, width)
+    packed_keys, packed_values = panels_of(group, keys, width), panels_of(group, values, value_width)
     key_panels, value_panels = packed_keys.count, packed_values.count
     pitch, tiles = k.bind(d.round_up(key_panels * width, _LANES), "pitch"), RowTiles(k, machine, (rows,))
     blocks, block = even_parts(k, tiles.count, _TILES_PER_BLOCK)
@@ -99,11 +102,20 @@ def _blocks_of_queries(group: Group, attention: Attention, operands: list[Elemen
                 k.store(factors, row - top, _weigh(k, attention, (*head, row), line, length, extras))
 
         with k.loop(0, value_panels) as panel, k.loop(first_tile, end_tile) as number:
-            tile = tiles.tile(number, scores, lambda row: (row[0] - top) * pitch)
-            tile.multiply(Depth((length,), (d.dim(1),)), packed_values.panel(k, tuple(head), panel), staged, width)
-            for row, columns, value in staged_results(k, staged, tile.height, panel, width, features):
+            tile = replace(tiles.tile(number, scores, lambda row: (row[0] - top) * pitch), machine=mixer)
+            source = packed_values.panel(k, tuple(head), panel)
+            tile.multiply(Depth((length,), (d.dim(1),)), source, staged, value_width)
+            for row, columns, value in staged_results(k, staged, tile.height, panel, value_width, features):
                 index = (*head, k.bind(tile.first + row), columns.index)
                 group.store(index, value * factors[tile.first + row - top], columns.mask)
+
+
+def _vectors_for(features: Dim, machine: Machine) -> int:
+    """The narrowest tile that covers a head in no more panels than the widest."""
+    if features.value is None:
+        return machine.tile_vectors
+    vectors = d.ceildiv(d.maximum(features, 1), machine.lanes(DType.f32))
+    return int(d.ceildiv(vectors, d.ceildiv(vectors, machine.tile_vectors)))
 
 
 def _weigh(
