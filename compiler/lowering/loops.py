@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..ir import dims as d
 from ..ir.dims import Dim, Index, Shape, dim
-from ..ir.scalars import Expr, Substitution, estimate
+from ..ir.scalars import Expr, Substitution, estimate, walk
 from ..kernel.builder import KernelBuilder
 
 # Vectors have this many lanes on every CPU, so that a sum is taken in the same order on all of them.
@@ -41,6 +41,19 @@ def merge(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], list
     return merged, exprs
 
 
+def split_last(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], list[Expr]]:
+    """Splits the last axis where the expressions divide its index, as after a reshape: they would gather each lane."""
+    for last in axes[-1:]:
+        quotients = (x for x in walk(*exprs) if isinstance(x, d.Operation) and x.kind == "floordiv")
+        divisors = [x.args[1] for x in quotients if x.args[0] is last.counter and last.extent % x.args[1] == 0]
+        if divisors and estimate(run := min(divisors, key=estimate)) >= VIRTUAL_LANES // 2:
+            count = last.extent // run
+            outer, inner = d.counter(f"{last.counter}_run", count), d.counter(f"{last.counter}_within", run)
+            split = Substitution({last.counter: outer * run + inner})
+            return [*axes[:-1], *axes_of((outer, inner), (count, run))], [split.expr(x) for x in exprs]
+    return list(axes), list(exprs)
+
+
 def width_for(extent: Dim) -> int:
     """A short axis gets a short vector."""
     if extent.value is None or extent.value > VIRTUAL_LANES // 2:
@@ -55,14 +68,16 @@ def each_item(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tup
         yield {axis.counter: i for axis, i in zip(axes, position, strict=True)}, dim(1)
 
 
-def each_vector(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
+def each_vector(
+    k: KernelBuilder, axes: Sequence[Axis], cost: Dim, vectors_at_once: int = 1
+) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
     """Yields the counters' values and a mask, with vectors along the last axis. `cost` is one vector's cycles.
 
     An item is a stretch of the last axis or a band of the last two, so that locating it costs little.
     """
     padding = [Axis(d.counter(f"unit{n}", 1), dim(1)) for n in range(2 - len(axes))]
     *outer, rows, columns = *padding, *axes
-    width = width_for(columns.extent)
+    width, cost = width_for(columns.extent) * vectors_at_once, cost * vectors_at_once
     stretch = max(1, _CYCLES_PER_ITEM // max(1, estimate(cost)))
     vectors = d.ceildiv(columns.extent, width)
     band = k.bind(d.maximum(stretch // d.maximum(vectors, 1), 1), "band")

@@ -7,14 +7,20 @@ from ..ir.indexing import point, strides_of
 from ..ir.primitives import Elements
 from ..ir.scalars import Expr, Substitution, cost_of, estimate, lift
 from ..kernel.builder import KernelBuilder
-from .loops import Axis, axes_of, each_item, each_vector, merge
+from .loops import Axis, axes_of, each_item, each_vector, merge, split_last
 from .storage import Strided
+from .transposing import crossing_axis, write_by_squares
 
 
 def write(k: KernelBuilder, destination: Strided, source: Elements, vectorised: bool = True) -> None:
     index = point(source.shape)
     offset = destination.offset(index)
     axes, (address, value) = merge(in_memory_order(axes_of(index, source.shape), offset), [lift(offset), source[index]])
+    if vectorised:
+        axes, (address, value) = split_last(axes, [address, value])
+        if rows := crossing_axis(axes, value):
+            write_by_squares(k, destination.buffer, offset_in(address), value, axes, rows)
+            return
     for counters, mask in (each_vector if vectorised else each_item)(k, axes, dim(cost_of(value) + 2)):
         here = Substitution(counters)
         k.store(destination.buffer, here.dim(offset_in(address)), here.expr(value), mask)
