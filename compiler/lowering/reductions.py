@@ -19,6 +19,8 @@ from .maps import in_memory_order, offset_in
 # A term that the result needs too is kept in the result's memory if it costs this much.
 _WORTH_KEEPING = 10
 _ELEMENTS_PER_PART = 1 << 13
+# A cheap walk down a vector of columns waits on memory and on its own total, so a wide matrix takes several at once.
+_CHEAP_WORK, _WIDE_COLUMNS, _VECTORS_OF_COLUMNS = 4, 256, 4
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ def lower_reductions(group: Group, vectorised: bool) -> None:
     work = sum(cost_of(stage.term) for stage in nest.stages) + cost_of(nest.value) * nest.stores_elements
     length = d.product(axis.extent for axis in nest.inner)
     if vectorised and along_rows:
-        for counters, mask in each_vector(k, nest.rows, length * work + 8):
+        is_wide = work <= _CHEAP_WORK and (nest.rows[-1].extent.value or 0) >= _WIDE_COLUMNS
+        for counters, mask in each_vector(k, nest.rows, length * work + 8, _VECTORS_OF_COLUMNS if is_wide else 1):
             lower_row(k, nest, counters, mask, inner_vectors=False)
     elif vectorised and _is_one_long_row(nest):
         _long_row(k, nest, work)
