@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from ...compiler.ir.dims import ZERO
+from ...compiler.ir import dims as d
+from ...compiler.ir.dims import ZERO, Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.scalars import Dot
+from ...compiler.ir.indexing import point
+from ...compiler.ir.primitives import Elements
+from ...compiler.ir.scalars import Dot, find
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
+from ...compiler.lowering.reductions import lower_reductions
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
 from .pairs import fit_pairs, paired, store_paired
@@ -22,10 +26,29 @@ _MIN_COLUMNS = 3
 
 
 def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, (a, b), dtype = group.k, group.operands_of(anchor), anchor.type.dtype.compute
+    (a, b), dtype = group.operands_of(anchor), anchor.type.dtype.compute
     if dtype not in TILED_TYPES or b.shape[-1].high < _MIN_COLUMNS or 0 in (*a.shape, *b.shape):
         return False
-    machine, last = tiled_for(machine, b.shape[-1], dtype), len(a.shape) - 1
+    # Packing in each run would cost more than the one use of the panels.
+    for is_read_once in group.k.either(_reads_data_once(group, a, b)):
+        if is_read_once:
+            lower_reductions(group, vectorised=True)
+        else:
+            _by_tiles(group, a, b, dtype, tiled_for(machine, b.shape[-1], dtype))
+    return True
+
+
+def _reads_data_once(group: Group, a: Elements, b: Elements) -> Dim:
+    """Whether the right operand is not made of constants, and each of its matrices meets only one row."""
+    index = point(b.shape)
+    if all(group.constant_behind(load.attr) is not None for load in find("load", b[index])):
+        return ZERO
+    varying = [axis for axis, i in enumerate(index[:-2]) if i != 0 and i.symbol in b[index].leaves]
+    return d.equal(d.product(extent for axis, extent in enumerate(a.shape[:-1]) if axis not in varying), 1)
+
+
+def _by_tiles(group: Group, a: Elements, b: Elements, dtype: DType, machine: Machine) -> None:
+    k, last = group.k, len(a.shape) - 1
     if quads := Quads.of(group, machine, a, b) if len(b.shape) == 2 else None:
         dot, left, right, machine = machine.byte_dot, quads.stored(quads.codes, last), quads.right, quads.machine
     elif fit_pairs(a, b):
@@ -48,4 +71,3 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
         multiplier=quads.multiplier if quads else None,
     )
     multiply(group, machine, product)
-    return True
