@@ -18,6 +18,7 @@ from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import Variable
 from ...compiler.lowering.group import Group
+from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from .codes import bytes_of, has_one_zero_point, magnitude
@@ -27,6 +28,8 @@ from .panels import Panels, panels_of
 _MAX_RUN = 8
 _MAX_UNROLLED_TAPS = 11
 _MIN_CHANNELS = 4
+# With more filters for each channel, they fill a vector of a direct convolution well enough.
+_MAX_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,16 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
     k, primitive, operands = group.k, anchor.primitive, group.operands_of(anchor)
     x, *filters = operands
     assert isinstance(primitive, Conv | Pool)
-    window, channels, dtype = primitive.window, x.shape[1], anchor.type.dtype.compute
-    is_depthwise = isinstance(primitive, Pool) or (channels == primitive.groups and channels == filters[0].shape[0])
+    window, channels, dtype = primitive.window, anchor.type.shape[1], anchor.type.dtype.compute
+    copies = channels // primitive.groups if isinstance(primitive, Conv) else dim(1)
+    is_depthwise = isinstance(primitive, Pool) or (x.shape[1] == primitive.groups and copies.high <= _MAX_COPIES)
     if not is_depthwise or channels.high < _MIN_CHANNELS or window.kernel[-1].value is None or 0 in anchor.type.shape:
         return False
+    if copies != 1:
+        x = _repeated(x, copies)
     stored = Strided.behind(bytes_of(x) if has_one_zero_point(x) else x)
     if stored is None or stored.strides[1] != 1:
-        if isinstance(primitive, Pool):
+        if isinstance(primitive, Pool) and not _is_worth_copying(window, channels):
             return False
         x = materialise(k, x, innermost=1).elements
     # Floats have a multiply-add, and hold small sums exactly.
@@ -73,6 +79,17 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
                     with k.branch(dim(1) if is_inside else d.less(column, length)):
                         group.store((image, vector.index, *position, column), result, vector.mask)
     return True
+
+
+def _is_worth_copying(window: Window, channels: Dim) -> bool:
+    """To put the channels last, which pays where each element is read more than twice."""
+    return channels.high >= VIRTUAL_LANES and d.product(window.kernel).high > 2 * math.prod(window.strides)
+
+
+def _repeated(x: Elements, copies: Dim) -> Elements:
+    """Each channel once for each of its filters."""
+    type = replace(x.type, shape=replaced(x.shape, 1, x.shape[1] * copies))
+    return Elements(type, lambda at: x[replaced(at, 1, at[1] // copies)])
 
 
 def _largest_sum(operands: list[Elements], window: Window) -> float:
