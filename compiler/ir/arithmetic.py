@@ -30,6 +30,14 @@ def _wide(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*(arg.astype(np.float64) for arg in args))
 
 
+def _power(base: np.ndarray, exponent: np.ndarray) -> Any:
+    """Exact for integers. Beyond 127 only 0, 1 and -1 do not overflow, and they need only the parity."""
+    if base.dtype.kind == "f":
+        return _wide(np.power)(base, exponent)
+    count = np.where((exponent < 0) | (exponent > 127), (exponent & 1) | 126, exponent)
+    return np.where((exponent < 0) & (np.abs(base) > 1), 0, np.power(base, count))
+
+
 # Integer division rounds towards zero. Both it and the remainder are 0 for a divisor of 0.
 OPS = {
     "add": ScalarOp(np.add),
@@ -55,7 +63,7 @@ OPS = {
     "sin": ScalarOp(_wide(np.sin), 60),
     "cos": ScalarOp(_wide(np.cos), 60),
     "atan": ScalarOp(_wide(np.arctan), 30),
-    "pow": ScalarOp(_wide(np.power), 120),
+    "pow": ScalarOp(_power, 120),
     "and": ScalarOp(np.bitwise_and),
     "or": ScalarOp(np.bitwise_or),
     "xor": ScalarOp(np.bitwise_xor),

@@ -93,3 +93,15 @@ def test_a_long_product_of_codes_whose_zero_point_has_the_other_sign(is_fed):
     feeds = {"a": np.full((1, depth), 255, np.uint8), "b": np.full((depth, 2), 255, np.uint8)}
     (result,) = run(model, feeds | ({"zero": np.int8(-128)} if is_fed else {}))
     np.testing.assert_allclose(result, depth * (3 * 383) ** 2, rtol=1e-3)  # A chain of so many float32 sums.
+
+
+def folded_and_fed(build, *arrays):
+    """The result from constants, and from the same arrays as inputs."""
+    g, feeds = Graph(), {f"x{number}": array for number, array in enumerate(arrays)}
+    inputs = (g.input(name, array.shape, array.dtype) for name, array in feeds.items())
+    return [y.tolist() for y in run(g.model(build(g, *arrays), build(g, *inputs)), feeds)]
+
+
+def test_a_folded_power_of_integers_is_exact():
+    results = folded_and_fed(lambda g, x, y: g.Pow(x, y), ints(3, -1, 0, -1, 2, 2), ints(39, HUGE + 1, -1, -3, -1, 64))
+    assert results == [[3**39, -1, 0, -1, 0, 0]] * 2
