@@ -144,6 +144,8 @@ def compute(op: str, dtype: DType, args: list[np.ndarray]) -> np.ndarray:
             return args[0].view(dtype.numpy)
         if op != "cast":
             return np.asarray(OPS[op].meaning(*args)).astype(dtype.numpy, copy=False)
+        if dtype in FLOATS:
+            return args[0].astype(dtype.compute.numpy).astype(dtype.numpy, copy=False)
         if DType.of(args[0].dtype) not in FLOATS or dtype not in INTEGERS:
             return args[0].astype(dtype.numpy)
         step = saturating_step(dtype)

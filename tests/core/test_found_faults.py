@@ -105,3 +105,8 @@ def folded_and_fed(build, *arrays):
 def test_a_folded_power_of_integers_is_exact():
     results = folded_and_fed(lambda g, x, y: g.Pow(x, y), ints(3, -1, 0, -1, 2, 2), ints(39, HUGE + 1, -1, -3, -1, 64))
     assert results == [[3**39, -1, 0, -1, 0, 0]] * 2
+
+
+def test_a_folded_cast_to_half_precision_rounds_by_way_of_float32_as_a_run_does():
+    just_over_a_tie = np.array([1 + 2**-11 + 2**-40])
+    assert folded_and_fed(lambda g, x: g.Cast(x, to=10), just_over_a_tie) == [[1]] * 2
