@@ -13,16 +13,13 @@ _WRAPPING = ("add", "sub", "mul", "neg", "abs")
 def may_mislead(x: Expr, loaded: set[Expr]) -> bool:
     """Whether the host could get another value for `x` than a kernel would, from the `loaded` integers."""
     clamped = {element for element in loaded if element.dtype.bytes == 8}
-    return _tests_arithmetic(x, loaded) or _clamping_of(x, clamped) is _Clamping.MISLEADS
+    return _may_wrap(x, loaded) or _clamping_of(x, clamped) is _Clamping.MISLEADS
 
 
-def _tests_arithmetic(x: Expr, loaded: set[Expr]) -> bool:
-    """A huge extent is refused, but a truth value would hide that it came from one."""
+def _may_wrap(x: Expr, loaded: set[Expr]) -> bool:
     symbols = {symbol for element in loaded for symbol in element.leaves}
-    tests = [term for term in walk(x) if isinstance(term, Expr) and term.dtype is DType.bool]
-    return any(
-        isinstance(term, Expr) and term.op in _WRAPPING and not symbols.isdisjoint(term.leaves) for term in walk(*tests)
-    )
+    integers = (term for term in walk(x) if isinstance(term, Expr) and term.dtype in INTEGERS)
+    return any(term.op in _WRAPPING and not symbols.isdisjoint(term.leaves) for term in integers)
 
 
 class _Clamping(IntEnum):
@@ -40,9 +37,8 @@ def _clamping_of(x: Expr, clamped: set[Expr]) -> _Clamping:
     if not any(element.leaves <= x.leaves for element in clamped):
         return _Clamping.NOTHING
     effects = [_clamping_of(arg, clamped) for arg in x.args]
-    if _Clamping.SHRINKS not in effects or _Clamping.MISLEADS in effects or x.op in ("min", "max", "select", "mul"):
+    if _Clamping.SHRINKS not in effects or _Clamping.MISLEADS in effects or x.op in ("min", "max", "select"):
         return max(effects)
-    # Two huge numbers may cancel, or differ where clamping made them equal.
-    if x.op in ("add", "sub", "neg", "abs", "eq", "lt", "le") and effects.count(_Clamping.SHRINKS) == 1:
-        return _Clamping.NOTHING if x.dtype is DType.bool else _Clamping.SHRINKS
-    return _Clamping.MISLEADS
+    # Two huge numbers may differ where clamping made them equal.
+    is_decided = x.op in ("eq", "lt", "le") and effects.count(_Clamping.SHRINKS) == 1
+    return _Clamping.NOTHING if is_decided else _Clamping.MISLEADS

@@ -7,7 +7,7 @@ from differential.cases import Build
 from differential.comparing import assert_right
 from differential.data import sample
 from one_node import ints
-from support import Graph, run
+from support import Graph, assert_agrees, normal, run
 
 HUGE = 2**62
 QUICKLY = {"builds": [Build()]}
@@ -110,3 +110,12 @@ def test_a_folded_power_of_integers_is_exact():
 def test_a_folded_cast_to_half_precision_rounds_by_way_of_float32_as_a_run_does():
     just_over_a_tie = np.array([1 + 2**-11 + 2**-40])
     assert folded_and_fed(lambda g, x: g.Cast(x, to=10), just_over_a_tie) == [[1]] * 2
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_extent_from_arithmetic_that_wraps_around(dtype):
+    g, zero = Graph(), np.zeros(1, dtype)
+    x, n = g.input("x", [6]), g.input("n", [1], dtype)
+    model = g.model(*(g.Slice(x, zero, end, zero) for end in (g.Add(n, zero + 5), g.Mul(n, n))))
+    results = run(model, {"x": normal(6), "n": zero + np.iinfo(dtype).max})
+    assert [y.size for y in results] == [0, 1]
