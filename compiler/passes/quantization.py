@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..ir import tensors as t
+from ..ir.arithmetic import where
 from ..ir.dims import product, shape_of
 from ..ir.dtypes import INTEGERS, DType, value_range
 from ..ir.folding import known
@@ -53,7 +56,17 @@ def _on_codes(node: Node) -> Value | None:
     if any(extent != 1 for axis, extent in enumerate(aligned(b_scale.shape, b.rank)) if axis != features):
         return None
     per_feature = (b_scale.tensor.size, *shape_of([1] * later_axes))
-    return t.cast(t.emit(primitive, a, b), DType.f32) * (t.reshape(a_scale, ()) * t.reshape(b_scale, per_feature))
+    return _scaled(t.cast(t.emit(primitive, a, b), DType.f32), t.reshape(a_scale, ()), t.reshape(b_scale, per_feature))
+
+
+def _scaled(sums: Value, a: Value, b: Value) -> Value:
+    """By one factor, unless the product of the two may underflow or overflow."""
+    both = a * b
+    if (array := known(both)) is not None and np.all(np.isfinite(array) & (abs(array) >= np.finfo(np.float32).tiny)):
+        return sums * both
+    # An integer times the smaller loses nothing to underflow, and overflows only if the result does.
+    is_smaller = abs(a) < abs(b)
+    return sums * where(is_smaller, a, b) * where(is_smaller, b, a)
 
 
 def _is_dequantized(x: Value) -> bool:

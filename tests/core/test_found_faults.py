@@ -119,3 +119,15 @@ def test_an_extent_from_arithmetic_that_wraps_around(dtype):
     model = g.model(*(g.Slice(x, zero, end, zero) for end in (g.Add(n, zero + 5), g.Mul(n, n))))
     results = run(model, {"x": normal(6), "n": zero + np.iinfo(dtype).max})
     assert [y.size for y in results] == [0, 1]
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize("scales", [(1e-25, -1e-19), (1e20, 1e20), (1e35, 1e-35)])
+def test_a_product_of_codes_with_extreme_scales(scales, is_fed):
+    g, (a, b) = Graph(), np.float32(scales)
+    left = g.DequantizeLinear(g.input("x", [2, 40], np.int8), g.input("scale", []) if is_fed else a)
+    model = g.model(g.MatMul(left, g.DequantizeLinear(np.full((40, 8), 100, np.int8), b)))
+    (result,) = run(model, {"x": np.int8([[0] * 40, [100] * 40])} | ({"scale": a} if is_fed else {}))
+    with np.errstate(over="ignore"):
+        expected = np.float32([0, 400_000 * float(a) * float(b)])
+    np.testing.assert_allclose(result[:, 0], expected, rtol=1e-6)
