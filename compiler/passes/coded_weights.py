@@ -12,7 +12,7 @@ from ..ir.evaluation import NotConstant, evaluate
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Elements, Mapping, MatMul, View
-from .quantization import dequantized
+from .quantization import MAX_VIEWS, dequantized
 from .rewriter import rewrite
 
 _BLOCK_SIZES = (128, 64, 32, 16)
@@ -56,10 +56,10 @@ def _packed_product(node: Node) -> Value | None:
     return t.reshape(product, node.output.shape)
 
 
-def _parts(x: Value, arrays: list[np.ndarray]) -> list[Elements]:
+def _parts(x: Value, arrays: list[np.ndarray], views: int = MAX_VIEWS) -> list[Elements]:
     """The codes, the scale and any zero point of a view of `float(codes - zero_point) * scale`."""
-    if view := x.made_by(View):
-        return [view.of(part) for part in _parts(x.operands[0], arrays)]
+    if views and (view := x.made_by(View)):
+        return [view.of(part) for part in _parts(x.operands[0], arrays, views - 1)]
     if (found := dequantized(x)) is None:
         raise NotConstant
     return [_over_constants(part, arrays, _REACH) for part in found if part is not None]

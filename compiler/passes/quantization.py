@@ -18,6 +18,8 @@ from .rewriter import rewrite
 
 # Two codes less their zero points multiply to under 2**16, so this many terms cannot overflow.
 _MAX_DEPTH = 2**15
+# Between a dequantized tensor and its product. They are followed by recursion.
+MAX_VIEWS = 8
 
 
 class Dequantized(NamedTuple):
@@ -82,8 +84,8 @@ def _is_dequantized(x: Value) -> bool:
 
 
 def _behind_views(x: Value) -> Value:
-    while x.made_by(View):
-        x = x.operands[0]
+    for _ in range(MAX_VIEWS):
+        x = x.operands[0] if x.made_by(View) else x
     return x
 
 

@@ -131,3 +131,11 @@ def test_a_product_of_codes_with_extreme_scales(scales, is_fed):
     with np.errstate(over="ignore"):
         expected = np.float32([0, 400_000 * float(a) * float(b)])
     np.testing.assert_allclose(result[:, 0], expected, rtol=1e-6)
+
+
+def test_a_product_of_codes_behind_more_views_than_python_can_recurse_through():
+    g = Graph()
+    a = b = g.DequantizeLinear(g.input("x", [1200, 1], np.int8), 0.5)
+    for _ in range(1199):
+        b = g.Slice(b, [1], [HUGE])
+    assert_agrees(g.model(g.MatMul(a, b)), {"x": np.arange(1200).astype(np.int8)[:, None]})
