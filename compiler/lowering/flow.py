@@ -53,7 +53,8 @@ def lower_if(host: Host, primitive: If, node: Node) -> None:
     junction = _Junction(host, node, primitive.symbols)
     for holds in host.k.either(primitive.condition):
         region = node.regions[0 if holds else 1]
-        junction.send(region.results, host.region(region))
+        with host.memory.only_if(primitive.condition if holds else 1 - primitive.condition):
+            junction.send(region.results, host.region(region))
     junction.receive(node.outputs)
 
 

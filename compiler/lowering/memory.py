@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...runtime.abi import ALIGNMENT, Service
@@ -61,9 +62,19 @@ class Memory:
         self._origin = ""  # Whom memory is for.
         self._origins_by_size: dict[Dim, str] = {}
         self._is_laying_out = False
+        self._is_reached = d.dim(1)  # As far as the entry can tell.
 
     def work_for(self, origins: tuple[str, ...]) -> None:
         self._origin = ", ".join(origins[:_MOST_ORIGINS])
+
+    @contextmanager
+    def only_if(self, condition: Dim) -> Iterator[None]:
+        """A branch that the inputs' extents rule out takes no room: it may be there to keep a tensor small."""
+        outer = self._is_reached
+        if condition.leaves <= self._known:
+            self._is_reached = d.less(0, outer * condition)
+        yield
+        self._is_reached = outer
 
     def acquire(self, type: TensorType, escapes: bool = False) -> Place:
         """A value that `escapes` outlives its place in the program, so liveness cannot free it."""
@@ -71,7 +82,7 @@ class Memory:
         if escapes or not self._is_known(type.shape):
             block = self.obtain(Service.ALLOCATE, type.bytes)
             return Place(block, owner=block)
-        tenant = self.arena.admit(d.round_up(d.maximum(type.bytes, 0), ALIGNMENT))
+        tenant = self.arena.admit(self._is_reached * d.round_up(d.maximum(type.bytes, 0), ALIGNMENT))
         self._origins_by_size.setdefault(tenant.size, self._origin)
         offset = self._offsets.setdefault(tenant, ir.Variable(f"offset_{len(self._offsets)}", DType.i64))
         return Place(self._start.value + offset.value, slot=tenant)
@@ -113,7 +124,8 @@ class Memory:
         """Keeps their sizes so far below 2**63 that offsets and sums of bytes cannot overflow; on entry if it can."""
         for shape in dict.fromkeys(shapes):
             if self._is_known(shape):
-                self._shapes.setdefault(d.product(shape), (shape, self._origin))
+                factors = shape if self._is_reached == 1 else (self._is_reached, *shape)
+                self._shapes.setdefault(d.product(factors), (factors, self._origin))
             else:
                 self._check_size(shape, self._origin)
 

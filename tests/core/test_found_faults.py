@@ -139,3 +139,15 @@ def test_a_product_of_codes_behind_more_views_than_python_can_recurse_through():
     for _ in range(1199):
         b = g.Slice(b, [1], [HUGE])
     assert_agrees(g.model(g.MatMul(a, b)), {"x": np.arange(1200).astype(np.int8)[:, None]})
+
+
+@pytest.mark.parametrize("rank", [2, 4])
+@pytest.mark.parametrize("is_then", [False, True])
+def test_a_branch_that_the_extents_rule_out_takes_no_memory(rank, is_then):
+    g, small, large = Graph(), Graph(), Graph()
+    x = g.input("x", ["n"])
+    cube = small.Expand(x, small.Tile(small.Shape(x), [rank]))
+    sides = [side.graph(side.ReduceMax(side.CumSum(y, 0), keepdims=0)) for side, y in ((small, cube), (large, x))]
+    then, otherwise = sides if is_then else sides[::-1]
+    model = g.model(g.If((g.Less if is_then else g.Greater)(g.Size(x), 9), then_branch=then, else_branch=otherwise))
+    assert_agrees(model, {"x": normal(3)}, {"x": np.ones(1_000_000, np.float32)})
