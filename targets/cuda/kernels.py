@@ -10,6 +10,7 @@ from ...compiler.kernel.ir import Kernel
 from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.kernels import Kernels
 from ...compiler.lowering.maps import write
+from ...compiler.lowering.target import Target
 from .attention import lower_attention
 from .depthwise import lower_depthwise
 from .gpus import Gpu
@@ -22,20 +23,18 @@ TEMPLATES = frozenset({MatMul, Conv, Attention})
 
 
 class GpuKernels(Kernels):
-    def __init__(self, gpu: Gpu, tf32: bool) -> None:
-        self._gpu, self._tf32, self._lowered = gpu, tf32, {}
+    def __init__(self, target: Target, gpu: Gpu, tf32: bool) -> None:
+        super().__init__(target)
+        self._gpu, self._tf32 = gpu, tf32
 
-    def lower(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
-        key = fused, operands, result_strides
-        if key not in self._lowered:
-            k = GpuBuilder(fused.kind)
-            group = Group(k, *key)
-            if not fused.reductions:
-                write(k, group.destination, group.result, vectorised=False)
-            elif not self._lower_anchor(k, group):
-                lower_rows(k, group)
-            self._lowered[key] = k.finish()
-        return self._lowered[key]
+    def _write(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
+        k = GpuBuilder(fused.kind)
+        group = Group(k, fused, operands, result_strides)
+        if not fused.reductions:
+            write(k, group.destination, group.result, vectorised=False)
+        elif not self._lower_anchor(k, group):
+            lower_rows(k, group)
+        return k.finish()
 
     def _lower_anchor(self, k: GpuBuilder, group: Group) -> bool:
         if (anchor := group.fused.anchor) is None:

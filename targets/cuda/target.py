@@ -34,7 +34,8 @@ class CudaTarget(CpuTarget):
 
     def lower(self, graph: Region) -> tuple[Program, Package]:
         package = Package(self.architectures)
-        return GpuHost(graph, self, GpuKernels(GPUS[self.architectures[0]], self.tf32), package).write(), package
+        kernels = GpuKernels(self, GPUS[self.architectures[0]], self.tf32)
+        return GpuHost(graph, self, kernels, package).write(), package
 
     def listing(self, graph: Region, stage: str) -> str:
         """The PTX, or the kernels as Numba gets them."""
