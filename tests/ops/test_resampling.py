@@ -74,6 +74,21 @@ def test_a_run_time_scale_of_one_does_not_round_a_long_axis():
     node.agrees(normal(12_000, 1), floats(1, 2))
 
 
+@pytest.mark.parametrize(("kind", "mode"), [(OPEN, "linear"), (OPEN, "nearest"), (FIXED, "cubic")])
+def test_scales_that_keep_the_shape_copy(kind, mode):
+    node, x = Node("Resize", kind, None, floats(1.1, 1.1), mode=mode), normal(7, 9)
+    assert node(x).tolist() == x.tolist()
+    if kind is OPEN:
+        node.agrees(normal(7, 12))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_flat_bytes_keep_their_level(dtype):
+    levels = np.arange(256).astype(dtype)[:, None, None]
+    result = Node("Resize", OPEN, None, None, ints(256, 23, 31), mode="linear")(np.tile(levels, (1, 5, 7)))
+    assert (result == levels).all()
+
+
 def test_crop_and_resize():
     attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0, "mode": "linear"}
     node = Node("Resize", OPEN, FIXED, None, FIXED, **attributes)

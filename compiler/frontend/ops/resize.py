@@ -37,17 +37,20 @@ from .operands import axes_in, extents_of, require_one_of, require_shape
 _MAX_UNROLLED_TAPS = 8
 # A coordinate this near to a half is a tie, as in ONNX Runtime.
 _TIE = 1e-6
+# More than the rounding error of a blend of bytes, so that truncating does not take a level off a flat area.
+_SLACK = 2.0**-13
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """`region` is the part that tf_crop_and_resize takes."""
+    """`region` is the part that tf_crop_and_resize takes. `is_copy` holds if the scales change no extent at all."""
 
     number: int
     old: Dim
     new: Dim
     scale: Expr
     region: tuple[Expr, ...]
+    is_copy: Dim
 
     def coordinate(self, i: Dim, transformation: str) -> Expr:
         x, old, new = (lift(value, self.scale.dtype) for value in (i, self.old, self.new))
@@ -70,7 +73,7 @@ class _Axis:
             case _:
                 moved = x / self.scale
         # A scale that turns out to be 1 leaves its axis alone, as a constant 1 does.
-        return where(equal(self.scale, 1), x, moved)
+        return where(equal(self.scale, 1) | lift(self.is_copy, DType.bool), x, moved)
 
     def row(self, index: Index) -> Index:
         return (index[self.number],)
@@ -134,8 +137,10 @@ def _plan(
     edges = [] if roi is None else t.scalars_of(listed(roi, "roi", 2))
     for old, new in zip(olds, news, strict=True):
         check(d.at_most(new, old * d.MAX_EXTENT), "an empty axis cannot be resized to {} elements", new)
+    # PyTorch and ONNX Runtime both copy when a scale such as 1.1 is too small to change the shape.
+    is_copy = d.product(map(d.equal, olds, news)) if sizes is None and roi is None else d.ZERO
     return [
-        _Axis(axis, olds[n], news[n], factors[n].cast(dtype), tuple(edges[n :: len(axes)]))
+        _Axis(axis, olds[n], news[n], factors[n].cast(dtype), tuple(edges[n :: len(axes)]), is_copy)
         for n, axis in enumerate(axes)
     ]
 
@@ -152,7 +157,7 @@ def _require_possible(shape: Shape, axes: list[_Axis]) -> None:
 
 def _is_unchanged(axis: _Axis) -> bool:
     known = [float(value.attr) if value.op == "const" else None for value in (axis.scale, *axis.region)]
-    return axis.old == axis.new and known in ([1], [1, 0, 1])
+    return axis.is_copy == 1 or (axis.old == axis.new and known in ([1], [1, 0, 1]))
 
 
 def _nearest(axis: _Axis, transformation: str, rounding: str) -> Taps:
@@ -271,7 +276,9 @@ def resize(
         result = where(_is_outside(axis, x.rank), extrapolation_value, result)
     if x.dtype in INTEGERS and mode != "nearest":
         # ONNX Runtime truncates in plain linear mode.
-        result = clip(result if mode == "linear" and not antialias else floor(result + 0.5), *value_range(x.dtype))
+        truncates = mode == "linear" and not antialias
+        result = where(result < 0, result - _SLACK, result + _SLACK) if truncates else floor(result + 0.5)
+        result = clip(result, *value_range(x.dtype))
     return t.cast(result, x.dtype)
 
 
