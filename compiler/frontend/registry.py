@@ -34,6 +34,8 @@ from .schemas import plain_attribute, spelling, type_name
 F = TypeVar("F", bound=Callable[..., Any])
 _OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
 _ABOUT_NODE = "outputs", "rebuild"
+# In opset 1, which inputs an engine may overwrite.
+_HINT = "consumed_inputs"
 _STRING_MOVERS: dict[str, dict[str, object]] = {}
 
 
@@ -81,7 +83,7 @@ class Operator:
             default = plain_attribute(declared.default_value) if declared.default_value.type else None
             value, parameter = attributes.get(name, default), self._parameters.get(name)
             if parameter is None:
-                if isinstance(value, np.ndarray) or value != default:
+                if name != _HINT and (isinstance(value, np.ndarray) or value != default):
                     raise refusal(f"the attribute {name}={value!r} is not supported")
             elif value is not None:
                 is_input = parameter.kind is not parameter.KEYWORD_ONLY

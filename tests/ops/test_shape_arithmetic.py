@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorkiln
-from one_node import ints
+from one_node import FIXED, OPEN, Node, ints
 from support import Graph, assert_agrees, normal, run
 from tensorkiln.compiler.frontend.importer import import_model
 
@@ -42,3 +42,18 @@ def test_a_zero_copies_an_extent_unless_it_is_computed_from_the_input():
     computed = g.model(g.Reshape(x, g.Concat(g.Sub(g.Shape(x, end=1), ints(2)), ints(3), axis=0)))
     with pytest.raises(tensorkiln.Error, match="give a constant 0"):
         run(computed, {"x": normal(2, 3), "shape": ints(0, 0), "like": normal(0, 3)})
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_backward_slice_to_the_largest_integer_runs_to_the_start(dtype):
+    start, end, axis, step = np.array([[-2], [np.iinfo(dtype).max], [0], [-1]], dtype)
+    x = np.arange(4)
+    assert Node("Slice", OPEN, start, end, axis, step)(x).tolist() == [2, 1, 0]
+    at_run_time = Node("Slice", OPEN, start, FIXED, axis, FIXED)
+    assert at_run_time(x, end, step).tolist() == [2, 1, 0]
+    assert at_run_time(x, end, -step).tolist() == [2, 3]
+    assert at_run_time(x, end // end * 9, step).tolist() == []
+
+
+def test_an_empty_list_of_sizes_splits_evenly():
+    Node("Split", OPEN, ints(), outputs=2, opset=13).agrees(normal(4, 3))

@@ -49,6 +49,8 @@ _SCALAR_OPS = {
     "Xor": "xor",
 }
 _VARIADIC_OPS = {"Max": "max", "Min": "min", "Sum": "add"}
+# Before opset 7, these broadcast by their attributes.
+BINARY_OPS = "Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"
 
 
 def _chained(op: str) -> Callable[..., Value]:
@@ -56,11 +58,11 @@ def _chained(op: str) -> Callable[..., Value]:
 
 
 for _name, _op in _SCALAR_OPS.items():
-    operator(_name)(functools.partial(elementwise, _op))
+    operator(_name, since=7 if _name in BINARY_OPS else 1)(functools.partial(elementwise, _op))
 for _name, _op in _VARIADIC_OPS.items():
     operator(_name)(_chained(_op))
 
-operator("Greater")(lambda x, y: x > y)
+operator("Greater", since=7)(lambda x, y: x > y)
 operator("GreaterOrEqual")(lambda x, y: x >= y)
 operator("Reciprocal")(lambda x: 1 / x)
 operator("Mean")(lambda *xs: _chained("add")(*xs) / len(xs))
@@ -85,7 +87,7 @@ def sign(x: Value) -> Value:
     return where(x > 0, 1, where(x < 0, -cast(x < 0, x.dtype), x))
 
 
-@operator("Pow")
+@operator("Pow", since=7)
 def power(x: Value, y: Value) -> Value:
     exponent = splat(y)
     if exponent is not None and float(exponent) in (1, 2, 3):

@@ -18,7 +18,7 @@ from ...ir.scalars import Expr, when
 from ..reading import element_type
 from ..registry import operator
 from .axes import regroup
-from .operands import axes_in, axis_in, require_one_of, require_rank
+from .operands import axes_in, axis_in, require_one_of, require_rank, require_shape
 from .reductions import position_of_extreme
 
 
@@ -81,12 +81,14 @@ def per_channel(values: Value, x: Value) -> Value:
 def layer_normalization(
     x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash_type: int
 ) -> list[Value]:
-    result, *statistics = standardise(x, range(axis_in(axis, x.rank), x.rank), epsilon)
+    result, *statistics = standardise(t.cast(x, x.dtype.compute), range(axis_in(axis, x.rank), x.rank), epsilon)
+    # Before opset 17, ONNX Runtime's optimiser takes in the Casts around it, and the scale has the result's type.
+    result = t.cast(result, scale.dtype)
     result = result * scale if bias is None else result * scale + bias
     return [result, *(t.cast(value, element_type(stash_type, "stash_type")) for value in statistics)]
 
 
-@operator("InstanceNormalization", since=6)
+@operator("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
     return standardise(x, range(2, x.rank), epsilon)[0] * per_channel(scale, x) + per_channel(bias, x)
 
@@ -94,8 +96,17 @@ def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: floa
 @operator("BatchNormalization", since=7)
 def batch_normalization(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value,
-    *, epsilon: float, momentum: float, training_mode: int = 0,
+    *, epsilon: float, momentum: float, training_mode: int = 0, spatial: int = 1,
 ) -> list[Value]:  # fmt: skip
+    # MXNet wrote spatial=0 with one parameter for each channel, so only their rank tells.
+    if not spatial and scale.rank > 1:
+        require_rank(x, 2)
+        features = d.product(x.shape[1:])
+        flat = (
+            regroup(require_shape(y, x.shape[1:], "a parameter"), [features]) for y in (scale, bias, mean, variance)
+        )
+        (rows,) = batch_normalization(regroup(x, (x.shape[0], features)), *flat, epsilon=epsilon, momentum=momentum)
+        return [regroup(rows, x.shape)]
     if x.rank == 1:
         results = batch_normalization(
             t.unsqueeze(x, [1]), scale, bias, mean, variance,

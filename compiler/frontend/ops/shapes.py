@@ -10,6 +10,7 @@ from ...ir.builder import check, refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.scalars import MAX_DATA_DIM
 from ...ir.terms import of_kind
 from ..registry import operator
 from .axes import Axes, either
@@ -111,8 +112,8 @@ def tile(x: Value, repeats: Value) -> Value:
     return t.reshape(copies, [count * extent for count, extent in pairs])
 
 
-@operator("Concat", since=4)
-def concat(*parts: Value, axis: int) -> Value:
+@operator("Concat")
+def concat(*parts: Value, axis: int = 1) -> Value:
     return t.concat(parts, axis_in(axis, parts[0].rank))
 
 
@@ -120,7 +121,7 @@ def concat(*parts: Value, axis: int) -> Value:
 def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Value]:
     axis = axis_in(axis, x.rank)
     extent = x.shape[axis]
-    if split is not None:
+    if split is not None and split.tensor.size != 0:
         sizes = extents_of(split)
     else:
         size = d.ceildiv(extent, outputs) if num_outputs else extent // outputs
@@ -131,6 +132,13 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
     check(d.equal(total, extent), "cannot split an extent of {} into parts that total {}", extent, total)
     starts = itertools.accumulate(sizes, initial=d.ZERO)
     return [t.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+def _is_endless(end: Dim) -> Dim:
+    """As in ONNX Runtime, the largest int32 or int64 means "to the end" in a backward slice too."""
+    if end.value is None and end.low > -MAX_DATA_DIM:  # It comes from a shape.
+        return d.ZERO
+    return d.any_of(d.equal(end, 2**31 - 1), d.at_most(MAX_DATA_DIM, end))
 
 
 @operator("Slice")
@@ -148,6 +156,7 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
         step = d.clamp(step, -d.MAX_EXTENT, d.MAX_EXTENT)
         start = d.clamp(from_end(first, extent), 0, extent - backward)
         end = d.clamp(from_end(last, extent), -backward, extent - backward)
+        end = d.choose(backward * _is_endless(last), -1, end)
         # Spelt so, the last few elements are known to broadcast with the whole.
         is_tail = step == 1 and first.high < 0 and end == extent
         ranges.append((start, step, d.minimum(-first, extent) if is_tail else steps_between(start, end, step)))
