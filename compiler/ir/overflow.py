@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from .dtypes import INTEGERS, DType
+from .dtypes import INTEGERS
 from .scalars import MAX_DATA_DIM, Expr, walk
 
 _WRAPPING = ("add", "sub", "mul", "neg", "abs")

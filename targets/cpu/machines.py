@@ -55,7 +55,8 @@ class Machine:
 def _x86(name: str, examples: str, cpu: Cpu, vector_bytes: int, tile: tuple[int, int], cache_bytes: int) -> Machine:
     # Without the second, each division of an index has a copy for 32-bit operands.
     processor = Processor("x86_64-unknown-linux-gnu", name, "-prefer-256-bit,-idivq-to-divl")
-    features = Features(fma=cpu >= Cpu.X86_64_V3, half_conversions=cpu >= Cpu.X86_64_V3)
+    has_avx2 = cpu >= Cpu.X86_64_V3
+    features = Features(fma=has_avx2, half_conversions=has_avx2, narrowing_stores=vector_bytes == 64)
     byte_dot = Dot.SMALL_QUADS if cpu is Cpu.X86_64_V3 else None
     return Machine(name, examples, cpu, processor, features, vector_bytes, *tile, cache_bytes, byte_dot=byte_dot)
 

@@ -7,7 +7,7 @@ from ...compiler.ir.dims import Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.kernel.ir import Buffer
 from .indices import Indices, in_memory, split_lanes
-from .instructions import convert, lane_of
+from .instructions import binary, convert, lane_of
 from .text import Body, Operand, literal, suffix, type_name, vector_of
 
 
@@ -71,13 +71,21 @@ class Accesses:
                 body.do(f"store {value}, ptr {pointer}, align {dtype.bytes}")
             else:
                 aligned = "ptr", f"align {dtype.bytes} {pointer}"
-                body.intrinsic(f"masked.store.{suffix(dtype, width)}.p0", "void", value, aligned, mask)
+                lanes = self._store_mask(mask, dtype)
+                body.intrinsic(f"masked.store.{suffix(dtype, width)}.p0", "void", value, aligned, lanes)
         elif step is not None and mask is None:
             for position, pointer in enumerate(self._strided(buffer, first, step, width)):
                 body.do(f"store {lane_of(body, value, literal(position))}, ptr {pointer}")
         else:
             name, lanes = f"masked.scatter.{suffix(dtype, width)}.v{width}p0", mask or literal(True, DType.bool, width)
             body.intrinsic(name, "void", value, self._pointers(buffer, offset), lanes)
+
+    def _store_mask(self, mask: Operand, dtype: DType) -> Operand:
+        """Where it sees that only one lane is stored, LLVM 22 forgets to narrow it, and writes past its end."""
+        body = self._body
+        if not body.module.features.narrowing_stores or dtype is DType.f32 or dtype.bytes == 8:
+            return mask
+        return binary(body, "and", mask, body.splat(convert(body, body.hidden(literal(1)), DType.bool), mask.width))
 
     def _strided(self, buffer: Buffer, first: Dim, step: Dim, width: int) -> list[str]:
         """Each from the one before, which takes one register where hoisted offsets would take `width`."""

@@ -122,8 +122,7 @@ class Indices:
 
     def _hidden(self, x: Operand) -> Operand:
         """Strength reduction would otherwise compute a bound anew in each trip of an inner loop."""
-        call = f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)'
-        return x if x.width > 1 or not self._body.depth else self._body.value(call, DType.i64)
+        return x if x.width > 1 or not self._body.depth else self._body.hidden(x)
 
     def _floordiv(self, x: Dim, divisor: Dim) -> Operand:
         body, value = self._body, self.dim(x)

@@ -64,6 +64,7 @@ class Features:
     fma: bool
     half_conversions: bool
     vnni: bool = False
+    narrowing_stores: bool = False
     widening_multiply: str = ""  # The name of NEON's intrinsic.
 
 
@@ -150,6 +151,10 @@ class Body:
     def opaque(self, pointer: str) -> str:
         """The same pointer, with its history hidden: strength reduction would compute it anew inside later loops."""
         return self.name(f'call ptr asm "", "=r,0"(ptr {pointer}) nounwind willreturn memory(none)')
+
+    def hidden(self, x: Operand) -> Operand:
+        """The same int64, of which LLVM knows nothing."""
+        return self.value(f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)', DType.i64)
 
     def splat(self, x: Operand, width: int) -> Operand:
         if x.width == width:

@@ -7,6 +7,7 @@ from differential.cases import Build
 from differential.comparing import assert_right
 from differential.data import sample
 from one_node import ints
+from onnx import helper
 from support import Graph, assert_agrees, normal, run
 
 HUGE = 2**62
@@ -151,3 +152,14 @@ def test_a_branch_that_the_extents_rule_out_takes_no_memory(rank, is_then):
     then, otherwise = sides if is_then else sides[::-1]
     model = g.model(g.If((g.Less if is_then else g.Greater)(g.Size(x), 9), then_branch=then, else_branch=otherwise))
     assert_agrees(model, {"x": normal(3)}, {"x": np.ones(1_000_000, np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(np.int32, np.int8), (np.int32, np.int16), (np.int64, np.int32), (np.float32, np.float16)]
+)
+def test_a_narrowing_store_of_one_lane_stays_in_its_tensor(wide, narrow):
+    """LLVM got it wrong for AVX-512, so only such a CPU can tell."""
+    g, to = Graph(), helper.np_dtype_to_tensor_dtype(np.dtype(narrow))
+    feeds = {f"x{size}": np.arange(size, dtype=wide) for size in (9, 17)}
+    model = g.model(*(g.Cast(g.input(name, x.shape, wide), to=to) for name, x in feeds.items()))
+    assert_right(model, feeds, builds=[Build(llvm_optimises=True)])
