@@ -4,6 +4,7 @@ It goes on after a failure, and its lines of progress say from which seed to res
 """
 
 import time
+from dataclasses import replace
 
 import click
 from differential.cases import TEMPLATE_STEPS, generate
@@ -38,11 +39,14 @@ def assert_all_right(sandbox, seeds, step=None):
 @click.argument("end", type=int, required=False)
 @click.option("--shrink/--no-shrink", "shrinks", default=True, help="Whether to shrink each failure to a small test.")
 @click.option("--step", type=click.Choice(list(_STEPS)), metavar="NAME", help="Make small graphs that start with it.")
-def sweep(first, end, shrinks, step):
+@click.option("--llvm", is_flag=True, help="Let LLVM optimise every graph, not one in ten, to find its faults too.")
+def sweep(first, end, shrinks, step, llvm):
     end, failed, start = first + 1 if end is None else end, [], time.monotonic()
     with Sandbox() as sandbox:
         for seed in range(first, end):
             case = generate(seed, _STEPS.get(step))
+            if llvm:
+                case = replace(case, builds=tuple(replace(build, llvm_optimises=True) for build in case.builds))
             sandbox.tally["nodes"] += len(case.model.graph.node)
             if failure := sandbox.check(case):
                 failed.append(seed)
