@@ -12,9 +12,9 @@ from onnx.defs import OpSchema
 
 from ..compiler.frontend import registry
 from ..compiler.frontend.opsets import is_supported, opsets_of
-from ..compiler.frontend.reading import TensorReader
 from ..compiler.frontend.schemas import NEWEST_OPSETS, find_schema, type_name
 from ..compiler.frontend.scope import Scope
+from ..compiler.frontend.weights import TensorReader
 from ..compiler.ir import builder
 from ..compiler.ir.graph import Value
 from ..compiler.ir.tensors import constant

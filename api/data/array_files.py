@@ -74,7 +74,7 @@ def read_pb(data: bytes, port: Port | None) -> Any:
     import onnx
     from google.protobuf.message import DecodeError
 
-    from ...compiler.frontend.reading import TensorReader
+    from ...compiler.frontend.weights import TensorReader
 
     array = TensorReader().array
     try:

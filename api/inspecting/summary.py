@@ -10,7 +10,8 @@ from ...compiler.ir.control import Check, If, Inputs, Loop, Routine, Yield
 from ...compiler.ir.dims import Dim, Symbol
 from ...compiler.ir.fused import Fused
 from ...compiler.ir.graph import Node, Region
-from ...compiler.ir.scalars import Substitution, as_dim
+from ...compiler.ir.integers import as_dim
+from ...compiler.ir.substitution import Substitution
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel import ir
 from ...compiler.lowering.host import Program

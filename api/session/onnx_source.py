@@ -10,7 +10,8 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from ...compiler.frontend.external import Encoded
-from ...compiler.frontend.reading import Bundle, Source, TensorReader, bundled, external_files
+from ...compiler.frontend.reading import Bundle, Source, bundled, external_files
+from ...compiler.frontend.weights import TensorReader
 from ...runtime.files import FilePath, replacing
 from ...runtime.signature import DTYPE_NAMES
 from .description import Extent, ModelMetadata, NodeArg, element_name

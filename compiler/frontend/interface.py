@@ -19,7 +19,7 @@ from ..ir.dtypes import DType
 from ..ir.graph import Value
 from ..ir.limits import LimitError, excess_of
 from ..ir.types import MapType, OptionalType, SequenceType, TensorType, Type, UnrankedType
-from .reading import element_type
+from .weights import element_type
 
 UNNAMED = "?"
 # By input: for each axis a size, the name of a dim that stays open, or None for what the model declares.

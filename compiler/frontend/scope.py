@@ -22,7 +22,6 @@ from .opsets import Functions, domain_of, function_key, opsets_in, version_of
 from .ordering import describe, schedule
 from .progress import Progress
 from .ranks import Names, build_by_rank
-from .reading import TensorReader
 from .registry import find_operator
 from .schemas import (
     body_of,
@@ -34,6 +33,7 @@ from .schemas import (
     takes_optionals,
 )
 from .subgraph import Subgraph
+from .weights import TensorReader
 
 # Each with the scope that it was written in.
 Attributes = Mapping[str, tuple[AttributeProto, "Scope"]]

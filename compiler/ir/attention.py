@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from .dims import Dim, Index, product
 from .dtypes import DType
 from .primitives import Elements, Reduction
-from .scalars import Expr, Substitution, make
+from .scalars import Expr, make
+from .substitution import Substitution
 from .types import TensorType
 
 # Stands in `Attention.score` for the product of a query and a key.

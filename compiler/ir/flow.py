@@ -10,7 +10,7 @@ from .builder import append, fresh_symbol, inside, new_region, refusal
 from .control import If, Loop, Yield
 from .dims import Dim, Symbol, dim, maximum
 from .graph import Region, Value
-from .scalars import MAX_DATA_DIM
+from .integers import MAX_DATA_DIM
 from .types import MapType, OptionalType, TensorType, Type, UnrankedType
 
 # From the trip's number and the state: whether to go on, the next state, and tensors to collect.

@@ -17,9 +17,10 @@ from .dtypes import FLOATS, INTEGERS, DType
 from .evaluation import NotConstant, evaluate
 from .graph import Primitive, Value
 from .indexing import flatten, point
+from .integers import exact_dim
 from .limits import MAX_EXPRESSION_DEPTH, MAX_TABLE_ENTRIES, OutOfSteps, may_fold
 from .primitives import Broadcast, Cast, Concat, Constant, Elements, Generate, Mapping, Reduce, Reshape, Symbolic, View
-from .scalars import Expr, compute, const, exact_dim, find, identity_of, lift
+from .scalars import Expr, compute, const, find, identity_of, lift
 from .strings import RECORD_BYTES, string_pool
 from .types import TensorType
 

@@ -11,7 +11,8 @@ from .arithmetic import Arithmetic, Number
 from .dims import Dim, Shape, Symbol
 from .dtypes import DType
 from .indexing import strides_of
-from .scalars import Expr, Substitution
+from .scalars import Expr
+from .substitution import Substitution
 from .terms import Leaf, Term
 from .types import SequenceType, TensorType, Type
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .dims import Dim, DimLike, Index, Shape, counter, dim, product, total
-from .scalars import estimate
+from .substitution import estimate
 
 
 def point(shape: Shape, prefix: str = "i") -> Index:

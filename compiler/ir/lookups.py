@@ -11,9 +11,10 @@ from .arithmetic import equal, is_nan, where
 from .dims import Index
 from .dtypes import FLOATS, DType
 from .graph import Value
+from .integers import as_dim
 from .primitives import Elements
 from .routines import routine
-from .scalars import Expr, as_dim, lift
+from .scalars import Expr, lift
 from .strings import RECORD_BYTES, Text, encoded, string_pool
 from .types import TensorType
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from enum import IntEnum
 
 from .dtypes import INTEGERS
-from .scalars import MAX_DATA_DIM, Expr, walk
+from .integers import MAX_DATA_DIM
+from .scalars import Expr, walk
 
 _WRAPPING = ("add", "sub", "mul", "neg", "abs")
 

@@ -16,7 +16,8 @@ from .dims import Dim, Index, Shape, dim, equal, less, product, shape_of, total,
 from .dtypes import DType
 from .graph import Primitive
 from .indexing import flatten, reindex, replaced
-from .scalars import Expr, Substitution, const, identity_of, make, when
+from .scalars import Expr, const, identity_of, make, when
+from .substitution import Substitution
 from .types import TensorType
 
 

@@ -17,8 +17,10 @@ from .builder import message
 from .dims import Dim, Shape, dim
 from .graph import Value
 from .indexing import flatten, unflatten
+from .integers import as_dim
 from .routines import LANES, routine
-from .scalars import Expr, as_dim, estimate
+from .scalars import Expr
+from .substitution import estimate
 from .tiles import PANEL, TILE, multiply, padded_to, row_tiles
 from .types import TensorType
 

@@ -22,21 +22,17 @@ Besides the operations of `arithmetic.OPS`, an expression is one of:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
 
 import numpy as np
 
-from . import dims as d
 from .arithmetic import OPS, Arithmetic, Number
-from .dims import Atom, Dim, DimLike, Operation
+from .dims import Atom, Dim, Operation
 from .dtypes import FLOATS, INTEGERS, DType, value_range
 from .terms import Leaf, Term
-
-# Integers from data are clamped to this on becoming dims, so that sums of a few cannot overflow.
-MAX_DATA_DIM = 2**60
 
 
 class Dot(StrEnum):
@@ -198,114 +194,6 @@ def identity_of(combiner: str, dtype: DType) -> Expr:
     return const({"add": 0, "mul": 1, "max": low, "min": high}[combiner], dtype)
 
 
-def as_dim(x: Expr) -> Dim:
-    """An integer or a truth value as a dim, keeping as much of its structure as is safe."""
-    exact = exact_dim(x)
-    if exact is not None:
-        return exact
-    low, high = value_range(x.dtype)
-    if high > MAX_DATA_DIM:
-        low, high = max(low, -MAX_DATA_DIM), MAX_DATA_DIM
-        x = x.apply("max", x.apply("min", x, high), low)
-    return Computed.intern(x.cast(DType.i64), low, high).dim
-
-
-def exact_dim(x: Expr) -> Dim | None:
-    """The dim that is `x`, if `x` is integer arithmetic on dims."""
-    if x.op in ("const", "index") and x.dtype not in FLOATS:
-        return x.dims[0] if x.dims else d.dim(int(x.attr))
-    if x.dtype not in (DType.i64, DType.i32, DType.bool) or not x.args or any(arg.dtype in FLOATS for arg in x.args):
-        return None
-    args = []
-    for arg in x.args:
-        args.append(exact_dim(arg))
-        if args[-1] is None:
-            return None
-    match x.op, *args:
-        case "cast", Dim() as a if x.dtype is not DType.i32 or all(atom.high <= d.MAX_EXTENT for atom in a.atoms()):
-            return 1 - d.equal(a, 0) if x.dtype is DType.bool else _unless_wrapping(a, x.dtype)
-        case "div", Dim() as a, Dim() as b if d.never_negative(a) and d.never_negative(b):
-            return a // b
-        case "rem", Dim() as a, Dim() as b if d.never_negative(a) and b.low > 0:
-            return a % b
-    rule = (_CONDITION_RULES if x.dtype is DType.bool else _INTEGER_RULES).get(x.op)
-    result = None if rule is None else rule(*args)
-    return result if result is None or x.dtype is DType.bool else _unless_wrapping(result, x.dtype)
-
-
-def _unless_wrapping(x: Dim, dtype: DType) -> Dim | None:
-    """Dims never wrap around. That is sound for sizes, but not once a number near the type's limit is mixed in."""
-    limit = value_range(dtype)[1] // 8
-    return x if x.value is not None or all(abs(coefficient) <= limit for _, coefficient in x.terms) else None
-
-
-_INTEGER_RULES: dict[str, Callable[..., Dim]] = {
-    "add": Dim.__add__,
-    "sub": Dim.__sub__,
-    "mul": Dim.__mul__,
-    "neg": Dim.__neg__,
-    "abs": lambda a: d.maximum(a, -a),
-    "max": d.maximum,
-    "min": d.minimum,
-    "select": d.choose,
-}
-_CONDITION_RULES: dict[str, Callable[..., Dim]] = {
-    "eq": d.equal,
-    "lt": d.less,
-    "le": d.at_most,
-    "and": Dim.__mul__,
-    "or": d.any_of,
-    "not": lambda a: 1 - a,
-}
-
-
-class Substitution:
-    """Replaces atoms, and whatever expressions `rule` answers for, all at once; the rest is rebuilt and simplified.
-
-    `rule` sees an expression after its parts have been replaced.
-    """
-
-    def __init__(
-        self, atoms: Mapping[Dim, DimLike] | None = None, rule: Callable[[Expr], Expr | None] | None = None
-    ) -> None:
-        self._done: dict[Term, Any] = {old.atom: d.dim(new) for old, new in (atoms or {}).items() if old.atom}
-        self._touched = frozenset().union(*(atom.leaves for atom in self._done))
-        self._rule = rule
-
-    def _skips(self, term: Term) -> bool:
-        return self._rule is None and self._touched.isdisjoint(term.leaves)
-
-    def dim(self, x: Dim) -> Dim:
-        return x if x.value is not None or self._skips(x) else x.map_atoms(self._atom)
-
-    def dims(self, xs: tuple[Dim, ...]) -> tuple[Dim, ...]:
-        return tuple(map(self.dim, xs))
-
-    def _atom(self, atom: Atom) -> Dim:
-        if atom not in self._done:
-            new = atom.dim
-            if isinstance(atom, Operation) and (args := self.dims(atom.args)) != atom.args:
-                new = d.OPERATIONS[atom.kind](*args)
-            elif isinstance(atom, Computed) and (expr := self.expr(atom.expr)) is not atom.expr:
-                exact = exact_dim(expr)
-                new = Computed.intern(expr, atom.low, atom.high).dim if exact is None else exact
-            self._done[atom] = new
-        return self._done[atom]  # type: ignore[no-any-return]
-
-    def expr(self, x: Expr) -> Expr:
-        if x.op == "const" or self._skips(x):
-            return x
-        if x not in self._done:
-            if x.op == "when" and (condition := self.expr(x.args[0])).op == "const":
-                new = self.expr(x.args[1] if condition.attr else x.args[2])
-            else:
-                new = make(x.op, x.dtype, tuple(map(self.expr, x.args)), self.dims(x.dims), x.attr)
-                replacement = self._rule(new) if self._rule and new.op == x.op else None
-                new = new if replacement is None else replacement
-            self._done[x] = new
-        return self._done[x]  # type: ignore[no-any-return]
-
-
 def walk(*roots: Term) -> Iterator[Term]:
     """Every distinct term under the roots, parents first."""
     seen, stack = set(), list(reversed(roots))
@@ -334,14 +222,3 @@ def cost_of(*roots: Expr) -> int:
     """Roughly the instructions that evaluating them takes."""
     exprs = [term for term in walk(*roots) if isinstance(term, Expr) and term.op != "const"]
     return sum(OPS[x.op].cost if x.op in OPS else 1 for x in exprs)
-
-
-TYPICAL_EXTENT = 64
-# Of an image as it enters a CNN.
-TYPICAL_SIDE = 384
-
-
-def estimate(x: Dim, typical: int = TYPICAL_EXTENT) -> int:
-    """The value of `x` when unknown extents have a typical size. For choices that affect only speed."""
-    unknowns = [term for term in walk(x) if isinstance(term, d.Symbol | Computed)]
-    return int(Substitution({atom.dim: min(max(typical, atom.low), atom.high) for atom in unknowns}).dim(x))

@@ -19,7 +19,8 @@ from . import dims as d
 from .arithmetic import equal, where
 from .dims import Dim, DimLike
 from .dtypes import DType
-from .scalars import Expr, Message, as_dim, lift, when
+from .integers import as_dim
+from .scalars import Expr, Message, lift, when
 
 RECORD_BYTES = 2 * WORD_BYTES
 _REPLACEMENT = 0xFFFD

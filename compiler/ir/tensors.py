@@ -19,6 +19,7 @@ from .dims import Dim, DimLike, Shape, shape_of
 from .dtypes import FLOATS, INTEGERS, DType, value_range
 from .graph import Primitive, Value
 from .indexing import aligned, flatten, point, replaced
+from .integers import MAX_DATA_DIM, as_dim
 from .overflow import may_mislead
 from .primitives import (
     Broadcast,
@@ -35,7 +36,7 @@ from .primitives import (
     Transpose,
     View,
 )
-from .scalars import MAX_DATA_DIM, Expr, as_dim, lift
+from .scalars import Expr, lift
 from .types import TensorType
 
 # How far `scalars_of` looks through a computation for elements that are known.

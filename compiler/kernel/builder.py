@@ -13,7 +13,9 @@ from ..ir.arithmetic import Number
 from ..ir.dims import Dim, DimLike, Index, dim
 from ..ir.dtypes import DType
 from ..ir.indexing import unflatten
-from ..ir.scalars import Expr, Message, Substitution, as_dim, fault, lift, when
+from ..ir.integers import as_dim
+from ..ir.scalars import Expr, Message, fault, lift, when
+from ..ir.substitution import Substitution
 from . import ir
 from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from ..ir import dims as d
 from ..ir.dims import Dim
-from ..ir.scalars import TYPICAL_EXTENT, Substitution, estimate
+from ..ir.substitution import TYPICAL_EXTENT, Substitution, estimate
 from ..kernel.ir import THREADS
 
 _ROUNDS, _NEGLIGIBLE_EXCESS = 4, 0.01

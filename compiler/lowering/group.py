@@ -13,7 +13,8 @@ from ..ir.fused import Fused, Step
 from ..ir.graph import Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Elements
-from ..ir.scalars import Expr, Substitution, find
+from ..ir.scalars import Expr, find
+from ..ir.substitution import Substitution
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer, Packing, Variable

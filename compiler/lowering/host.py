@@ -12,9 +12,10 @@ from ..ir.dims import Dim, Symbol, dim
 from ..ir.dtypes import FLOATS, DType
 from ..ir.fused import Fused
 from ..ir.graph import Node, Region, Value
+from ..ir.integers import as_dim
 from ..ir.primitives import Concat, Constant
 from ..ir.random import stream_key
-from ..ir.scalars import Expr, as_dim, lift
+from ..ir.scalars import Expr, lift
 from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder

@@ -6,7 +6,8 @@ from ..ir import dims as d
 from ..ir.dims import Shape, Symbol
 from ..ir.fused import Fused
 from ..ir.graph import leaves_in, substituted
-from ..ir.scalars import Substitution, lift
+from ..ir.scalars import lift
+from ..ir.substitution import Substitution
 from ..ir.terms import of_kind
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Kernel, Launch, Let

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from ..ir import dims as d
 from ..ir.dims import Dim, Index, Shape, dim
-from ..ir.scalars import Expr, Substitution, estimate, walk
+from ..ir.scalars import Expr, walk
+from ..ir.substitution import Substitution, estimate
 from ..kernel.builder import KernelBuilder
 
 # Vectors have this many lanes on every CPU, so that a sum is taken in the same order on all of them.

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ..ir.dims import Dim, dim
 from ..ir.indexing import point, strides_of
 from ..ir.primitives import Elements
-from ..ir.scalars import Expr, Substitution, cost_of, estimate, lift
+from ..ir.scalars import Expr, cost_of, lift
+from ..ir.substitution import Substitution, estimate
 from ..kernel.builder import KernelBuilder
 from .loops import Axis, axes_of, each_item, each_vector, merge, split_last
 from .storage import Strided

@@ -10,7 +10,8 @@ from ...runtime.signature import Port
 from ..ir.arithmetic import equal
 from ..ir.dims import DimLike, dim
 from ..ir.dtypes import DType
-from ..ir.scalars import Expr, Message, as_dim, lift, when
+from ..ir.integers import as_dim
+from ..ir.scalars import Expr, Message, lift, when
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, Return

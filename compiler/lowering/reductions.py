@@ -9,7 +9,8 @@ from ..ir import dims as d
 from ..ir.dims import Dim, dim
 from ..ir.indexing import contiguous_axis, point
 from ..ir.primitives import Reduce, Reduction
-from ..ir.scalars import Expr, Substitution, cost_of, find, identity_of, lift, make, walk, when
+from ..ir.scalars import Expr, cost_of, find, identity_of, lift, make, walk, when
+from ..ir.substitution import Substitution
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer, Variable
 from .group import Group

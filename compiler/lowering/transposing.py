@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from ..ir import dims as d
 from ..ir.dims import Dim
 from ..ir.indexing import contiguous_axis
-from ..ir.scalars import Expr, Substitution, cost_of, find, pick
+from ..ir.scalars import Expr, cost_of, find, pick
+from ..ir.substitution import Substitution
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer
 from .loops import VIRTUAL_LANES, Axis

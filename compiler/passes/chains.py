@@ -10,7 +10,7 @@ from ..ir.fused import Chain, Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Conv
-from ..ir.scalars import TYPICAL_SIDE, estimate
+from ..ir.substitution import TYPICAL_SIDE, estimate
 from .rewriter import rewrite
 
 # Less than this for one image fits the threads' own caches anyway.

@@ -13,7 +13,7 @@ from ..ir.dims import Dim, Index, Shape, Symbol, choose, counter, dim, equal, la
 from ..ir.graph import Node, Value, leaves_in
 from ..ir.indexing import point, reindex
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Pool, Reduce, Reshape, Transpose
-from ..ir.scalars import Substitution
+from ..ir.substitution import Substitution
 from ..ir.terms import of_kind
 
 MAX_CORE_NODES = 40

@@ -14,7 +14,7 @@ from ..ir.dims import Shape, product
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import aligned
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Reduce, Reshape
-from ..ir.scalars import TYPICAL_SIDE, estimate
+from ..ir.substitution import TYPICAL_SIDE, estimate
 from .rewriter import rewrite
 
 _MANY_POSITIONS = 1024

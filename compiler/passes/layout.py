@@ -10,7 +10,8 @@ from ..ir.fused import Fused
 from ..ir.graph import Node, Region
 from ..ir.indexing import contiguous_axis, dot, point
 from ..ir.primitives import Concat, Elements
-from ..ir.scalars import const, estimate, find
+from ..ir.scalars import const, find
+from ..ir.substitution import estimate
 
 
 def choose_layouts(graph: Region) -> None:

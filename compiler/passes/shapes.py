@@ -8,7 +8,8 @@ from __future__ import annotations
 from ..ir.control import Check
 from ..ir.dims import Atom, Dim, Operation, Symbol
 from ..ir.graph import Node, Region, substituted
-from ..ir.scalars import Expr, Substitution, walk
+from ..ir.scalars import Expr, walk
+from ..ir.substitution import Substitution
 
 
 class _Facts(Substitution):

@@ -8,7 +8,9 @@ from ...compiler.ir import dims as d
 from ...compiler.ir.control import Loop
 from ...compiler.ir.dims import Dim
 from ...compiler.ir.graph import Region
-from ...compiler.ir.scalars import Expr, Substitution, as_dim, lift
+from ...compiler.ir.integers import as_dim
+from ...compiler.ir.scalars import Expr, lift
+from ...compiler.ir.substitution import Substitution
 from ...compiler.kernel import ir
 from ...compiler.kernel.ir import THREADS
 from ...runtime.abi import ALIGNMENT, Service

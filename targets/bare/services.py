@@ -10,7 +10,8 @@ from enum import IntEnum, auto
 from ...compiler.ir.arithmetic import equal, where
 from ...compiler.ir.dims import MAX_EXTENT
 from ...compiler.ir.dtypes import DType
-from ...compiler.ir.scalars import Expr, as_dim, lift, make
+from ...compiler.ir.integers import as_dim
+from ...compiler.ir.scalars import Expr, lift, make
 from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import CALL, Buffer

@@ -9,7 +9,8 @@ from ...compiler.ir.dims import Index
 from ...compiler.ir.dtypes import INTEGERS, DType, value_range
 from ...compiler.ir.indexing import point
 from ...compiler.ir.primitives import Elements
-from ...compiler.ir.scalars import Expr, Substitution, const
+from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.substitution import Substitution
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.storage import linear_parts
 

@@ -14,7 +14,8 @@ from ...compiler.ir import dims as d
 from ...compiler.ir.dims import ZERO, Dim, Index, Shape, dim
 from ...compiler.ir.indexing import flatten, point, replaced, unflatten
 from ...compiler.ir.primitives import Elements
-from ...compiler.ir.scalars import Expr, Substitution, find, when
+from ...compiler.ir.scalars import Expr, find, when
+from ...compiler.ir.substitution import Substitution
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer

@@ -10,7 +10,8 @@ from ...compiler.ir.arithmetic import where
 from ...compiler.ir.dims import Dim, DimLike, Index, Shape
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import unflatten
-from ...compiler.ir.scalars import estimate, lift, walk
+from ...compiler.ir.scalars import lift, walk
+from ...compiler.ir.substitution import estimate
 from ...compiler.ir.terms import Term
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer

@@ -16,7 +16,8 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import point, unflatten
 from ...compiler.ir.primitives import Conv, Elements, Window
-from ...compiler.ir.scalars import TYPICAL_SIDE, Dot, Expr, const, estimate, lift
+from ...compiler.ir.scalars import Dot, Expr, const, lift
+from ...compiler.ir.substitution import TYPICAL_SIDE, estimate
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group

@@ -10,7 +10,8 @@ import copy
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim
-from ...compiler.ir.scalars import Expr, Substitution, find, lift, when
+from ...compiler.ir.scalars import Expr, find, lift, when
+from ...compiler.ir.substitution import Substitution
 from ...compiler.ir.terms import Term
 from ...compiler.kernel import ir
 from ...runtime.errors import ModelError

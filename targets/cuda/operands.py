@@ -11,7 +11,9 @@ from ...compiler.ir import dims as d
 from ...compiler.ir.dims import ZERO, Dim, Index, Shape
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import flatten
-from ...compiler.ir.scalars import Expr, Substitution, const, estimate, exact_dim, find, when
+from ...compiler.ir.integers import exact_dim
+from ...compiler.ir.scalars import Expr, const, find, when
+from ...compiler.ir.substitution import Substitution, estimate
 from ...compiler.kernel.ir import Buffer
 from .statements import RUN_BYTES, GpuBuilder
 

@@ -11,7 +11,8 @@ from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Index, Shape, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.indexing import flatten
-from ...compiler.ir.scalars import Expr, const, estimate
+from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.substitution import estimate
 from ...compiler.kernel.ir import Buffer
 from .cores import THREADS, Cores, ScalarCores, TensorCores
 from .gpus import Gpu, Tile

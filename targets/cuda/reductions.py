@@ -9,7 +9,8 @@ from dataclasses import replace
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, Index
 from ...compiler.ir.indexing import contiguous_axis
-from ...compiler.ir.scalars import Expr, Substitution, estimate, find, identity_of
+from ...compiler.ir.scalars import Expr, find, identity_of
+from ...compiler.ir.substitution import Substitution, estimate
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import Axis
 from ...compiler.lowering.reductions import Nest, hoist, lower_reductions, merged, nest_of

@@ -12,7 +12,7 @@ from tensorkiln.compiler.ir import dims as d
 from tensorkiln.compiler.ir.control import Routine
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.ir.indexing import flatten, point, reindex, unflatten
-from tensorkiln.compiler.ir.scalars import Substitution
+from tensorkiln.compiler.ir.substitution import Substitution
 from tensorkiln.compiler.ir.types import TensorType
 from tensorkiln.compiler.kernel.builder import KernelBuilder
 from tensorkiln.compiler.kernel.ir import Let

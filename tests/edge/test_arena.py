@@ -6,7 +6,7 @@ import pytest
 from support import Graph, normal
 from tensorkiln.api.compiling import Compilation, host_target
 from tensorkiln.compiler.ir import dims as d
-from tensorkiln.compiler.ir.scalars import Substitution
+from tensorkiln.compiler.ir.substitution import Substitution
 from tensorkiln.compiler.kernel.ir import THREADS
 from tensorkiln.compiler.lowering.arena import Arena, peak
 from tensorkiln.compiler.lowering.host import Host

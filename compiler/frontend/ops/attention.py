@@ -13,10 +13,11 @@ from ...ir.builder import check, refusal
 from ...ir.dims import Dim, DimLike, Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, lift, when
-from ..reading import element_type
+from ...ir.scalars import Expr, lift, when
 from ..registry import operator
+from ..weights import element_type
 from .contrib import require_reals
 from .normalization import softmax
 from .operands import require_one_of, require_rank, require_same_type, require_shape, stretched

@@ -10,10 +10,11 @@ from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, lift
-from ..reading import element_type
+from ...ir.scalars import Expr, lift
 from ..registry import operator
+from ..weights import element_type
 from .axes import regroup
 from .operands import axis_in, if_within, position_of, require_one_of, require_rank, require_shape
 

@@ -18,8 +18,8 @@ from ...ir.tensors import cast, generate
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
-from ..reading import element_type
 from ..registry import operator
+from ..weights import element_type
 from .operands import require_one_of
 
 

@@ -12,8 +12,9 @@ from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, DType
 from ...ir.folding import contents
 from ...ir.graph import Value
+from ...ir.integers import MAX_DATA_DIM, as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import MAX_DATA_DIM, Expr, as_dim, lift
+from ...ir.scalars import Expr, lift
 from ..registry import operator
 from .operands import extents_of, only_element, require_one_of, steps_between
 

@@ -11,8 +11,9 @@ from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, const, fault, lift, when
+from ...ir.scalars import Expr, const, fault, lift, when
 from ..registry import operator
 from .attention import Attended, as_bias, attend, before, join_heads, split_heads, window
 from .contrib import MICROSOFT, refuse_unless_absent, require_integers, require_reals

@@ -10,8 +10,8 @@ from ...ir.arithmetic import clip, equal
 from ...ir.builder import check, refusal
 from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ..reading import element_type
 from ..registry import operator
+from ..weights import element_type
 from . import activations as a
 from .activations import ACTIVATIONS
 from .contrib import MICROSOFT, require_integers, require_reals

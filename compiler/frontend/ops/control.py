@@ -15,7 +15,7 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.flow import branch, repeat
 from ...ir.graph import Value
-from ...ir.scalars import MAX_DATA_DIM
+from ...ir.integers import MAX_DATA_DIM
 from ...ir.types import TensorType
 from ..registry import operator
 from ..subgraph import Subgraph

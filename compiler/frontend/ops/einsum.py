@@ -14,7 +14,8 @@ from ...ir.builder import refusal
 from ...ir.dims import Index, Shape
 from ...ir.graph import Value
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, estimate
+from ...ir.scalars import Expr
+from ...ir.substitution import estimate
 from ..registry import operator
 from .axes import regroup
 from .operands import require_same_type

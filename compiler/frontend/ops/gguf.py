@@ -19,10 +19,11 @@ from ...ir.builder import refusal
 from ...ir.dims import Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim
-from ..reading import element_type
+from ...ir.scalars import Expr
 from ..registry import operator
+from ..weights import element_type
 from .operands import require_one_of, require_shape
 
 _NONLINEAR_LEVELS = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]

@@ -12,8 +12,9 @@ from ...ir.builder import check
 from ...ir.dims import Dim, DimLike, Index
 from ...ir.dtypes import FLOATS, DType, value_range
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, lift
+from ...ir.scalars import Expr, lift
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 

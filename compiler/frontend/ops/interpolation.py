@@ -13,8 +13,9 @@ from ...ir.dims import Dim, DimLike, Index, Shape
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, when
+from ...ir.scalars import Expr, when
 
 # How many elements on each side of a point count.
 RADIUS = {"linear": 1, "cubic": 2}

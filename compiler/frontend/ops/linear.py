@@ -7,8 +7,9 @@ from ...ir import tensors as t
 from ...ir.arithmetic import equal, is_nan, where
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.routines import routine
-from ...ir.scalars import as_dim, const
+from ...ir.scalars import const
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer

@@ -12,9 +12,10 @@ from ...ir.arithmetic import equal, minimum, where
 from ...ir.builder import refusal, require_table
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.lookups import position_in
 from ...ir.routines import LANES, routine
-from ...ir.scalars import as_dim, lift
+from ...ir.scalars import lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer

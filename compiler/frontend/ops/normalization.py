@@ -15,8 +15,8 @@ from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, when
-from ..reading import element_type
 from ..registry import operator
+from ..weights import element_type
 from .axes import regroup
 from .operands import axes_in, axis_in, require_one_of, require_rank, require_shape
 from .reductions import position_of_extreme

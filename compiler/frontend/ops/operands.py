@@ -8,7 +8,8 @@ from ...ir import dims as d
 from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, DimLike, Shape
 from ...ir.graph import Value
-from ...ir.scalars import Expr, as_dim, fault, when
+from ...ir.integers import as_dim
+from ...ir.scalars import Expr, fault, when
 from ...ir.tensors import broadcast_to, cast, dims_of, refine, reshape, scalars_of
 
 Floats = Sequence[float]

@@ -13,8 +13,9 @@ from ...ir.dtypes import DType
 from ...ir.folding import known
 from ...ir.graph import Value
 from ...ir.indexing import replaced
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, when
+from ...ir.scalars import Expr, when
 from ..registry import operator
 from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .gathers import gather

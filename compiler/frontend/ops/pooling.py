@@ -12,8 +12,9 @@ from ...ir.dims import Dim, Index
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
 from ...ir.indexing import flatten, unflatten
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements, Pool, Window
-from ...ir.scalars import Expr, as_dim, lift, when
+from ...ir.scalars import Expr, lift, when
 from ..registry import operator
 from .windows import Integers, slide
 

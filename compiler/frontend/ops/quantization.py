@@ -15,8 +15,8 @@ from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr
-from ..reading import element_type
 from ..registry import operator
+from ..weights import element_type
 from .casts import convert
 from .contrib import MICROSOFT, require_numbers, require_reals
 from .operands import axis_in, require_rank, stretched

@@ -16,9 +16,10 @@ from ...ir.dims import Dim, Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import unflatten
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
 from ...ir.routines import LANES, routine
-from ...ir.scalars import Expr, as_dim, const, lift
+from ...ir.scalars import Expr, const, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer

@@ -17,9 +17,11 @@ from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import INTEGERS, DType, value_range
 from ...ir.graph import Value
 from ...ir.indexing import replaced
+from ...ir.integers import as_dim
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, const, estimate, lift
+from ...ir.scalars import Expr, const, lift
+from ...ir.substitution import estimate
 from ..registry import operator
 from .axes import regroup
 from .interpolation import (

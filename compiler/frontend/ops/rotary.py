@@ -8,8 +8,9 @@ from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, fault, when
+from ...ir.scalars import Expr, fault, when
 from ..registry import operator
 from .attention import join_heads, split_heads
 from .contrib import MICROSOFT, require_integers, require_reals

@@ -11,9 +11,10 @@ from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import FLOATS, INTEGERS, SIGNED, DType
 from ...ir.graph import Value
 from ...ir.indexing import flatten, replaced
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
 from ...ir.routines import LANES, copy, routine
-from ...ir.scalars import Expr, as_dim, fault, lift, when
+from ...ir.scalars import Expr, fault, lift, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
 from ..registry import operator

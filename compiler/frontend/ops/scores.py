@@ -12,7 +12,7 @@ from ...ir.arithmetic import equal, exp, log, sqrt, where
 from ...ir.builder import refusal
 from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ...ir.scalars import as_dim
+from ...ir.integers import as_dim
 from .activations import sigmoid
 from .normalization import softmax
 from .operands import require_one_of, require_rank

@@ -18,9 +18,9 @@ from ...ir.folding import MAX_SYMBOLIC_ELEMENTS
 from ...ir.graph import Value
 from ...ir.types import SequenceType
 from ..interface import content_type, port_of
-from ..reading import element_type
 from ..registry import operator
 from ..subgraph import Subgraph
+from ..weights import element_type
 from .operands import axis_in, from_end
 
 

@@ -10,7 +10,7 @@ from ...ir.builder import check, refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ...ir.scalars import MAX_DATA_DIM
+from ...ir.integers import MAX_DATA_DIM
 from ...ir.terms import of_kind
 from ..registry import operator
 from .axes import Axes, either

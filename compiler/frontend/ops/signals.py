@@ -14,10 +14,11 @@ from ...ir.builder import check
 from ...ir.dims import Dim, Index, Shape
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, as_dim, const, lift, when
-from ..reading import element_type
+from ...ir.scalars import Expr, const, lift, when
 from ..registry import operator
+from ..weights import element_type
 from .axes import Axes, around, either, regroup
 from .fft import Complex, fft, fitted, is_power_of_two
 from .operands import extents_of, only_element, require_rank, require_shape

@@ -13,9 +13,10 @@ from ...ir.builder import check, refusal
 from ...ir.dims import dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.lookups import position_in
 from ...ir.routines import routine
-from ...ir.scalars import Expr, as_dim, lift, when
+from ...ir.scalars import Expr, lift, when
 from ...ir.strings import NewStrings, Text, put_character, total_length
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder

@@ -11,8 +11,9 @@ from ...ir.builder import check
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.routines import routine
-from ...ir.scalars import Expr, as_dim, const, lift
+from ...ir.scalars import Expr, const, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer

@@ -13,8 +13,9 @@ from ...ir.builder import refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.routines import routine
-from ...ir.scalars import Expr, as_dim, lift
+from ...ir.scalars import Expr, lift
 from ...ir.strings import RECORD_BYTES, NewStrings, Text, encoded, string_pool
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder

@@ -13,7 +13,8 @@ from ...ir.arithmetic import equal, where
 from ...ir.builder import refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
-from ...ir.scalars import as_dim, lift, when
+from ...ir.integers import as_dim
+from ...ir.scalars import lift, when
 from ...ir.strings import Text
 from ...kernel.ir import Buffer
 from .characters import END, CodeTable, Ranges

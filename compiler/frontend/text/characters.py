@@ -14,8 +14,9 @@ import numpy as np
 
 from ...ir.dims import minimum
 from ...ir.dtypes import DType
+from ...ir.integers import as_dim
 from ...ir.limits import spend
-from ...ir.scalars import Expr, as_dim
+from ...ir.scalars import Expr
 from ...kernel.ir import Buffer
 
 END = sys.maxunicode + 1

@@ -21,9 +21,10 @@ from ...ir.builder import check
 from ...ir.dims import Dim, Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
+from ...ir.integers import as_dim
 from ...ir.primitives import Elements
 from ...ir.routines import routine
-from ...ir.scalars import Expr, as_dim, const, identity_of, lift
+from ...ir.scalars import Expr, const, identity_of, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer, Variable
