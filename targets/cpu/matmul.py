@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ...compiler.ir import dims as d
-from ...compiler.ir.dims import ZERO, Dim
+from ...compiler.ir.dims import ZERO
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import point
@@ -11,7 +10,6 @@ from ...compiler.ir.primitives import Elements
 from ...compiler.ir.scalars import Dot, find
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
-from ...compiler.lowering.reductions import lower_reductions
 from ...compiler.lowering.storage import Strided
 from .machines import Machine
 from .pairs import fit_pairs, paired, store_paired
@@ -29,22 +27,22 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     (a, b), dtype = group.operands_of(anchor), anchor.type.dtype.compute
     if dtype not in TILED_TYPES or b.shape[-1].high < _MIN_COLUMNS or 0 in (*a.shape, *b.shape):
         return False
-    # Packing in each run would cost more than the one use of the panels.
-    for is_read_once in group.k.either(_reads_data_once(group, a, b)):
-        if is_read_once:
-            lower_reductions(group, vectorised=True)
-        else:
-            _by_tiles(group, a, b, dtype, tiled_for(machine, b.shape[-1], dtype))
+    if _reads_data_once(group, a, b):
+        return False
+    _by_tiles(group, a, b, dtype, tiled_for(machine, b.shape[-1], dtype))
     return True
 
 
-def _reads_data_once(group: Group, a: Elements, b: Elements) -> Dim:
-    """Whether the right operand is not made of constants, and each of its matrices meets only one row."""
+def _reads_data_once(group: Group, a: Elements, b: Elements) -> bool:
+    """Whether the right operand would be packed in each run, only for one row to meet each of its matrices.
+
+    An open count of rows always takes the tiles, so that the bits of a row do not depend on its batch.
+    """
     index = point(b.shape)
     if all(group.constant_behind(load.attr) is not None for load in find("load", b[index])):
-        return ZERO
+        return False
     varying = [axis for axis, i in enumerate(index[:-2]) if i != 0 and i.symbol in b[index].leaves]
-    return d.equal(d.product(extent for axis, extent in enumerate(a.shape[:-1]) if axis not in varying), 1)
+    return all(extent == 1 for axis, extent in enumerate(a.shape[:-1]) if axis not in varying)
 
 
 def _by_tiles(group: Group, a: Elements, b: Elements, dtype: DType, machine: Machine) -> None:

@@ -30,10 +30,11 @@ def test_reducing_the_columns_of_a_wide_matrix(op):
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
-def test_one_row_or_several_by_a_matrix_that_is_fed(is_transposed):
+@pytest.mark.parametrize(("rows", "counts"), [(1, [1]), ("m", [1, 2, 9])])
+def test_one_row_or_several_by_a_matrix_that_is_fed(is_transposed, rows, counts):
     g, shape = Graph(), (35, 50) if is_transposed else (50, 35)
-    model = g.model(g.Gemm(g.input("a", ["m", 50]), g.input("b", shape), transB=is_transposed))
-    assert_right(model, *({"a": normal(m, 50), "b": normal(*shape)} for m in (1, 2, 9)), **OPTIMISED)
+    model = g.model(g.Gemm(g.input("a", [rows, 50]), g.input("b", shape), transB=is_transposed))
+    assert_right(model, *({"a": normal(m, 50), "b": normal(*shape)} for m in counts), **OPTIMISED)
 
 
 @pytest.mark.parametrize("filters", [2, 3])
