@@ -136,7 +136,7 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
 
 def _is_endless(end: Dim) -> Dim:
     """As in ONNX Runtime, the largest int32 or int64 means "to the end" in a backward slice too."""
-    if end.value is None and end.low > -MAX_DATA_DIM:  # It comes from a shape.
+    if end.value is None and end.low > -(2**31):  # It comes from a shape, since data can be any int32.
         return d.ZERO
     return d.any_of(d.equal(end, 2**31 - 1), d.at_most(MAX_DATA_DIM, end))
 
