@@ -147,6 +147,9 @@ def agree(a: Dim, b: Dim, what: str) -> Dim:
 
 def refine(x: Value, shape: Iterable[DimLike]) -> Value:
     """`x` with its extents spelt as `shape`, which they have been checked to equal."""
+    shape = shape_of(shape)
+    if any(d.equal(old, new) == 0 for old, new in zip(x.shape, shape, strict=True)):
+        return full(shape, 0, x.dtype)  # The check is sure to fail, so what follows needs only a type.
     return strided(x, [0] * x.rank, [1] * x.rank, shape)
 
 

@@ -175,3 +175,13 @@ def transposed_convolution(x, w, *, strides, pads):
     for tap in itertools.product(*map(range, w.shape[2:])):
         result[:, :, *map(slice, tap, tap + reach, strides)] += np.einsum("nc...,cf->nf...", x, w[:, :, *tap])
     return result[:, :, *(slice(pad, n - pad) for pad, n in zip(pads, result.shape[2:], strict=False))]
+
+
+@meaning("Resize")
+def doubled(x, _roi, _scales, *, mode):
+    """onnx.reference weighs even the neighbours that it does not use, which spreads an infinity as NaN."""
+    for axis in (2, 3):
+        extent, place = x.shape[axis], np.arange(2 * x.shape[axis])
+        near, far = (x.take(i.clip(0, extent - 1), axis) for i in (place // 2, place // 2 + place % 2 * 2 - 1))
+        x = near if mode == "nearest" else 0.75 * near + 0.25 * far
+    return x

@@ -162,15 +162,24 @@ def test_what_is_given_twice_is_refused():
         tensorkiln.compile(model)
 
 
-def test_a_branch_that_is_sure_to_fail_still_compiles():
+SURE_TO_FAIL = {
+    "LpPool": lambda g, x: g.LpPool(x, kernel_shape=[9], p=3),
+    "MatMul": lambda g, x: g.MatMul(x, normal(3, 2)),
+    "Resize": lambda g, x: g.Resize(x, None, None, [8]),
+    "Attention": lambda g, x: g.Attention(x, x, x, q_num_heads=2, kv_num_heads=100),
+}
+
+
+@pytest.mark.parametrize("op", SURE_TO_FAIL)
+def test_a_branch_that_is_sure_to_fail_still_compiles(op):
     g, bad, good = Graph(), Graph(), Graph()
     x = g.input("x", [1, 1, 4])
-    branches = bad.graph(bad.LpPool(x, kernel_shape=[9], p=3)), good.graph(good.Neg(x))
+    branches = bad.graph(SURE_TO_FAIL[op](bad, x)), good.graph(good.Neg(x))
     model = tensorkiln.compile(
-        g.model(g.If(g.input("flag", [], bool), then_branch=branches[0], else_branch=branches[1]))
+        g.model(g.If(g.input("flag", [], bool), then_branch=branches[0], else_branch=branches[1]), opset=23)
     )
     assert_close(*model.run({"x": normal(1, 1, 4), "flag": False}).values(), -normal(1, 1, 4))
-    with pytest.raises(tensorkiln.Error, match="LpPool node"):
+    with pytest.raises(tensorkiln.Error, match=f"{op} node"):
         model.run({"x": normal(1, 1, 4), "flag": np.True_})
 
 
