@@ -79,6 +79,14 @@ def test_weights_that_pass_through_nested_loops_stay_constants():
     assert [len(loop.inputs) for loop in loops] == [1, 1]
 
 
+def test_a_scan_of_batches_refuses_a_state_whose_rank_grows():
+    g, body = Graph(), Graph()
+    step = body.graph(body.Add(body.input("state", [2]), body.input("row", [2])))
+    final = g.Scan(None, g.input("start", [1]), g.input("x", [1, 3, 2]), body=step, num_scan_inputs=1)
+    with pytest.raises(tensorkiln.Error, match="keep the rank of each state"):
+        tensorkiln.compile(g.model(final, opset=8))
+
+
 def test_a_scan_along_any_axes_in_either_direction():
     g, body = Graph(), Graph()
     state, a, b = (body.input(name, [None]) for name in ("state", "a", "b"))

@@ -69,6 +69,12 @@ def test_activations(op):
     np.testing.assert_allclose(Node(op, OPEN, opset=24, **attributes)(x), expected, rtol=1e-6, atol=1e-37)
 
 
+@pytest.mark.parametrize(("op", "name"), [("ThresholdedRelu", "alpha"), ("Shrink", "lambd")])
+def test_a_threshold_is_not_rounded_to_half_precision(op, name):
+    above = np.float16([0.3])
+    assert Node(op, OPEN, **{name: 0.3})(above).tolist() == above.tolist()
+
+
 @pytest.mark.parametrize(
     ("op", "operands", "attributes"),
     [

@@ -80,12 +80,12 @@ def celu(x: Value, *, alpha: float) -> Value:
 
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Value, *, alpha: float) -> Value:
-    return where(x > alpha, x, 0)
+    return where(cast(x, x.dtype.compute) > alpha, x, 0)
 
 
 @operator("Shrink")
 def shrink(x: Value, *, bias: float, lambd: float) -> Value:
-    wide = x if x.dtype in FLOATS else cast(x, DType.f64)
+    wide = cast(x, x.dtype.compute if x.dtype in FLOATS else DType.f64)
     return cast(where(wide < -lambd, wide + bias, where(wide > lambd, wide - bias, 0)), x.dtype)
 
 

@@ -129,6 +129,9 @@ def scan_batches(
         def step(trip: Dim, *state: Value) -> tuple[Dim, list[Value], list[Value]]:
             positions = [d.maximum(length - 1 - trip, 0) if flag else trip for flag in backward]
             results = body(*state, *(_row(_row(x, 0, number), 0, i) for x, i in zip(scanned, positions, strict=True)))
+            pairs = zip(state, results, strict=False)
+            if not all(isinstance(x.type, TensorType) for x in results) or any(a.rank != b.rank for a, b in pairs):
+                raise refusal("its body must give tensors, and keep the rank of each state")
             counts = t.scalar(d.less(trip, length), DType.bool)
             following = [where(counts, new, old) for old, new in zip(state, results, strict=False)]
             return d.dim(1), following, [where(counts, x, 0) for x in results[len(state) :]]
