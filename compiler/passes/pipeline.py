@@ -14,6 +14,7 @@ from ..ir.tied import Tied
 from ..ir.verifier import verify
 from .attention import recognise_attention
 from .chains import chain_convolutions
+from .coded_pools import pool_codes
 from .coded_weights import pack_coded_weights
 from .copies import insert_copies
 from .dead_code import remove_dead_code
@@ -34,6 +35,7 @@ _FOLDS_PER_WEIGHT = 8
 # Each with the primitive that it makes, where only some targets are good at that.
 _RECOGNISERS = (
     (multiply_codes, None),
+    (pool_codes, None),
     (pack_coded_weights, Routine),
     (reduce_images_by_channel, None),
     (recognise_attention, Attention),

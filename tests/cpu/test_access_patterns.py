@@ -1,10 +1,13 @@
 """Kernels whose plain loops would gather each lane, or pack what they read only once. All run in the checked build."""
 
+import re
+
 import numpy as np
 import pytest
 from differential.cases import Build
 from differential.comparing import assert_right
 from support import Graph, normal
+from tensorkiln.api.compiling import Compilation, host_target
 
 OPTIMISED = {"builds": [Build()]}
 
@@ -49,3 +52,12 @@ def test_overlapping_windows_on_planes(op):
     g = Graph()
     model = g.model(getattr(g, op)(g.input("x", ["n", 18, "h", "w"]), kernel_shape=[3, 3], pads=[1] * 4))
     assert_right(model, {"x": normal(2, 18, 5, 19)}, {"x": normal(1, 18, 1, 1)}, **OPTIMISED)
+
+
+@pytest.mark.parametrize(("scale", "pooled"), [(0.5, "u8"), (-0.5, "f32")])
+def test_a_maximum_is_taken_of_the_codes_where_their_scale_keeps_the_order(scale, pooled):
+    g, codes = Graph(), np.random.default_rng(0).integers(0, 256, (2, 18, 7, 9), np.uint8)
+    x = g.DequantizeLinear(g.input("x", ["n", 18, 7, 9], np.uint8), np.float32(scale), np.uint8(130))
+    model = g.model(g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4))
+    assert re.search(rf": {pooled}\[.*= pool<", Compilation(model, host_target()).listing("graph"))
+    assert_right(model, {"x": codes}, **OPTIMISED)

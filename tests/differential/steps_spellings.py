@@ -204,6 +204,13 @@ def quantized_convolution(g, x):
     return _requantized(g, g.Relu(y)) if g.chance(0.3) else y
 
 
+@step(0.5, "image", cost=2)
+def quantized_pool(g, x):
+    x, channels = as_image(g, x, (3, 4))
+    attributes, extents = window(g, x, [g.pick(1, 2, 3) for _ in x.shape[2:]])
+    return g.MaxPool(_requantized(g, x), **attributes, shape=[x.shape[0], channels, *extents])
+
+
 @step(1, "tokens", cost=3)
 def integer_product(g, x):
     need(x.rank >= 2 and min(size_of(x.shape)))
