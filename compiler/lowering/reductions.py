@@ -12,10 +12,11 @@ from ..ir.primitives import Reduce, Reduction
 from ..ir.scalars import Expr, cost_of, find, identity_of, lift, make, walk, when
 from ..ir.substitution import Substitution
 from ..kernel.builder import KernelBuilder
-from ..kernel.ir import Buffer, Variable
+from ..kernel.ir import Buffer
 from .group import Group
 from .loops import VIRTUAL_LANES, Axis, axes_of, each_item, each_vector, merge, serially, width_for
 from .maps import in_memory_order, offset_in
+from .totals import Total, across
 
 # A term that the result needs too is kept in the result's memory if it costs this much.
 _WORTH_KEEPING = 10
@@ -106,26 +107,22 @@ def lower_row(k: KernelBuilder, nest: Nest, row: dict[Dim, Dim], row_mask: Dim, 
     offset, value = Substitution(row).dim(nest.offset), nest.value
     for stage in nest.stages:
         term, identity = prepared(stage.term), identity_of(stage.combiner, stage.term.dtype)
-        total = k.variable(identity, width_for(nest.inner[-1].extent) if inner_vectors else row_width, "total")
+        total = Total(k, stage.combiner, term.dtype, width_for(nest.inner[-1].extent) if inner_vectors else row_width)
         keeps = stage is nest.stages[-1] and _is_worth_keeping(stage.term, nest)
         for counters, mask in serially(k, nest.inner, inner_vectors):
             here = Substitution(counters)
             element = k.let(when(mask * row_mask, here.expr(term), identity))
             if keeps:
                 k.store(nest.buffer, here.dim(offset), element, mask * row_mask)
-            k.assign(total, element.apply(stage.combiner, element, total.value))
+            total.include(element)
         if keeps:
             value = Substitution(rule={stage.term: nest.buffer[nest.offset]}.get).expr(value)
-        known[stage.result] = k.let(across(stage.combiner, total)) if inner_vectors else total.value
+        known[stage.result] = k.let(across(stage.combiner, total.finish())) if inner_vectors else total.finish().value
 
     value = prepared(value)
     for counters, mask in serially(k, nest.inner, inner_vectors) if nest.stores_elements else [({}, dim(1))]:
         here = Substitution(counters)
         k.store(nest.buffer, here.dim(offset), here.expr(value), mask * row_mask)
-
-
-def across(combiner: str, lanes: Variable) -> Expr:
-    return lanes.value if lanes.width == 1 else make("across", lanes.dtype, (lanes.value,), attr=combiner)
 
 
 def _is_worth_keeping(term: Expr, nest: Nest) -> bool:
@@ -161,10 +158,9 @@ def _long_row(k: KernelBuilder, nest: Nest, work: int) -> None:
     count = d.ceildiv(axis.extent, _ELEMENTS_PER_PART)
     parts = k.scratch("parts", stage.term.dtype, count)
     with k.parallel(count, vectors * work) as part:
-        total = k.variable(identity, VIRTUAL_LANES, "total")
+        total = Total(k, stage.combiner, stage.term.dtype, VIRTUAL_LANES)
         for lanes in k.vectors(axis.extent, VIRTUAL_LANES, part * vectors, vectors):
-            element = lanes.guard(Substitution({axis.counter: lanes.index}).expr(stage.term), identity)
-            k.assign(total, element.apply(stage.combiner, element, total.value))
-        k.store(parts, part, across(stage.combiner, total))
+            total.include(k.let(lanes.guard(Substitution({axis.counter: lanes.index}).expr(stage.term), identity)))
+        k.store(parts, part, across(stage.combiner, total.finish()))
     each = Axis(d.counter("part", count), count)
     lower_row(k, replace(nest, inner=[each], stages=[replace(stage, term=parts[each.counter])]), {}, dim(1), True)

@@ -21,8 +21,8 @@ from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
-from ...compiler.lowering.reductions import across
 from ...compiler.lowering.storage import Strided
+from ...compiler.lowering.totals import across
 from ..llvm.shortcuts import softmax_weight
 from .machines import Machine
 from .panels import panels_of

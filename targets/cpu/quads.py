@@ -22,8 +22,8 @@ from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
-from ...compiler.lowering.reductions import across
 from ...compiler.lowering.storage import Strided
+from ...compiler.lowering.totals import across
 from . import saturation
 from .codes import bytes_of, constant_bytes, has_one_zero_point, zero_point_as
 from .machines import Machine

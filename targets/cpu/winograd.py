@@ -22,8 +22,9 @@ from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import channels_last, materialise
-from ...compiler.lowering.reductions import across, lower_reductions
+from ...compiler.lowering.reductions import lower_reductions
 from ...compiler.lowering.storage import Strided
+from ...compiler.lowering.totals import across
 from .codes import constant_bytes, has_one_zero_point
 from .machines import Machine
 from .panels import Panel
