@@ -12,8 +12,8 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
-from ...ir.routines import routine
-from ...ir.scalars import Expr, const, lift
+from ...ir.routines import LANES, routine
+from ...ir.scalars import Expr, const, lift, make, when
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
@@ -61,7 +61,7 @@ def non_max_suppression(
     def suppress(
         k: KernelBuilder, box: Buffer, key: Buffer, counts: Buffer, chosen: Buffer, kept_counts: Buffer
     ) -> None:
-        with k.parallel(batch * classes, length * 8 + limit * limit * 4) as row:
+        with k.parallel(batch * classes, length * 8 + limit * limit // 2) as row:
             heap, found, kept = Heap(k, k.private("heap", DType.i64, length), Expr.__lt__), k.variable(0), k.variable(0)
             with k.loop(0, length) as position, k.branch(counts[row * length + position]):
                 k.store(heap.items, as_dim(found.value), packed(key[row * length + position], position))
@@ -71,16 +71,23 @@ def non_max_suppression(
             def fields(position: Dim) -> list[Expr]:
                 return [k.let(image[position * _FIELDS + field]) for field in range(_FIELDS)]
 
+            # The boxes kept so far, a field at a time, so that a candidate meets a vector of them.
+            rivals = [k.private("rivals", DType.f32, limit) for _ in range(_FIELDS)]
             heap.build(size)
             with k.repeat(size) as step:
                 k.break_if(kept.value >= limit)
                 best, count = k.bind(position_in(heap.pop(size - step))), k.bind(kept.value)
                 candidate, is_hidden = fields(best), k.variable(const(False, DType.bool))
-                with k.repeat(count) as other:
-                    k.assign(is_hidden, _overlaps(candidate, fields(k.bind(chosen[row * limit + other])), threshold))
+                with k.repeat(d.ceildiv(count, LANES)) as vector:
+                    other = vector * LANES + d.lane(LANES)
+                    overlaps = _overlaps(candidate, [field[other] for field in rivals], threshold)
+                    hits = k.let(when(d.less(other, count), overlaps.cast(DType.i32), 0))
+                    k.assign(is_hidden, make("across", DType.i32, (hits,), attr="max") > 0)
                     k.break_if(is_hidden.value)
                 with k.branch(~is_hidden.value):
                     k.store(chosen, row * limit + count, best)
+                    for field, value in zip(rivals, candidate, strict=True):
+                        k.store(field, count, value)
                     k.assign(kept, count + 1)
             k.store(kept_counts, row, kept.value)
 
