@@ -82,8 +82,13 @@ def append(primitive: Primitive, *operands: Value, regions: Sequence[Region] = (
 
 
 def require_possible(type: Type) -> None:
-    if isinstance(type, TensorType) and (excess := excess_of([extent.low for extent in type.shape])):
+    if not isinstance(type, TensorType):
+        return
+    if excess := excess_of([extent.low for extent in type.shape]):
         raise LimitError(about(f"it needs a tensor that {excess}"))
+    # Only after a check that is sure to fail, but waits for the run.
+    if any(extent.high < 0 for extent in type.shape):
+        raise refusal("its operands and attributes give a negative extent; check their sizes")
 
 
 def require_table(entries: int, what: str) -> None:

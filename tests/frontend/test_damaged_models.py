@@ -166,6 +166,8 @@ SURE_TO_FAIL = {
     "LpPool": lambda g, x: g.LpPool(x, kernel_shape=[9], p=3),
     "MatMul": lambda g, x: g.MatMul(x, normal(3, 2)),
     "Resize": lambda g, x: g.Resize(x, None, None, [8]),
+    "AveragePool": lambda g, x: g.AveragePool(x, kernel_shape=[9]),
+    "Resize by scales": lambda g, x: g.Resize(x, None, np.float32([1, 1, -np.inf]), mode="linear", antialias=1),
     "Attention": lambda g, x: g.Attention(x, x, x, q_num_heads=2, kv_num_heads=100),
 }
 
@@ -179,8 +181,16 @@ def test_a_branch_that_is_sure_to_fail_still_compiles(op):
         g.model(g.If(g.input("flag", [], bool), then_branch=branches[0], else_branch=branches[1]), opset=23)
     )
     assert_close(*model.run({"x": normal(1, 1, 4), "flag": False}).values(), -normal(1, 1, 4))
-    with pytest.raises(tensorkiln.Error, match=f"{op} node"):
+    with pytest.raises(tensorkiln.Error, match=f"{op.split()[0]} node"):
         model.run({"x": normal(1, 1, 4), "flag": np.True_})
+
+
+def test_a_negative_extent_is_refused_even_in_a_branch():
+    g, bad = Graph(), Graph()
+    branch = bad.graph(bad.GroupNormalization(g.input("x", [1, 4, 2]), normal(4), normal(4), num_groups=-1))
+    model = g.model(g.If(g.input("flag", [], bool), then_branch=branch, else_branch=branch), opset=21)
+    with pytest.raises(tensorkiln.Error, match=r"GroupNormalization node .* negative extent"):
+        tensorkiln.compile(model)
 
 
 @pytest.mark.filterwarnings("error")

@@ -106,8 +106,12 @@ def _extent(size: Expr) -> Dim:
     return as_dim(whole) if whole.op == "const" else t.extent_from(t.scalar(whole, DType.i64), "resized")
 
 
+def _positive(scale: Expr) -> Expr:
+    check(is_valid := as_dim((scale > 0) & (scale < math.inf)), "its scales must be positive and finite")
+    return lift(1, scale.dtype) if is_valid == 0 else scale
+
+
 def _scaled(old: Dim, scale: Expr) -> Dim:
-    check(as_dim((scale > 0) & (scale < math.inf)), "its scales must be positive and finite")
     if scale.op == "const" and 0 < scale.attr < 2**16 and (exact := Fraction(float(scale.attr))).denominator <= 16:
         return old * exact.numerator // exact.denominator
     return _extent(scale * old)
@@ -126,7 +130,7 @@ def _plan(
 
     olds, dtype = [x.shape[axis] for axis in axes], DType.f64 if x.dtype is DType.f64 else DType.f32
     if scales is not None and sizes is None:
-        factors = t.scalars_of(listed(scales, "scales"))
+        factors = list(map(_positive, t.scalars_of(listed(scales, "scales"))))
         news = list(map(_scaled, olds, factors))
     elif sizes is not None and scales is None:
         news = list(extents_of(listed(sizes, "sizes")))

@@ -53,7 +53,7 @@ def slide(
         check(d.at_most(0, room + step), "its window of {} is larger than its padded input of {}", span, room + span)
         # In ceil mode, a last window that would start in the padding is dropped.
         extent = d.minimum(d.ceildiv(room, step) + 1, d.ceildiv(size + before, step)) if ceil_mode else room // step + 1
-        return before, after, extent
+        return before, after, extent if extent.high >= 0 else d.ZERO  # In a branch, the check waits for the run.
 
     before, after, extents = zip(*map(along, range(rank)), strict=True)
     return Window(taps, steps, gaps, before, extents), after
