@@ -45,7 +45,7 @@ def _most_terms(op, x, *others):
 
 class Reference:
     def __init__(self, model):
-        self._graph, self._evaluators, self._makers = model.graph, {}, {}
+        self._graph, self._evaluators, self._scale_counts = model.graph, {}, {}
 
     def values(self, feeds, trial=None):
         """Those of the main graph, by name. Trials come in pairs, with opposite noise."""
@@ -63,9 +63,10 @@ class Reference:
             operands = [values[name] if name else None for name in node.input]
             attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
             attributes = {name: x.decode() if isinstance(x, bytes) else x for name, x in attributes.items()}
-            self._makers[node.output[0]] = (
-                self._makers.get(node.input[0]) if node.op_type == "Transpose" else node.op_type
-            )
+            if node.op_type == "DequantizeLinear":
+                self._scale_counts[node.output[0]] = operands[1].size
+            elif node.op_type == "Transpose":
+                self._scale_counts[node.output[0]] = self._scale_counts.get(node.input[0], 0)
             if node.op_type in ("If", "Loop", "Scan"):
                 self._inexact.update(node.output)
                 results = getattr(self, f"_{node.op_type.lower()}")(values, *operands, **attributes)
@@ -124,8 +125,9 @@ class Reference:
         return [self._noisy(x, dtype, None, terms, blur) for x in results]
 
     def _has_coded_weights(self, node):
-        a, b = (self._makers.get(name) for name in node.input)
-        return b == "DequantizeLinear" and a != b
+        """Rather than being a product of integers, which needs a left operand with one scale."""
+        a, b = (self._scale_counts.get(name, 0) for name in node.input)
+        return b > 0 and a != 1
 
     def _apply(self, node, operands, attributes):
         if node.op_type in MEANINGS:
