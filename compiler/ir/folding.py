@@ -10,6 +10,7 @@ from functools import reduce
 
 import numpy as np
 
+from ...runtime.pages import release_file_pages
 from .builder import append, fresh_word, require_possible
 from .control import Locate
 from .dims import Dim, Index, shape_of
@@ -154,7 +155,10 @@ def _fold_arrays(primitive: Mapping | Reduce, type: TensorType, arrays: list[np.
     if isinstance(primitive, Reduce):
         return _rounded(_reduce(primitive, arrays[0]), type.dtype)
     operands = [Elements.operand(n, TensorType(DType.of(x.dtype), shape_of(x.shape))) for n, x in enumerate(arrays)]
-    return evaluate(primitive.of(*operands)[point(type.shape)].cast(type.dtype), type.shape, arrays)
+    result = evaluate(primitive.of(*operands)[point(type.shape)].cast(type.dtype), type.shape, arrays)
+    for array in arrays:
+        release_file_pages(array)
+    return result
 
 
 def _spend(size: int) -> None:

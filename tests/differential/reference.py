@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from differential.data import HALVES, is_float
 from differential.growing import OPSET
-from differential.meanings import MEANINGS
+from differential.meanings import MEANINGS, Undefined
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -43,6 +43,10 @@ def _most_terms(op, x, *others):
     return x.size if op.startswith(("Reduce", "Global", "Einsum")) or op.endswith("Normalization") else 1
 
 
+def _has_integer_zero(x):
+    return not is_float(x.dtype) and not x.all()
+
+
 class Reference:
     def __init__(self, model):
         self._graph, self._evaluators, self._scale_counts = model.graph, {}, {}
@@ -50,6 +54,7 @@ class Reference:
     def values(self, feeds, trial=None):
         """Those of the main graph, by name. Trials come in pairs, with opposite noise."""
         self._trial, self._rng, self._inexact = trial, np.random.default_rng((trial or 0) // 2), set()
+        self._from_shapes = set()
         with np.errstate(all="ignore"):
             return self._run(self._graph, dict(feeds))
 
@@ -102,6 +107,11 @@ class Reference:
         op, is_tainted = node.op_type, not self._inexact.isdisjoint(node.input)
         if is_tainted:
             self._inexact.update(node.output)
+        if op == "Shape" or not self._from_shapes.isdisjoint(node.input):
+            self._from_shapes.update(node.output)
+        # docs/accuracy.md leaves this open: n / n may have been cancelled.
+        if op in ("Div", "Mod") and node.input[1] in self._from_shapes and _has_integer_zero(operands[1]):
+            raise Undefined
         if op in MOVING or not (is_float(operands[0].dtype) or op in ROUNDING):
             return self._apply(node, operands, attributes)
         if op in CHOOSING or op in ROUNDING:
@@ -122,7 +132,8 @@ class Reference:
         results, blur = self._apply(node, noisy, attributes), op in _BLURRING
         if op == "MatMul" and self._trial is not None and self._has_coded_weights(node):
             results, blur = [np.where(np.isinf(x), np.nan, x) for x in results], _BLUR_OF_CODES
-        return [self._noisy(x, dtype, None, terms, blur) for x in results]
+        # Gelu's bound in docs/accuracy.md counts no unit as less than that of 1.
+        return [self._noisy(x, dtype, None, terms, blur, least=op == "Gelu") for x in results]
 
     def _has_coded_weights(self, node):
         """Rather than being a product of integers, which needs a left operand with one scale."""
@@ -151,14 +162,14 @@ class Reference:
             return x
         return np.where((x == 0) & (self._signs(x.shape) < 0), -x, x)
 
-    def _noisy(self, x, precision, dtype=None, terms=1, blur=0):
+    def _noisy(self, x, precision, dtype=None, terms=1, blur=0, least=0):
         """In `dtype`, or else in `precision`."""
         if not is_float(x.dtype):
             return x
         wide = x.astype(np.float64)
         if self._trial is not None:
             info, is_half = ml_dtypes.finfo(precision), precision in HALVES
-            size = abs(wide) + blur * np.abs(wide).max(initial=0, where=np.isfinite(wide))
+            size = abs(wide) + blur * np.abs(wide).max(initial=least, where=np.isfinite(wide))
             units = 1 if is_half else _UNITS_OF_NOISE * (1 + math.sqrt(terms) / 4)
             floor = float(info.smallest_subnormal if precision == np.float16 else info.smallest_normal)
             noise = self._signs(x.shape) * (size * (float(info.eps) * units) + floor)

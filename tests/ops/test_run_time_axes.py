@@ -71,3 +71,8 @@ def test_cumulative_sum(exclusive, reverse):
 
 def test_a_half_precision_sum_does_not_stall():
     assert Node("CumSum", OPEN, np.int64(0))(np.ones(4096, np.float16))[-1] == 4096
+
+
+def test_a_long_sum_does_not_drift():
+    x = np.full((300, 7, 100), 0.8, np.float32)
+    assert Node("ReduceMean", OPEN, FIXED, keepdims=0)(x, ints(0, 1, 2)) == np.float32(0.8)

@@ -47,7 +47,9 @@ def _along(axes: Axes, reducer: Reducer, x: Value) -> Value:
     def element(index: Index, data: Elements) -> Expr:
         return data[tuple(index[axis] + index[x.rank + axis] for axis in range(x.rank))]
 
-    return regroup(reducer(t.generate(x.dtype, kept + reduced, element, x), list(range(x.rank, 2 * x.rank))), kept)
+    # With no axis known to be contiguous, a sum is one long chain, which would drift in float32.
+    terms = t.generate(DType.f64 if x.dtype in FLOATS else x.dtype, kept + reduced, element, x)
+    return regroup(reducer(terms, list(range(x.rank, 2 * x.rank))), kept)
 
 
 def log_sum_exp(x: Value, axes: list[int]) -> Value:
