@@ -98,8 +98,9 @@ class CodeTable:
     def of(values: np.ndarray) -> CodeTable:
         """Code points beyond the array have its last value."""
         padded = np.pad(values, (0, -len(values) % _PAGE), "edge").reshape(-1, _PAGE)
-        pages, numbers = np.unique(padded, axis=0, return_inverse=True)
-        words = np.concatenate([len(padded) + _PAGE * numbers.ravel(), pages.ravel()])
+        pages: dict[bytes, int] = {}
+        starts = [pages.setdefault(page.tobytes(), len(padded) + _PAGE * len(pages)) for page in padded]
+        words = np.concatenate([starts, np.frombuffer(b"".join(pages), padded.dtype)])
         return CodeTable(words.astype(np.int32), len(values) - 1)
 
     def at(self, words: Buffer, code: Expr) -> Expr:
