@@ -81,7 +81,9 @@ MEANINGS |= {
 @meaning("LogSoftmax")
 def log_softmax(x, *, axis):
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    # The logarithm of a sum near 1 loses digits, so the arbiter needs more than the result has.
+    wide = shifted.astype(np.longdouble if x.dtype == np.float64 else x.dtype)
+    return (wide - np.log(np.exp(wide).sum(axis, keepdims=True))).astype(x.dtype)
 
 
 @meaning("LayerNormalization")
