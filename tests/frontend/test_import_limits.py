@@ -109,6 +109,7 @@ def squares(g):
         (lambda g: ngrams(g, [0, 2**40], [0, 1]), "do not cut its pool"),
         (lambda g: matching(g, "(a{999}){999}"), "too many states"),
         (lambda g: matching(g, "((a?){300}){100}"), "too many states"),
+        (lambda g: matching(g, "a{0}" * 30_000), "has over 100,000 characters"),
         (lambda g: matching(g, "".join(map(chr, range(0x4E00, 0x6000)))), r"'\.\.\. needs too many states"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -119,14 +120,15 @@ class Automaton:
     @staticmethod
     def of(text: str) -> Automaton:
         graph = _Graph(text)
-        sets = list(dict.fromkeys([WORD, NEWLINE, *(x.ranges for x, _ in graph.nodes if isinstance(x, OneOf))]))
+        tests = dict.fromkeys(x for x, _ in graph.nodes if isinstance(x, OneOf))
+        sets = list(dict.fromkeys([WORD, NEWLINE, *(x.ranges for x in tests)]))
         graph.spend(2 * len(sets) * sum(map(len, sets)))
         classes, members = _classes(sets)
         sides = [_Side.WORD if row[0] else _Side.NEWLINE if row[1] else _Side.OTHER for row in members]
-        column = {ranges: number for number, ranges in enumerate(sets)}
-        reads = {n: (column[x.ranges], then[0]) for n, (x, then) in enumerate(graph.nodes) if isinstance(x, OneOf)}
+        held = {ranges: np.flatnonzero(column).tolist() for ranges, column in zip(sets, members.T, strict=True)}
+        passing = {x: held[x.ranges] for x in tests}
+        reads = {n: (passing[x], then[0]) for n, (x, then) in enumerate(graph.nodes) if isinstance(x, OneOf)}
         looks_back = any(isinstance(test, Boundary) for test, _ in graph.nodes)
-        memberships = members.tolist()
         first_row = len(classes.words) + len(_Side)
         rows: dict[_State, int] = {}
         states: list[_State] = []
@@ -143,10 +145,16 @@ class Automaton:
         for nodes, before in states:
             reached = {after: graph.closure(nodes, before, after) for after in _Side}
             graph.spend((len(sides) + 4 * len(_Side)) * (4 + max(map(len, reached.values()))))
-            for holders, after in zip(memberships, sides, strict=True):
-                following = frozenset(reads[n][1] for n in reached[after] if n in reads and holders[reads[n][0]])
-                entries.append(2 * row_of(following, after) + (_ACCEPT in reached[after]))
-            entries.append(_ACCEPT in reached[_Side.NOTHING])
+            following: dict[int, set[int]] = defaultdict(set)
+            for node in reads.keys() & set().union(*reached.values()):
+                numbers, then = reads[node]
+                for number in numbers:
+                    if node in reached[sides[number]]:
+                        following[number].add(then)
+            row = [int(_ACCEPT in reached[after]) for after in [*sides, _Side.NOTHING]]
+            for number in sorted(following):
+                row[number] += 2 * row_of(frozenset(following[number]), sides[number])
+            entries += row
         return Automaton(np.concatenate([classes.words, entries]).astype(np.int32), classes, len(sides))
 
     def longest(self, words: Buffer, text: Text, start: Dim) -> Dim:

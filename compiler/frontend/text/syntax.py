@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import NoReturn
 
 from ...ir.builder import refusal
@@ -11,7 +12,8 @@ from ...ir.limits import spend
 from .characters import END, Ranges, category, complement, in_any_case, spans, union
 
 
-@dataclass(frozen=True)
+# Hashed by identity: a repeated set makes many nodes, and its ranges can be hundreds.
+@dataclass(frozen=True, eq=False)
 class OneOf:
     ranges: Ranges
 
@@ -62,17 +64,24 @@ _POSIX = {
 }
 _CONTROLS = dict(zip("afnrtv", "\a\f\n\r\t\v", strict=True))
 _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_MAX_COUNT, _MAX_DEPTH = 1000, 100
+_MAX_COUNT, _MAX_DEPTH, _MAX_LENGTH = 1000, 100, 100_000
 
 
 def parse(text: str) -> Pattern:
     parser = _Parser(text)
+    if len(text) > _MAX_LENGTH:
+        parser.fail(f"has over {_MAX_LENGTH:,} characters; simplify it")
     pattern = parser.choice(0)
     return parser.fail("has a ) too many") if parser.take(r"\)") else pattern
 
 
 def excerpt(text: str) -> str:
     return repr(text) if len(text) <= 200 else f"{text[:200]!r}..."
+
+
+@cache
+def _token(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.DOTALL | re.ASCII)
 
 
 class _Parser:
@@ -83,7 +92,7 @@ class _Parser:
         raise refusal(f"the regular expression {excerpt(self._text)} {flaw}")
 
     def take(self, token: str) -> re.Match[str] | None:
-        if match := re.compile(token, re.DOTALL | re.ASCII).match(self._text, self._position):
+        if match := _token(token).match(self._text, self._position):
             self._position = match.end()
         return match
 
