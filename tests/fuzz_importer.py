@@ -60,8 +60,8 @@ def attempt(data):
 
 
 def keep(data, fault):
-    frames = [x for x in traceback.extract_tb(fault.__traceback__) if "tensorkiln" in x.filename][1:]
-    place = ([x for x in frames if "/ops/" in x.filename] or frames)[-1]
+    frames = traceback.extract_tb(fault.__traceback__)
+    place = next((x for part in ("/ops/", "/compiler/") for x in reversed(frames) if part in x.filename), frames[-1])
     path = FOLDER / "faults" / f"{Path(place.filename).stem}-{place.lineno}-{type(fault).__name__}.onnx"
     if not path.exists() or len(data) < path.stat().st_size:
         path.write_bytes(data)

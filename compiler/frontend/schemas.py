@@ -56,12 +56,20 @@ def check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
         if value is None:
             if formal.option != OpSchema.FormalParameterOption.Optional:
                 raise refusal(f"its input {formal.name} is missing")
+        elif not _admits(formal, value.type):
+            raise refusal(f"its input {formal.name} cannot be a {spelling(value.type)}")
         elif formal.is_homogeneous:
-            if spelling(value.type) not in formal.types:
-                raise refusal(f"its input {formal.name} cannot be a {spelling(value.type)}")
             is_text = value.dtype is DType.string
             if text_by_parameter.setdefault(formal.type_str, is_text) != is_text:
                 raise refusal("it cannot mix strings with numbers")
+
+
+def _admits(formal: OpSchema.FormalParameter, type: Type) -> bool:
+    if formal.is_homogeneous:
+        return spelling(type) in formal.types
+    # Of a mixed list, such as a loop's state, only the container counts: the operator judges the elements.
+    container = spelling(type).partition("(")[0]
+    return any(name.startswith(container) for name in formal.types)
 
 
 def takes_optionals(schema: OpSchema | None) -> bool:

@@ -53,6 +53,25 @@ def test_inputs_that_lose_nothing_are_converted(model):
     assert_close(*model.run(feeds).values(), *model.run(GOOD).values())
 
 
+@pytest.mark.parametrize(
+    ("name", "count", "attributes"),
+    [
+        ("Adagrad", 2, {}),
+        ("Adam", 3, {}),
+        ("Momentum", 2, {"alpha": 0.9, "beta": 0.9, "mode": "standard", "norm_coefficient": 0.0}),
+        ("Gradient", 0, {"xs": ["x"], "zs": ["step", "z"], "y": "x"}),
+    ],
+)
+def test_a_sequence_in_a_mixed_list_of_tensors_is_refused(name, count, attributes):
+    g, domain = Graph(), "ai.onnx.preview.training"
+    x = g.input("x", [1])
+    inputs = [x, g.input("step", [], np.int64), *[x] * count, g.SequenceConstruct(x)]
+    model = g.model(getattr(g, name)(*inputs, domain=domain, **attributes))
+    model.opset_import.append(helper.make_opsetid(domain, 1))
+    with pytest.raises(tensorkiln.Error, match=rf"{name} node.* cannot be a seq\(tensor\(float\)\)"):
+        tensorkiln.compile(model)
+
+
 def test_all_unsupported_operators_are_listed_at_once():
     g, branch = Graph(), Graph()
     x = g.Warp(g.Frobnicate(g.input("x", [1])), domain="com.example")
