@@ -5,10 +5,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import backend
     from .api.compiling import compile
     from .api.extending import operator, opset
-    from .api.session.inference import InferenceSession
+    from .integrations import backend
+    from .integrations.onnxruntime.inference import InferenceSession
     from .runtime.errors import Error
     from .runtime.model import Model, load
 
@@ -17,14 +17,14 @@ __all__ = ["Error", "InferenceSession", "Model", "backend", "compile", "load", "
 # A wheel has `onnxruntime.py` and `dask.py` beside this file. In a checkout they would hide the real packages from
 # any Python that is started there, so they wait in a folder of their own.
 if "__path__" in globals():
-    __path__.append(os.path.join(os.path.dirname(__file__), "api", "public"))
+    __path__.append(os.path.join(os.path.dirname(__file__), "integrations", "public"))
 
 # Imported on first use, so that running a saved model never loads the compiler.
 _HOMES = {
     "Error": ".runtime.errors",
     "Model": ".runtime.model",
     "load": ".runtime.model",
-    "InferenceSession": ".api.session.inference",
+    "InferenceSession": ".integrations.onnxruntime.inference",
     "compile": ".api.compiling",
     "operator": ".api.extending",
     "opset": ".api.extending",
@@ -35,7 +35,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "backend":
-        return import_module(".api.backend", __name__)
+        return import_module(".integrations.backend", __name__)
     return getattr(import_module(_HOMES[name], __name__), name)
 
 

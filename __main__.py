@@ -1,5 +1,5 @@
 """`python -m tensorkiln`."""
 
-from .api.cli.main import main
+from .cli.main import main
 
 main(prog_name="tensorkiln")

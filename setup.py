@@ -7,17 +7,18 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 NATIVE = Path("runtime/native")
-folders = [file.parent for top in ("api", "compiler", "runtime", "targets") for file in Path(top).rglob("__init__.py")]
+LAYERS = ("cli", "integrations", "tools", "api", "targets", "compiler", "runtime")
+folders = [file.parent for top in LAYERS for file in Path(top).rglob("__init__.py")]
 
 
 class BuildTheRoot(build_py):
-    """Leaves this file out of the package's root, and puts the modules of api/public there."""
+    """Leaves this file out of the package's root, and puts the modules of integrations/public there."""
 
     def find_package_modules(self, package, package_dir):
         modules = super().find_package_modules(package, package_dir)
         if package != "tensorkiln":
             return modules
-        public = [(package, file.stem, str(file)) for file in sorted(Path("api/public").glob("*.py"))]
+        public = [(package, file.stem, str(file)) for file in sorted(Path("integrations/public").glob("*.py"))]
         return [entry for entry in modules if entry[1] != "setup"] + public
 
 
@@ -28,7 +29,7 @@ setup(
     package_data={
         "tensorkiln": ["py.typed"],
         "tensorkiln.runtime": ["*.pyi", "native/*.[ch]", "native/tool/*"],
-        "tensorkiln.api.inspecting": ["page.*"],
+        "tensorkiln.tools.inspecting": ["page.*"],
     },
     include_package_data=False,
     ext_modules=[

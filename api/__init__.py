@@ -1,1 +1,1 @@
-"""What users call. The one place that joins the compiler, the targets and the runtime."""
+"""Compiling, the cache and custom operators: the one place that joins the compiler, the targets and the runtime."""

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from tensorkiln.api.compiling import assemble
 from tensorkiln.compiler.ir import dims as d
-from tensorkiln.compiler.ir.control import Routine
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.ir.fused import Fused
 from tensorkiln.compiler.ir.indexing import dot
@@ -22,6 +21,7 @@ from tensorkiln.compiler.kernel.ir import CALL, THREADS
 from tensorkiln.compiler.lowering import sequences
 from tensorkiln.compiler.lowering.host import Host
 from tensorkiln.compiler.lowering.memory import Memory
+from tensorkiln.compiler.routines.tracing import Routine
 from tensorkiln.runtime.abi import CallField, Service
 
 _GUARD_BYTES, _LEAST_ROOM, _MARGIN = 1 << 24, 1 << 22, 256

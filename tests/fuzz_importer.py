@@ -27,8 +27,9 @@ from google.protobuf.message import DecodeError
 with atheris.instrument_imports(include=["tensorkiln"], enable_loader_override=False):
     from tensorkiln.compiler.frontend.importer import import_model
 from mutations import MAX_SEED_BYTES, Mutator, seeds_of
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.compiler.ir.verifier import verify
+from tensorkiln.targets.registry import host_target
 
 FOLDER, IS_WHOLE = Path(sys.argv[1]), "--whole" in sys.argv
 CPU_SECONDS, BYTES = 30 if IS_WHOLE else 10, 3 << 30

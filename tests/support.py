@@ -9,7 +9,8 @@ import onnx
 import pytest
 import tensorkiln
 from onnx import helper, numpy_helper
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import host_target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...runtime.signature import Port
-from ..kernel.ir import THREADS, Kernel
 from .dims import Dim, Symbol
 from .graph import Primitive
 from .scalars import Message
-from .terms import Leaf
 from .types import BoxType, MapType, SequenceType, TensorType, Type, UnrankedType
 
 
@@ -111,20 +109,6 @@ class Loop(Binder):
 
     def infer(self, *initial: Type) -> tuple[Type, ...]:
         return self.types
-
-
-@dataclass(frozen=True)
-class Routine(Primitive):
-    """An imperative kernel. Its parameters are the operands and then the results, all dense."""
-
-    kernel: Kernel
-    types: tuple[TensorType, ...]
-
-    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
-        return self.types
-
-    def mentions(self) -> frozenset[Leaf]:
-        return (super().mentions() | set(self.kernel.symbols)) - THREADS.leaves  # The host always has it.
 
 
 # Boxes: whatever is not a plain tensor. Positions have been checked, and count from the start.

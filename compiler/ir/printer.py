@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 
 from ...runtime.signature import printable
-from ..kernel.ir import Kernel
 from .control import Inputs
 from .fused import Fused
 from .graph import Node, Primitive, Region, Value
@@ -63,10 +62,11 @@ def _call(primitive: Primitive, operands: list[str]) -> str:
 
 
 def _parameter(item: object) -> str:
-    if isinstance(item, Message | Kernel):
+    if isinstance(item, Message):
         return ""
     if is_dataclass(item):
-        shown = {part.name: _parameter(getattr(item, part.name)) for part in fields(item) if part.name not in _IMPLIED}
+        names = [part.name for part in fields(item) if part.repr and part.name not in _IMPLIED]
+        shown = {name: _parameter(getattr(item, name)) for name in names}
         shown = {name: text for name, text in shown.items() if text not in ("", "[]", "None")}
         return ", ".join(
             text if name in ("op", "window") or len(shown) == 1 else f"{name}={text}" for name, text in shown.items()

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 from ...runtime.abi import Service
 from ..ir import dims as d
@@ -18,6 +19,9 @@ from ..ir.scalars import Expr, Message, fault, lift, when
 from ..ir.substitution import Substitution
 from . import ir
 from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable
+
+# One object for each name, as with symbols, so that kernels that were written alike compare equal.
+_buffer, _variable = cache(Buffer), cache(Variable)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class KernelBuilder:
     # Memory
 
     def parameter(self, hint: str, dtype: DType) -> Buffer:
-        self._buffers.append(Buffer(self._fresh(hint), dtype))
+        self._buffers.append(_buffer(self._fresh(hint), dtype))
         return self._buffers[-1]
 
     def scratch(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
@@ -85,12 +89,12 @@ class KernelBuilder:
         return buffer
 
     def local(self, hint: str, dtype: DType, size: int) -> Buffer:
-        buffer = Buffer(self._fresh(hint), dtype)
+        buffer = _buffer(self._fresh(hint), dtype)
         self.emit(ir.Local(buffer, size))
         return buffer
 
     def buffer_at(self, address: Expr, dtype: DType) -> Buffer:
-        buffer = Buffer(self._fresh("p"), dtype)
+        buffer = _buffer(self._fresh("p"), dtype)
         self.emit(ir.Point(buffer, address))
         return buffer
 
@@ -108,7 +112,7 @@ class KernelBuilder:
 
     def variable(self, initial: Expr | Number, width: int = 1, hint: str = "v") -> Variable:
         value = lift(initial)
-        variable = Variable(self._fresh(hint), value.dtype, max(width, value.width))
+        variable = _variable(self._fresh(hint), value.dtype, max(width, value.width))
         self.emit(ir.Declare(variable, value))
         return variable
 
@@ -146,7 +150,7 @@ class KernelBuilder:
         return tuple(map(bound, unflatten(item, d.shape_of(grid)), d.shape_of(grid)))
 
     def request(self, service: Service, *arguments: Expr | Number) -> Expr:
-        result = Variable(self._fresh(service.name.lower()), DType.i64)
+        result = _variable(self._fresh(service.name.lower()), DType.i64)
         self.emit(ir.Request(result, service, tuple(map(lift, arguments))))
         return result.value
 

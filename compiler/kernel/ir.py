@@ -239,7 +239,7 @@ class Packing(Hashable, Protocol):
 
 
 class Kernel:
-    """A function of `buffers` and `symbols`.
+    """A function of `buffers` and `symbols`. Those with the same statements are equal, and share their code.
 
     Some buffers are not operands of the graph: `scratch` has the number of elements that the
     caller provides for each, and `packed` the operand that each is made from, and how.
@@ -259,11 +259,32 @@ class Kernel:
         self.symbols = of_kind(Symbol, self.free | sizes)
 
     @cached_property
+    def _form(self) -> Hashable:
+        return self.name, tuple(self.buffers), _form_of(self.body), (*self.scratch.items(), *self.packed.items())
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._form)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Kernel) and self._form == other._form)
+
+    @cached_property
     def may_fail(self) -> bool:
         if any(isinstance(s, Launch) and s.kernel.may_fail for s in self.body):
             return True
         terms = (part for s in statements(self.body) for part in s.parts() if isinstance(part, Term))
         return bool(find("fault", *terms))
+
+
+def _form_of(block: Block) -> Hashable:
+    def parts(statement: Statement) -> Iterator[Hashable]:
+        return (_form_of(part) if isinstance(part, list) else part for part in vars(statement).values())
+
+    return tuple((type(statement), *parts(statement)) for statement in block)
 
 
 def statements(block: Block) -> Iterator[Statement]:

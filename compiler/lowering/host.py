@@ -20,11 +20,13 @@ from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, THREADS, Kernel
+from ..routines.tracing import Routine
+from .device import Device
 from .flow import lower_if, lower_loop
 from .group import Operand
 from .kernels import Kernels
 from .liveness import deaths, escapes
-from .memory import Memory, Place
+from .memory import Place
 from .outputs import give_output, is_written_in_place
 from .records import Draft, Record, leave_on_failure
 from .sequences import lower_box_operation
@@ -46,17 +48,15 @@ class Program:
         return list(dict.fromkeys(self.launches))
 
 
-def lower(graph: Region, target: Target, weights: Weights | None = None) -> Program:
-    """Programs for several targets may add to the same `weights`."""
-    return Host(graph, target, weights).write()
-
-
 class Host:
     """Writes the program. `flow` and `sequences` write their primitives through it."""
 
-    def __init__(self, graph: Region, target: Target, weights: Weights | None = None) -> None:
+    def __init__(
+        self, graph: Region, target: Target, weights: Weights | None = None, device: Device | None = None
+    ) -> None:
         self.k = k = KernelBuilder("entry")
         self.target, self.weights = target, weights or Weights()
+        self._device = device or Device()
         self.places: dict[Value, Place] = {}
         self._kernels, self._results = Kernels(target), graph.results
         self._positions = {value: position for position, value in reversed(list(enumerate(graph.results)))}
@@ -65,8 +65,8 @@ class Host:
         self._dying: list[Value] = []
         self._graph = graph
         inputs, self._outputs = (Record(k, k.parameter(name, DType.i64).address()) for name in ("inputs", "outputs"))
-        self._weights = k.let(CALL[CallField.WEIGHTS])
-        self.let(THREADS.symbol, CALL[CallField.THREADS])
+        self._weights = self._device.weights(k)
+        self.let(THREADS.symbol, self._device.threads())
         tensors = [x for node in graph.walk() for x in node.inputs if isinstance(x.type, TensorType)]
         self.draft = Draft(k, max([2, *(x.rank for x in tensors)]))
 
@@ -75,7 +75,7 @@ class Host:
         while isinstance(check := nodes[0].primitive, control.Check):
             k.require(check.condition, check.message)
             del nodes[0]
-        self.memory = Memory(k, [*entry.primitive.binds, THREADS.symbol])
+        self.memory = self._device.memory(k, [*entry.primitive.binds, THREADS.symbol])
         self._body = nodes[:-1]
 
     def write(self) -> Program:
@@ -166,7 +166,7 @@ class Host:
                 self.k.store(CALL, CallField.RANDOM_COUNTER, counter + 1)
             case Fused() as fused:
                 self._fused(fused, node)
-            case control.Routine(kernel):
+            case Routine(kernel):
                 self.places |= {value: self.allocate(value) for value in node.outputs}
                 self.launch(kernel, node.inputs, [self.places[value].address for value in node.outputs])
             case control.If() as primitive:
@@ -177,9 +177,12 @@ class Host:
                 lower_box_operation(self, node)
 
     def _bind(self, symbols: tuple[Symbol, ...], value: Value) -> None:
+        if not symbols:
+            return
         is_float = value.dtype in FLOATS
         stored = DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype
-        elements = self.k.buffer_at(self.place(value).address, stored)
+        address = self._device.readable(self.k, self.memory, self.place(value).address, value.tensor)
+        elements = self.k.buffer_at(address, stored)
         for position, symbol in enumerate(symbols):
             element = elements[position]
             self.let(symbol, element.cast(DType.i64) if is_float else lift(as_dim(element)))
@@ -203,6 +206,7 @@ class Host:
 
     def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr]) -> None:
         """The kernel's first buffers are the operands, then come those at `further`, and then its own."""
+        kernel = self._device.launcher(kernel)
         scratch = {x: self.memory.acquire(TensorType(x.dtype, (size,))) for x, size in kernel.scratch.items()}
         # An operand that is read only in packed form is not stored as it came.
         addresses = [

@@ -39,7 +39,7 @@ class Kernels:
         return self._lowered[key]
 
     def _write(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
-        group = Group(KernelBuilder(fused.kind), fused, operands, result_strides)
+        group = Group(self._target.builder(fused.kind), fused, operands, result_strides)
         self._target.bind(group)
         if not fused.reductions:
             write(group.k, group.destination, group.result, self._target.is_vectorised)

@@ -1,20 +1,56 @@
-"""All that the compiler knows of a target."""
+"""All that the compiler and its callers know of a target."""
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from ...runtime.format import Image
+    from ...runtime.precision import Precision
+    from ..ir.graph import Primitive, Region
+    from ..kernel.builder import KernelBuilder
+    from ..kernel.ir import Kernel
     from .group import Group
+    from .host import Program
+    from .weights import Weights
 
 
 class Target(Protocol):
+    """Hashable, and its `repr` says all that decides its code."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def precision(self) -> Precision: ...
+
+    @property
+    def runs_here(self) -> bool:
+        """Whether this CPU runs its host program."""
+
+    @property
+    def templates(self) -> Container[type[Primitive]]:
+        """The primitives that it has kernels for. The passes make the optional ones only if they are here."""
+
     @property
     def is_vectorised(self) -> bool:
         """Whether one item of a parallel loop should be a run of vectors (a CPU) or one element (a GPU)."""
+
+    def builder(self, name: str) -> KernelBuilder:
+        """For the kernel of a fused group."""
 
     def bind(self, group: Group) -> None:
         """Before anything is written: may change where the group reads its constants."""
 
     def lower_anchor(self, group: Group) -> bool:
         """Writes the kernel of a group with reductions; or declines, having written nothing."""
+
+    def program(self, graph: Region, weights: Weights | None = None) -> Program:
+        """The host program and its kernels. Programs for several targets may add to the same `weights`."""
+
+    def image(self, entry: Kernel) -> Image:
+        """The machine code of a program, as a .kiln holds it."""
+
+    def listing(self, graph: Region, stage: str) -> str:
+        """A stage after the graph, as text. Refuses one that the target does not have."""

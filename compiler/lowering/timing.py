@@ -6,7 +6,6 @@ from enum import IntEnum
 
 from ...runtime.abi import Service
 from ..ir import dims as d
-from ..ir.control import Routine
 from ..ir.dims import Dim
 from ..ir.dtypes import DType
 from ..ir.fused import Fused
@@ -14,6 +13,7 @@ from ..ir.graph import Node, Region
 from ..ir.primitives import Generate, Slice
 from ..ir.scalars import lift
 from ..ir.types import TensorType
+from ..routines.tracing import Routine
 from .host import Host
 from .target import Target
 

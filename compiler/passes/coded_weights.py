@@ -6,12 +6,12 @@ import numpy as np
 
 from ..ir import dims as d
 from ..ir import tensors as t
-from ..ir.coded_products import multiply_packed
 from ..ir.dtypes import SIGNED, DType
 from ..ir.evaluation import NotConstant, evaluate
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Elements, Mapping, MatMul, View
+from ..routines.coded_products import multiply_packed
 from .quantization import MAX_VIEWS, dequantized
 from .rewriter import rewrite
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..ir.builder import append
-from ..ir.control import Routine
 from ..ir.graph import Node, Region, Value
 from ..ir.primitives import Concat, Mapping, Reduction, Reshape
 from ..ir.types import TensorType
+from ..routines.tracing import Routine
 from .rewriter import rewrite
 
 

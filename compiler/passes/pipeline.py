@@ -6,12 +6,12 @@ from collections.abc import Container
 
 from ..ir import limits
 from ..ir.attention import Attention
-from ..ir.control import Routine
 from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
 from ..ir.primitives import Constant
 from ..ir.tied import Tied
 from ..ir.verifier import verify
+from ..routines.tracing import Routine
 from .attention import recognise_attention
 from .chains import chain_convolutions
 from .coded_pools import pool_codes

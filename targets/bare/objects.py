@@ -16,10 +16,10 @@ from ...compiler.ir.scalars import Expr, lift
 from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import CALL
-from ...compiler.lowering.host import lower
 from ...compiler.lowering.records import Record
+from ...compiler.lowering.target import Target
 from ...runtime.abi import ALIGNMENT, NUMBER_MARK, CallField, Kind, Status, ValueField
-from ...runtime.errors import ModelError
+from ...runtime.errors import Error, ModelError
 from ...runtime.signature import Signature
 from ..cpu.target import CpuTarget
 from ..llvm.elf import Elf
@@ -42,10 +42,12 @@ class BareModel:
 
 
 def compile_bare(
-    graph: Region, signature: Signature, ranges: Mapping[Dim, range], target: CpuTarget, prefix: str
+    graph: Region, signature: Signature, ranges: Mapping[Dim, range], target: Target, prefix: str
 ) -> BareModel:
+    if not isinstance(target, CpuTarget):
+        raise Error("a GPU model needs the runtime, so it cannot be an object file; compile it to a .kiln")
     interface.require_plain_tensors(signature)
-    program = lower(graph, target)
+    program = target.program(graph)
     _require_served(program.entry)
     budget = Budget(graph, program.entry, ranges)
     tensors = [*graph.nodes[0].outputs, *graph.results]

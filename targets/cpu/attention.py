@@ -13,6 +13,7 @@ from ...compiler.ir.arithmetic import fma, is_nan, where
 from ...compiler.ir.attention import Attention
 from ...compiler.ir.dims import ZERO, Dim, Index
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.expansions.shortcuts import softmax_weight
 from ...compiler.ir.fused import Step
 from ...compiler.ir.primitives import Elements
 from ...compiler.ir.scalars import Expr, const, identity_of
@@ -23,7 +24,6 @@ from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from ...compiler.lowering.totals import across
-from ..llvm.shortcuts import softmax_weight
 from .machines import Machine
 from .panels import panels_of
 from .products import staged_results

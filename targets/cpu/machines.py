@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...compiler.ir.dtypes import DType
@@ -117,9 +118,9 @@ def find_machine(name: object) -> Machine:
     return MACHINES[name]
 
 
-def find_machines(names: object) -> list[Machine]:
-    """Of a name or a list of them; the best first, whatever their order."""
-    chosen = [find_machine(name) for name in (names if isinstance(names, list | tuple) else [names])]
+def find_machines(names: Sequence[object]) -> list[Machine]:
+    """The best first, whatever their order."""
+    chosen = [find_machine(name) for name in names]
     if not chosen:
         raise Error(f"the list of targets is empty; choose from host, {', '.join(MACHINES)}")
     return [machine for machine in MACHINES.values() if machine in chosen]

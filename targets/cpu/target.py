@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...compiler.ir.graph import Region
+from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Kernel
+from ...compiler.kernel.printer import print_kernel
 from ...compiler.lowering.group import Group
+from ...compiler.lowering.host import Host, Program
+from ...compiler.lowering.weights import Weights
+from ...runtime.errors import Error
 from ...runtime.format import Image
+from ...runtime.precision import Precision
 from ..llvm.functions import ENTRY, emit_module
 from ..llvm.linker import link
 from ..llvm.machine_code import compile_assembly
 from ..llvm.units import split_module
 from ..llvm.workers import compile_objects
-from .machines import Machine
+from .machines import Machine, find_machines
 from .templates import TEMPLATES, lower_anchor
 from .tied import read_tied_weights
 
@@ -22,14 +30,37 @@ from .tied import read_tied_weights
 class CpuTarget:
     machine: Machine
     compact: bool = False
+    precision: Precision = Precision.HIGHEST
     templates: ClassVar = TEMPLATES.keys()
     is_vectorised: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return self.machine.name
+
+    @property
+    def runs_here(self) -> bool:
+        return self.machine.runs_here
+
+    def builder(self, name: str) -> KernelBuilder:
+        return KernelBuilder(name)
 
     def bind(self, group: Group) -> None:
         read_tied_weights(group, self.machine)
 
     def lower_anchor(self, group: Group) -> bool:
         return lower_anchor(group, self.machine, self.compact)
+
+    def program(self, graph: Region, weights: Weights | None = None) -> Program:
+        return Host(graph, self, weights).write()
+
+    def listing(self, graph: Region, stage: str) -> str:
+        if stage == "ptx":
+            raise Error("PTX is for NVIDIA GPUs; add --target cuda")
+        program = self.program(graph)
+        if stage == "kernels":
+            return "\n".join(map(print_kernel, [*program.kernels, program.entry]))
+        return self.llvm(program.entry) if stage == "llvm" else self.assembly(program.entry)
 
     def llvm(self, entry: Kernel) -> str:
         return emit_module(entry, self.machine.features)
@@ -40,3 +71,7 @@ class CpuTarget:
     def image(self, entry: Kernel) -> Image:
         code, start = link(compile_objects(split_module(self.llvm(entry), ENTRY), self.machine.processor), ENTRY)
         return Image(self.machine.cpu, self.machine.core, code, start)
+
+
+def find_cpu_targets(names: Sequence[object], compact: bool, precision: Precision) -> list[CpuTarget]:
+    return [CpuTarget(machine, compact, precision) for machine in find_machines(names)]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...compiler.ir.attention import Attention
-from ...compiler.ir.control import Routine
 from ...compiler.ir.fused import Chain, Step
 from ...compiler.ir.graph import Primitive
 from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
+from ...compiler.routines.tracing import Routine
 from .attention import lower_attention
 from .chains import lower_chain
 from .conv import lower_conv

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from ...compiler.ir.arithmetic import equal, is_nan, where
 from ...compiler.ir.dtypes import FLOATS, SIGNED, DType
+from ...compiler.ir.expansions import operations
 from ...compiler.ir.scalars import Expr, const, make, saturating_step
-from ..llvm import expansions
-from ..llvm.text import Features
 from .trigonometry import sine
 
-_FEATURES = Features(fma=True, half_conversions=True)
 # NVIDIA's library serves these in float32. It runs on the special function units, and needs no float64.
 _LIBRARY = frozenset({"exp", "expm1", "log", "log1p", "tanh", "erf", "atan", "pow"})
 # The prefix of an operation whose operands have been made safe.
@@ -21,7 +19,7 @@ def expand(x: Expr) -> Expr | None:
         return sine(x.args[0], phase=int(x.op == "cos"))
     if x.dtype is DType.f32 and x.op in _LIBRARY:
         return None
-    if (shared := expansions.expand(x, _FEATURES)) is not None:
+    if (shared := operations.expand(x, has_half_conversions=True)) is not None:
         return shared
     if x.op in ("max", "min"):
         a, b = x.args

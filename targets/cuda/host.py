@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 from ...compiler.ir.arithmetic import equal
-from ...compiler.ir.control import Routine
-from ...compiler.ir.dims import Dim, Symbol
+from ...compiler.ir.dims import Dim
 from ...compiler.ir.dtypes import DType
-from ...compiler.ir.graph import Node, Region, Value
+from ...compiler.ir.graph import Node, Region
 from ...compiler.ir.primitives import Constant
 from ...compiler.ir.scalars import Expr, lift
+from ...compiler.ir.terms import Leaf
 from ...compiler.ir.types import MapType, TensorType
 from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import CALL, THREADS, Kernel
-from ...compiler.lowering.host import Host, Program
-from ...compiler.lowering.kernels import Kernels
+from ...compiler.lowering.device import Device
+from ...compiler.lowering.host import Program
 from ...compiler.lowering.memory import Memory, Place
 from ...compiler.lowering.records import Record
-from ...compiler.lowering.target import Target
+from ...compiler.routines.tracing import Routine
 from ...runtime.abi import CallField, Service
 from ...runtime.errors import ModelError
 from .package import Operation, Package
@@ -48,32 +49,32 @@ class _GpuMemory(Memory):
         return super().obtain(service, *arguments)
 
 
-class GpuHost(Host):
-    def __init__(self, graph: Region, target: Target, kernels: Kernels, package: Package) -> None:
-        _refuse_host_work(graph)
-        super().__init__(graph, target)
-        self._kernels, self._stub_of = kernels, cache(partial(stub_of, package=package))
-        self._weights = self.k.request(Service.DEVICE, *device_arguments(Operation.WEIGHTS))
-        self.memory = _GpuMemory(self.k, [*graph.nodes[0].primitive.binds, THREADS.symbol])
+class GpuDevice(Device):
+    """Each kernel that is launched goes into the `package`."""
 
-    def let(self, symbol: Symbol, value: Expr) -> None:
-        super().let(symbol, lift(THREADS.high) if symbol is THREADS.symbol else value)
+    def __init__(self, package: Package) -> None:
+        self._stub_of = cache(partial(stub_of, package=package))
 
-    def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr]) -> None:
-        super().launch(self._stub_of(kernel), operands, further)
+    def weights(self, k: KernelBuilder) -> Expr:
+        return k.request(Service.DEVICE, *device_arguments(Operation.WEIGHTS))
 
-    def _bind(self, symbols: tuple[Symbol, ...], value: Value) -> None:
+    def threads(self) -> Expr:
+        return lift(THREADS.high)
+
+    def memory(self, k: KernelBuilder, known_on_entry: Iterable[Leaf]) -> Memory:
+        return _GpuMemory(k, known_on_entry)
+
+    def launcher(self, kernel: Kernel) -> Kernel:
+        return self._stub_of(kernel)
+
+    def readable(self, k: KernelBuilder, memory: Memory, address: Expr, type: TensorType) -> Expr:
         """The one place where the host waits for the GPU."""
-        if not symbols:
-            return
-        copy, place = self.k.local("copy", value.dtype, len(symbols)), self.place(value)
-        read = device_arguments(Operation.READ, copy.address(), place.address, value.tensor.bytes)
-        self.memory.obtain(Service.DEVICE, *read)
-        self.places[on_host := Value(value.type)] = Place(copy.address())
-        super()._bind(symbols, on_host)
+        copy = k.local("copy", type.dtype, int(type.size))
+        memory.obtain(Service.DEVICE, *device_arguments(Operation.READ, copy.address(), address, type.bytes))
+        return copy.address()
 
 
-def _refuse_host_work(graph: Region) -> None:
+def refuse_host_work(graph: Region) -> None:
     def needs_host(node: Node) -> bool:
         values = (*node.inputs, *node.outputs)
         if any(DType.string in (x.dtype, x.type.key if isinstance(x.type, MapType) else None) for x in values):

@@ -3,61 +3,85 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 from ...compiler.ir.graph import Region
-from ...compiler.kernel.ir import Kernel, Request
-from ...compiler.lowering.host import Program
-from ...runtime.abi import Service
+from ...compiler.kernel.ir import Kernel
+from ...compiler.lowering.group import Group
+from ...compiler.lowering.host import Host, Program
+from ...compiler.lowering.weights import Weights
 from ...runtime.errors import Error
+from ...runtime.format import Image
+from ...runtime.precision import Precision
 from ..cpu.machines import MACHINES
 from ..cpu.target import CpuTarget
 from .gpus import GPUS, is_cuda, parse_target
-from .host import GpuHost, with_package
-from .kernels import TEMPLATES, GpuKernels
+from .host import GpuDevice, refuse_host_work, with_package
+from .kernels import TEMPLATES, lower_group
 from .package import Package
+from .statements import GpuBuilder
 
 
-@dataclass(frozen=True, kw_only=True)
-class CudaTarget(CpuTarget):
-    """`machine` runs the host program. One PTX serves all the `architectures`, so the templates follow the oldest."""
+@dataclass(frozen=True)
+class CudaTarget:
+    """`host` runs the host program. One PTX serves all the `architectures`, so the templates follow the oldest."""
 
+    host: CpuTarget
     architectures: tuple[int, ...]
     tf32: bool
-    templates: ClassVar[Any] = TEMPLATES
+    precision: Precision
+    templates: ClassVar = TEMPLATES
     is_vectorised: ClassVar[bool] = False
 
-    def link(self, graph: Region) -> Program:
-        """The whole program, with the GPU's code among its weights."""
-        return with_package(*self.lower(graph), inputs=len(graph.nodes[0].outputs))
+    @property
+    def name(self) -> str:
+        architectures = ",".join(f"sm_{number}" for number in self.architectures)
+        return f"cuda:{architectures},tf32" if self.tf32 else f"cuda:{architectures}"
 
-    def lower(self, graph: Region) -> tuple[Program, Package]:
+    @property
+    def runs_here(self) -> bool:
+        return self.host.runs_here
+
+    def builder(self, name: str) -> GpuBuilder:
+        return GpuBuilder(name)
+
+    def bind(self, group: Group) -> None:
+        """Every constant is read where it lies."""
+
+    def lower_anchor(self, group: Group) -> bool:
+        lower_group(group, GPUS[self.architectures[0]], self.tf32)
+        return True
+
+    def program(self, graph: Region, weights: Weights | None = None) -> Program:
+        """With the GPU's code among its weights."""
+        return with_package(*self.lower(graph, weights), inputs=len(graph.nodes[0].outputs))
+
+    def lower(self, graph: Region, weights: Weights | None = None) -> tuple[Program, Package]:
+        refuse_host_work(graph)
         package = Package(self.architectures)
-        kernels = GpuKernels(self, GPUS[self.architectures[0]], self.tf32)
-        return GpuHost(graph, self, kernels, package).write(), package
+        return Host(graph, self, weights, GpuDevice(package)).write(), package
+
+    def image(self, entry: Kernel) -> Image:
+        return self.host.image(entry)
 
     def listing(self, graph: Region, stage: str) -> str:
-        """The PTX, or the kernels as Numba gets them."""
+        """The PTX, the kernels as Numba gets them, or the host program's code."""
+        if stage in ("llvm", "asm"):
+            entry = self.program(graph).entry
+            return self.host.llvm(entry) if stage == "llvm" else self.host.assembly(entry)
         _, package = self.lower(graph)
         return package.ptx() if stage == "ptx" else "\n".join(x.named(name) for name, x in package.sources.items())
 
-    def llvm(self, entry: Kernel) -> str:
-        # Any program but that of `link` would compute on the CPU.
-        if not any(isinstance(s, Request) and s.service is Service.DEVICE for s in entry.body):
-            raise Error(f"{self.machine.name} can only be compiled to a .kiln and run; for this, choose a CPU target")
-        return super().llvm(entry)
 
-
-def find_cuda_target(names: object) -> CudaTarget | None:
+def find_cuda_targets(names: Sequence[object], compact: bool, precision: Precision) -> list[CudaTarget]:
     """If it is among the names, which it must be alone."""
-    listed = list(names) if isinstance(names, list | tuple) else [names]
-    if not any(map(is_cuda, listed)):
-        return None
-    if len(listed) > 1:
+    if not any(map(is_cuda, names)):
+        return []
+    if len(names) > 1:
         raise Error("a CUDA target goes alone; for several GPUs, write cuda:sm_80,sm_90")
-    architectures, tf32 = parse_target(str(listed[0]))
-    name = "cuda:" + ",".join([*(f"sm_{number}" for number in architectures), *["tf32"] * tf32])
+    architectures, tf32 = parse_target(str(names[0]))
     # The host program only counts and launches, so it is built for the plainest CPU of this one's family.
     host = MACHINES["aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86-64-v2"]
-    return CudaTarget(replace(host, name=name), architectures=architectures, tf32=tf32)
+    return [CudaTarget(CpuTarget(host), architectures, tf32, precision)]

@@ -6,8 +6,8 @@ import math
 
 from ...compiler.ir.arithmetic import equal, fma, round_even, where
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.expansions.constants import PI, leading_parts
 from ...compiler.ir.scalars import Expr, const, when
-from ..llvm.constants import PI, leading_parts
 
 # Below this, three float32 parts of π / 2 leave enough bits.
 _NEAR = 2**15

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 
 from ...compiler.ir.dims import Dim, dim
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.expansions.operations import expand
+from ...compiler.ir.expansions.quantizing import quantizing
+from ...compiler.ir.expansions.shortcuts import shortcut
 from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.ir import CALL, Variable
 from ...runtime.abi import NUMBERS_PER_MESSAGE, CallField, Service, Status
 from .accesses import Accesses
 from .dots import add_dot, permute_bytes
-from .expansions import expand
 from .indices import Indices
 from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate, shuffle
-from .quantizing import quantizing
-from .shortcuts import shortcut
 from .text import Body, Operand, literal, type_name
 
 
@@ -60,7 +60,7 @@ class Expressions:
         if (cheaper := shortcut(x)) is not None or (cheaper := quantizing(x)) is not None:
             return self.evaluate(cheaper)
         args = [self.evaluate(arg) for arg in x.args]
-        if (expansion := expand(x, body.module.features)) is not None:
+        if (expansion := expand(x, body.module.features.half_conversions)) is not None:
             return self.evaluate(expansion)
         match x.op:
             case "cast":

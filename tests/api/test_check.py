@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 from support import Graph, normal, oracle
 from tensorkiln.api import compiling
-from tensorkiln.api.checking.comparison import Tolerance, compare
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
+from tensorkiln.tools.checking.comparison import Tolerance, compare
 
 
 @pytest.fixture(autouse=True)

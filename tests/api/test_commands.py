@@ -15,7 +15,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 from support import Graph, assert_close, normal, oracle
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 
 HOSTILE = 'x\x1b[2J\n@}"; evil'
 
@@ -176,7 +176,7 @@ def test_help_has_examples_that_parse_and_imports_nothing_heavy():
             main.get_command(None, example).make_context(example, shlex.split(arguments))
     script = f"""
 import sys
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 for arguments in [["--version"], ["--help"], *([name, "--help"] for name in {names})]:
     main(arguments, standalone_mode=False)
 sys.exit(" ".join({{"numpy", "onnx", "llvmlite", "rich"}} & sys.modules.keys()) or 0)

@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 
 import click
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 from tensorkiln.runtime.sources import runtime_sources
 from tensorkiln.targets.cpu.machines import MACHINES
 

@@ -100,13 +100,13 @@ def test_no_row_is_lost_when_a_worker_is_killed_midway(classifier, tmp_path):
         return part
 
     def count_arrivals():
-        from tensorkiln.api.scoring.parcel import Parcel
+        from tensorkiln.integrations.dask.parcel import Parcel
 
         original, Parcel.arrivals = Parcel.__init__, []
         Parcel.__init__ = lambda *arguments: Parcel.arrivals.append(1) or original(*arguments)
 
     def arrivals():
-        return len(sys.modules["tensorkiln.api.scoring.parcel"].Parcel.arrivals)
+        return len(sys.modules["tensorkiln.integrations.dask.parcel"].Parcel.arrivals)
 
     frame = dd.from_pandas(pd.DataFrame(X, columns=["a", "b"]), npartitions=20)
     scored = tensorkiln.dask.run(classifier, frame)

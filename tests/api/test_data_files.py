@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 from onnx import numpy_helper
 from tensorkiln import Error
-from tensorkiln.api.data.hints import Hints
-from tensorkiln.api.data.reading import read_values
-from tensorkiln.api.data.writing import write_values
+from tensorkiln.cli.files.hints import Hints
+from tensorkiln.cli.files.reading import read_values
+from tensorkiln.cli.files.writing import write_values
 from tensorkiln.runtime.abi import Kind
 from tensorkiln.runtime.signature import Port
 

@@ -13,7 +13,7 @@ import tensorkiln
 from click.testing import CliRunner
 from huggingface_hub import constants
 from support import Graph, assert_close, normal
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 
 COMMIT = "c0ffee00" * 5
 

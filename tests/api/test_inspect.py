@@ -12,7 +12,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from support import Graph, normal, require_tool
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 
 MARKUP = "</script><img src=x onerror=document.title=1><!--$style\x1b[2J"
 

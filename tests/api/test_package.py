@@ -16,26 +16,42 @@ from sessions import TWO_OUTPUTS
 from support import require_tool
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ("api", "targets", "compiler", "runtime")
-HOMES = {"onnx": ("api", "compiler.frontend"), "llvmlite": ("targets",), "numba": ("targets.cuda",)}
+LAYERS = ("cli", "integrations", "tools", "api", "targets", "compiler", "runtime")
+# Each folder may import only those after it.
+ORDER = (
+    *("cli", "integrations", "tools", "api"),
+    *("targets.registry", "targets.wasm", "targets.bare", "targets.cuda", "targets.cpu", "targets.llvm"),
+    *("compiler.frontend", "compiler.passes", "compiler.lowering", "compiler.routines", "compiler.kernel"),
+    *("compiler.ir", "runtime"),
+)
+HOMES = {
+    "onnx": ("cli", "integrations", "tools", "api", "compiler.frontend"),
+    "llvmlite": ("targets.llvm", "targets.cuda"),
+    "numba": ("targets.cuda",),
+}
 
 
 def imports():
     """Each module of the source with each name that it imports."""
     for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
         package = ".".join(("tensorkiln", *file.relative_to(ROOT).parent.parts))
+        module = f"{package}.{file.stem}"
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
-                yield from ((package, alias.name) for alias in node.names)
+                yield from ((module, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from ((package, f"{source}.{alias.name}") for alias in node.names)
+                yield from ((module, f"{source}.{alias.name}") for alias in node.names)
+
+
+def place_of(name):
+    return next(number for number, folder in enumerate(ORDER) if f"{name}.".startswith(f"tensorkiln.{folder}."))
 
 
 def test_imports_only_run_down_the_layers():
-    inner = [(user.split(".")[1], name.split(".")[1]) for user, name in imports() if name.startswith("tensorkiln.")]
-    assert ("api", "runtime") in inner
-    assert not [(user, used) for user, used in inner if LAYERS.index(used) < LAYERS.index(user)]
+    inner = [(user, name) for user, name in imports() if name.startswith("tensorkiln.")]
+    assert {place_of(user) for user, _ in inner} >= {ORDER.index("cli"), ORDER.index("compiler.ir")}
+    assert not [(user, name) for user, name in inner if place_of(name) < place_of(user)]
 
 
 @pytest.mark.parametrize("library", HOMES)
@@ -72,7 +88,7 @@ def assert_works_in_a_fresh_venv(requirement, folder, is_offline=False):
 
 def test_a_wheel_made_from_the_sdist_holds_the_whole_source_and_runs(source, tmp_path):
     files = (file for layer in LAYERS for file in (source / layer).rglob("*") if file.is_file())
-    expected = {str(file.relative_to(source)).removeprefix("api/public/") for file in files}
+    expected = {str(file.relative_to(source)).removeprefix("integrations/public/") for file in files}
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source], check=True)
     with zipfile.ZipFile(path := next(tmp_path.glob("*abi3*.whl"))) as wheel:
         packed = {name for name in wheel.namelist() if ".dist-info/" not in name and not name.endswith(".so")}

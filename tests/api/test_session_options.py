@@ -126,7 +126,7 @@ def test_what_would_change_results_and_cannot_be_honoured_says_so(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 def test_without_a_gpu_the_cpu_is_taken_only_where_it_is_listed(monkeypatch):
-    monkeypatch.setattr("tensorkiln.api.session.gpu.architecture", lambda: None)
+    monkeypatch.setattr("tensorkiln.integrations.onnxruntime.gpu.architecture", lambda: None)
     ort = tensorkiln.onnxruntime
     assert (ort.get_available_providers(), ort.get_device()) == ([CPU], "CPU")
     session = ort.InferenceSession(TWO_OUTPUTS, providers=["TensorrtExecutionProvider", (CUDA, {"device_id": 0}), CPU])
@@ -195,7 +195,7 @@ def test_profiling_writes_a_trace_of_the_runs(ort, tmp_path):
 
 
 def test_set_seed_repeats_the_random_operators(monkeypatch):
-    monkeypatch.setattr("tensorkiln.api.session.environment._seed", None)
+    monkeypatch.setattr("tensorkiln.integrations.onnxruntime.environment._seed", None)
     source = encoded(f"g () => (float[9] y) {{ y = RandomNormal<shape = [9], dtype = {TensorProto.FLOAT}>() }}")
     unseeded = tensorkiln.InferenceSession(source).run(None, {})
     tensorkiln.onnxruntime.set_seed(5)

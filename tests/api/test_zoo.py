@@ -8,7 +8,8 @@ import onnx
 import onnxruntime
 import pytest
 import tensorkiln
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import host_target
 
 pytestmark = pytest.mark.long
 NAMES = ("resnet50", "mobilenetv2", "minilm", "minilm_query", "vit_base")

@@ -10,10 +10,11 @@ from differential.cases import Case
 from differential.sandbox import Sandbox
 from one_node import ints
 from support import Graph, normal, run
-from tensorkiln.api.compiling import Compilation, host_target
-from tensorkiln.compiler.ir.control import Routine
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.kernel.builder import KernelBuilder
+from tensorkiln.compiler.routines.tracing import Routine
+from tensorkiln.targets.registry import host_target
 
 _SIZE = 5
 

@@ -7,15 +7,16 @@ import random
 import numpy as np
 import pytest
 from support import Graph
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.compiler.ir import dims as d
-from tensorkiln.compiler.ir.control import Routine
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.ir.indexing import flatten, point, reindex, unflatten
 from tensorkiln.compiler.ir.substitution import Substitution
 from tensorkiln.compiler.ir.types import TensorType
 from tensorkiln.compiler.kernel.builder import KernelBuilder
 from tensorkiln.compiler.kernel.ir import Let
+from tensorkiln.compiler.routines.tracing import Routine
+from tensorkiln.targets.registry import host_target
 
 A, B, C = d.symbol("a"), d.symbol("b", 1, 40), d.symbol("c")
 SIGNED, INDEX = d.symbol("s", -20, 20), d.counter("i", A)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from support import Graph, assert_agrees, kernels_of, normal
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import host_target
 
 
 def test_conv_batchnorm_add_relu_is_one_kernel():

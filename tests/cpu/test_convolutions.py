@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle, run
-from tensorkiln.api.compiling import Compilation, find_targets
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import find_targets
 
 
 @pytest.mark.parametrize("seed", [*range(24), *(pytest.param(n, marks=pytest.mark.long) for n in range(24, 200))])

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_close, normal
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import host_target
 
 FEEDS = {"x": normal(3, 3, 45, 45)}
 

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from stand_in.models import TARGET, package_of
 from support import Graph, assert_close, normal, run
 from tensorkiln import Error
-from tensorkiln.api.cli.commands.compile import command
+from tensorkiln.cli.commands.compile import command
 
 WIDTH = 20
 WEIGHT_BYTES = 3 * 128

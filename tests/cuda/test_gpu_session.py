@@ -12,7 +12,7 @@ from support import assert_close
 
 def test_cuda_is_taken_where_there_is_a_gpu(gpu, monkeypatch):
     if gpu:  # The stand-in poses as a GPU of the future, but reads only older PTX.
-        monkeypatch.setattr("tensorkiln.api.session.onnx_engine.GPUS", [75, 80])
+        monkeypatch.setattr("tensorkiln.integrations.onnxruntime.onnx_engine.GPUS", [75, 80])
     assert (ort.get_available_providers(), ort.get_device()) == ([CUDA, CPU], "GPU")
     session = ort.InferenceSession(TWO_OUTPUTS, providers=[CUDA, CPU])
     x = ort.OrtValue.ortvalue_from_numpy(X, "cuda", 0)

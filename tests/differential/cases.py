@@ -15,12 +15,13 @@ from differential.growing import OPSET, SMALL, STEPS, Grower, Misfit
 from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
 from onnx import helper
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.runtime.format import Image
 from tensorkiln.targets.cpu.machines import MACHINES
 from tensorkiln.targets.cpu.target import CpuTarget
 from tensorkiln.targets.llvm.functions import ENTRY
 from tensorkiln.targets.llvm.linker import link
+from tensorkiln.targets.registry import host_target
 
 for _family in ("moving", "flow"):
     importlib.import_module(f"differential.steps_{_family}")

@@ -4,12 +4,13 @@ import random
 
 import pytest
 from support import Graph, normal
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.compiler.ir import dims as d
 from tensorkiln.compiler.ir.substitution import Substitution
 from tensorkiln.compiler.kernel.ir import THREADS
 from tensorkiln.compiler.lowering.arena import Arena, peak
 from tensorkiln.compiler.lowering.host import Host
+from tensorkiln.targets.registry import host_target
 
 
 def laid_out(arena, values):

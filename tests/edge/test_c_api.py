@@ -10,7 +10,7 @@ import tensorkiln
 from click.testing import CliRunner
 from devices import HERE, SOURCES, call, counting_loop, emulator, program, runtime_folder, runtime_object, tool
 from support import Graph, require_tool
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 
 COUNTING = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=mmap"
 

@@ -9,7 +9,8 @@ import re
 import pytest
 from devices import call
 from support import Graph, normal, require_tool
-from tensorkiln.api.compiling import Compilation, find_targets
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import find_targets
 
 OPERATIONS = {
     "matmul": lambda g: g.MatMul(g.input("x", ["rows", 384]), normal(384, 384)),

@@ -9,7 +9,7 @@ import tensorkiln
 from click.testing import CliRunner
 from devices import HERE, SOURCES, STRICT, call, emulator, tool
 from support import Graph, assert_close, normal, oracle
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 
 
 def compile_to(path, model, *options):

@@ -9,8 +9,10 @@ import pytest
 import tensorkiln
 from devices import Device, require_host
 from support import assert_close, oracle
-from tensorkiln.api.compiling import Compilation, find_targets
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.objects import compile_object
 from tensorkiln.targets.cpu.machines import MACHINES
+from tensorkiln.targets.registry import find_targets
 
 pytestmark = pytest.mark.long
 
@@ -36,5 +38,5 @@ def test_a_model_gives_the_right_answers(name, target, architecture):
 def test_keyword_cnn_as_an_object_is_little_more_than_its_weights():
     model, _ = from_zoo("keyword_cnn")
     weights = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in model.graph.initializer)
-    bare = Compilation(model, *find_targets("aarch64", "size")).bare("net")
+    bare = compile_object(Compilation(model, *find_targets("aarch64", "size")), "net")
     assert len(bare.object_file) <= weights + 48 * 1024

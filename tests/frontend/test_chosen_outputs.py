@@ -4,10 +4,10 @@ import onnx
 import pytest
 import tensorkiln
 from support import Graph, assert_close, normal
-from tensorkiln.api.compiling import assemble, host_target
+from tensorkiln.api.compiling import assemble
 from tensorkiln.compiler.frontend.importer import import_model
-from tensorkiln.compiler.lowering.host import lower
 from tensorkiln.compiler.passes.pipeline import optimise
+from tensorkiln.targets.registry import host_target
 
 
 def two_stages():
@@ -28,7 +28,7 @@ def test_tensors_come_in_the_order_given_and_the_rest_is_dropped():
     assert [port.name for port in imported.signature.inputs] == ["x"]
     assert imported.metadata["unused"] == ["mask", "scale"]
     optimise(imported.graph, True, host_target().templates)
-    model = assemble(lower(imported.graph, host_target()), host_target(), imported.signature, imported.metadata, 1)
+    model = assemble(host_target().program(imported.graph), host_target(), imported.signature, imported.metadata, 1)
     outputs = model.run({"x": (x := normal(2, 3))})
     assert list(outputs) == ["negated", "x", "doubled"]
     assert_close(list(outputs.values()), [-2 * x, x, 2 * x])

@@ -5,8 +5,9 @@ import pytest
 import tensorkiln
 from onnx import TensorProto, helper
 from support import Graph, assert_agrees, assert_close, normal, run
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.compiler.ir.control import Loop
+from tensorkiln.targets.registry import host_target
 
 
 def loop_body(*shapes):

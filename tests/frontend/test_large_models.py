@@ -9,12 +9,13 @@ import pytest
 import tensorkiln
 from devices import Device
 from support import Graph, assert_agrees, assert_close, normal, oracle
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
 from tensorkiln.compiler.lowering import arena, weights
 from tensorkiln.runtime.pages import release_file_pages
 from tensorkiln.targets.llvm import units, workers
 from tensorkiln.targets.llvm.functions import ENTRY
 from tensorkiln.targets.llvm.machine_code import compile_object
+from tensorkiln.targets.registry import host_target
 
 PROCESSOR = host_target().machine.processor
 

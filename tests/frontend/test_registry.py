@@ -9,7 +9,7 @@ import tensorkiln
 from click.testing import CliRunner
 from support import Graph, assert_close, kernels_of, normal, run
 from tensorkiln.api import extending
-from tensorkiln.api.cli.main import main
+from tensorkiln.cli.main import main
 from tensorkiln.compiler.frontend import registry
 
 DOMAIN = "com.example"

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_close, kernels_of, normal, oracle, run
-from tensorkiln.api.compiling import Compilation, host_target
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import host_target
 
 
 class Fixed:

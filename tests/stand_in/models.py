@@ -4,14 +4,14 @@ import numpy as np
 import tensorkiln
 from support import assert_close
 from tensorkiln.api.compiling import Compilation
-from tensorkiln.targets.cuda.target import find_cuda_target
+from tensorkiln.targets.registry import find_targets
 
 # One architecture assembles faster than three, and the oldest runs on every GPU.
 TARGET = "cuda:sm_75"
 
 
 def package_of(model, target=TARGET, **options):
-    compilation = Compilation(model, find_cuda_target(target), **options)
+    compilation = Compilation(model, *find_targets(target), **options)
     return compilation.target.lower(compilation.graph)[1]
 
 

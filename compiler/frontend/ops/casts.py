@@ -11,13 +11,13 @@ from ...ir.dims import Index
 from ...ir.dtypes import FLOAT8S, FLOATS, MINIFLOATS, SUB_BYTE_INTEGERS, DType, largest_finite, value_range
 from ...ir.graph import Value
 from ...ir.primitives import Elements
-from ...ir.routines import routine
 from ...ir.scalars import Expr
-from ...ir.strings import NewStrings, Text
 from ...ir.tensors import cast, generate
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.strings import NewStrings, Text
+from ...routines.tracing import routine
 from ..registry import operator
 from ..weights import element_type
 from .operands import require_one_of

@@ -14,11 +14,11 @@ from ...ir.builder import check, message, refusal
 from ...ir.dims import DimLike
 from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ...ir.lookups import pick, position_in
-from ...ir.routines import routine
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.lookups import pick, position_in
+from ...routines.tracing import routine
 from ..registry import operator
 from .casts import convert
 from .gathers import gather

@@ -9,12 +9,12 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import unflatten
-from ...ir.routines import routine
 from ...ir.scalars import Expr
-from ...ir.tiles import PANEL, multiply, padded_to, row_tiles
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tiles import PANEL, multiply, padded_to, row_tiles
+from ...routines.tracing import routine
 from ..registry import operator
 from .gathers import gather
 from .operands import require_rank, require_same_type, require_shape

@@ -14,10 +14,10 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced
-from ...ir.routines import routine
 from ...ir.scalars import Expr, lift
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from .padding import pad
 
 _LANES = 8

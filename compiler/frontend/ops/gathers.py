@@ -11,11 +11,11 @@ from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced, unflatten
 from ...ir.primitives import Elements
-from ...ir.routines import routine
 from ...ir.scalars import Expr
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from ..registry import operator
 from .operands import axis_in, if_in_range, position_of, require_rank
 

@@ -8,11 +8,11 @@ from ...ir.arithmetic import equal, is_nan, where
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
-from ...ir.routines import routine
 from ...ir.scalars import const
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from ..registry import operator
 from .operands import require_rank, stretched
 

@@ -10,12 +10,12 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import flatten, unflatten
-from ...ir.routines import routine
 from ...ir.scalars import Expr, const
-from ...ir.tiles import PANEL
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder, Lanes
 from ...kernel.ir import Buffer
+from ...routines.tiles import PANEL
+from ...routines.tracing import routine
 from ..registry import operator
 from .operands import require_one_of, require_rank, require_same_type, require_shape, stretched
 

@@ -13,11 +13,11 @@ from ...ir.arithmetic import clip, exp, maximum, power, tanh, where
 from ...ir.builder import refusal
 from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ...ir.routines import routine
 from ...ir.scalars import const
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from ..registry import operator
 from .activations import sigmoid
 from .gathers import gather

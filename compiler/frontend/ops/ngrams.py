@@ -13,12 +13,12 @@ from ...ir.builder import refusal, require_table
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
-from ...ir.lookups import position_in
-from ...ir.routines import LANES, routine
 from ...ir.scalars import lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.lookups import position_in
+from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .operands import require_one_of
 

@@ -7,7 +7,6 @@ import numpy as np
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import refusal
-from ...ir.coded_products import multiply_packed
 from ...ir.dims import Dim, Index
 from ...ir.dtypes import DType
 from ...ir.folding import known
@@ -16,6 +15,7 @@ from ...ir.indexing import replaced
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, when
+from ...routines.coded_products import multiply_packed
 from ..registry import operator
 from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .gathers import gather

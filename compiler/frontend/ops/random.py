@@ -14,11 +14,11 @@ from ...ir.folding import splat
 from ...ir.graph import Value
 from ...ir.integers import as_dim
 from ...ir.random import uniform
-from ...ir.routines import routine
 from ...ir.scalars import Expr, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from ..registry import operator
 from ..weights import element_type
 from .operands import extents_of, only_element, require_one_of, require_rank

@@ -12,8 +12,8 @@ from ...ir.arithmetic import where
 from ...ir.builder import refusal
 from ...ir.dims import DimLike
 from ...ir.graph import Value
-from ...ir.recurrence import Layer, Stage, Units, recur
 from ...ir.scalars import Expr
+from ...routines.recurrence import Layer, Stage, Units, recur
 from ..registry import operator
 from .activations import ACTIVATIONS
 from .operands import Floats, require_one_of, require_rank, require_same_type, require_shape

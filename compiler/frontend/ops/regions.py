@@ -18,11 +18,11 @@ from ...ir.graph import Value
 from ...ir.indexing import unflatten
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.routines import LANES, routine
 from ...ir.scalars import Expr, const, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .operands import if_within, require_one_of, require_rank, require_same_type, require_shape
 

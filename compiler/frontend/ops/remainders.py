@@ -11,10 +11,10 @@ from ...ir.dims import Index
 from ...ir.dtypes import FLOATS, UNSIGNED, DType
 from ...ir.graph import Value
 from ...ir.primitives import Elements
-from ...ir.routines import routine
 from ...ir.scalars import Expr, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from ..registry import operator
 from .operands import require_one_of, require_same_type
 

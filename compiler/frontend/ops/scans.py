@@ -10,10 +10,10 @@ from ...ir import tensors as t
 from ...ir.arithmetic import equal, exp, log1p, maximum, where
 from ...ir.dims import DimLike
 from ...ir.graph import Value
-from ...ir.routines import LANES, routine
 from ...ir.scalars import Expr, const
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .axes import Axes, around
 

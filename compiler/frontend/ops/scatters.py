@@ -13,10 +13,10 @@ from ...ir.graph import Value
 from ...ir.indexing import flatten, replaced
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.routines import LANES, copy, routine
 from ...ir.scalars import Expr, fault, lift, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import LANES, copy, routine
 from ..registry import operator
 from .gathers import check_element_indices
 from .operands import axis_in, if_in_range, position_of, require_one_of, require_rank, require_same_type, require_shape

@@ -13,11 +13,11 @@ from ...ir.dims import Dim, DimLike
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced
-from ...ir.routines import routine
 from ...ir.scalars import Expr, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import routine
 from ..registry import operator
 from .axes import regroup
 from .gathers import gather, gather_elements, non_zero

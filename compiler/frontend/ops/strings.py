@@ -14,13 +14,13 @@ from ...ir.dims import dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
-from ...ir.lookups import position_in
-from ...ir.routines import routine
 from ...ir.scalars import Expr, lift, when
-from ...ir.strings import NewStrings, Text, put_character, total_length
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.lookups import position_in
+from ...routines.strings import NewStrings, Text, put_character, total_length
+from ...routines.tracing import routine
 from ..registry import moves_strings, operator
 from ..text.automata import Automaton
 from ..text.characters import CodeTable, case_changes

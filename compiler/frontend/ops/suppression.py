@@ -12,11 +12,11 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
-from ...ir.routines import LANES, routine
 from ...ir.scalars import Expr, const, lift, make, when
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .heaps import Heap, packed, position_in, require_packable, sort_keys
 from .operands import only_element, require_one_of, require_rank, require_shape

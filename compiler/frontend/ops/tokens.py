@@ -14,12 +14,13 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
-from ...ir.routines import routine
 from ...ir.scalars import Expr, lift
-from ...ir.strings import RECORD_BYTES, NewStrings, Text, encoded, string_pool
+from ...ir.strings import RECORD_BYTES, encoded, string_pool
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.strings import NewStrings, Text
+from ...routines.tracing import routine
 from ..registry import operator
 from ..text.automata import Automaton
 from .contrib import MICROSOFT

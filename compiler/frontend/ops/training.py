@@ -10,10 +10,10 @@ from ...ir import tensors as t
 from ...ir.arithmetic import power, sqrt, where
 from ...ir.builder import append, refusal
 from ...ir.dtypes import FLOATS
-from ...ir.gradients import gradients
 from ...ir.graph import Value
 from ...ir.primitives import Reshape
 from ...ir.types import TensorType
+from ...routines.gradients import gradients
 from ..registry import operator
 from ..subgraph import Rebuild
 from .operands import require_one_of

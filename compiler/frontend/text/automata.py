@@ -16,8 +16,8 @@ from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.integers import as_dim
 from ...ir.scalars import lift, when
-from ...ir.strings import Text
 from ...kernel.ir import Buffer
+from ...routines.strings import Text
 from .characters import END, CodeTable, Ranges
 from .syntax import NEWLINE, WORD, Boundary, Chain, Choice, OneOf, Pattern, Repeat, excerpt, parse
 

@@ -23,11 +23,11 @@ from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.routines import routine
 from ...ir.scalars import Expr, const, identity_of, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer, Variable
+from ...routines.tracing import routine
 from .forest import Forest, Leaves, with_sets
 from .tables import Field, Tables, key_type, lay_out
 

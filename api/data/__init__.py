@@ -1,1 +1,0 @@
-"""A model's inputs and outputs as files: read as people save them, made up, and written."""

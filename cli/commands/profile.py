@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from ...runtime.errors import Error
+from .. import options
+from ..terminal import progress, show_json, show_table
+from ..units import duration
+
+if TYPE_CHECKING:
+    from ...tools.limits import Limits
+    from ...tools.profiling import KernelTime
+    from ..inputs import Inputs
+
+
+@click.command(
+    "profile",
+    epilog=options.examples(
+        "profile model.onnx --dim batch=8", "profile model.onnx --input inputs.npz --trace trace.json"
+    ),
+)
+@options.model("MODEL.onnx")
+@options.inputs
+@options.dims
+@options.shapes
+@options.threads
+@click.option("--trace", metavar="FILE.json", help="Also write a trace for Perfetto or chrome://tracing.")
+@options.as_json
+def command(
+    path: str,
+    inputs: Inputs,
+    dims: dict[str, int],
+    shapes: options.Shapes,
+    threads: int | None,
+    trace: str | None,
+    as_json: bool,
+) -> None:
+    """Show where a run's time goes, the slowest kernel first."""
+    from ...api.compiling import Compilation
+    from ...runtime.files import replacing
+    from ...runtime.model import thread_count
+    from ...targets.registry import host_target
+    from ...tools.limits import measure_limits
+    from ...tools.profiling import profile
+    from ..models import is_compiled, require_other
+
+    if is_compiled(path):
+        raise Error(f"{path!r} is compiled already, without clocks; profile the .onnx that it came from")
+    thread_count(threads)
+    require_other(trace, [path, *inputs.files], "--trace")
+    with progress("Compiling"):
+        compilation = Compilation(path, host_target(), dims, shapes=shapes)
+    feeds = inputs.feeds(path, compilation.signature.inputs, dims)
+    with progress("Timing the kernels", is_animated=False) as say:
+        kernels = profile(compilation, feeds, threads)
+        say("Measuring this machine's limits")
+        limits = measure_limits(threads)
+    if trace is not None:
+        with replacing(trace) as file:
+            file.write(json.dumps({"traceEvents": list(map(_event, kernels))}).encode())
+
+    kernels.sort(key=lambda kernel: -kernel.seconds)
+    if as_json:
+        rows = [{"kind": kernel.kind, "seconds": kernel.seconds, **_facts(kernel)} for kernel in kernels]
+        show_json({"kernels": rows, "limits_per_second": vars(limits)})
+    else:
+        _show(kernels, limits)
+
+
+def _show(kernels: list[KernelTime], limits: Limits) -> None:
+    total = sum(kernel.seconds for kernel in kernels)
+
+    def row(kernel: KernelTime) -> list[str]:
+        seconds = max(kernel.seconds, 1e-9)
+        speeds = (f"{amount / seconds / 1e9:.1f}" for amount in (kernel.operations, kernel.bytes))
+        attained = limits.least_seconds(kernel.operations, kernel.bytes) / seconds
+        nodes = ", ".join(origin.replace(" node ", " ", 1) for origin in kernel.origins)
+        return [
+            duration(seconds),
+            f"{seconds / (total or seconds):.1%}",
+            *speeds,
+            f"{attained:.0%}",
+            kernel.kind,
+            nodes,
+        ]
+
+    header = ["time", "share", "GFLOP/s", "GB/s", "limit", "kernel", "ONNX nodes"]
+    show_table([header, *map(row, kernels)], ">>>>><<", has_header=True)
+    speed = sum(kernel.operations for kernel in kernels) / (total or 1)
+    click.echo(
+        f"{len(kernels)} kernels take {duration(total)}, at {speed / 1e9:.0f} GFLOP/s. This machine's limits are "
+        f"{limits.operations / 1e9:.0f} GFLOP/s in float32, and {limits.bytes / 1e9:.0f} GB/s from memory.\n"
+        "A kernel can pass 100% where its data is in cache, or where it multiplies integers or uses Winograd."
+    )
+
+
+def _facts(kernel: KernelTime) -> dict[str, object]:
+    return {
+        "nodes": kernel.origins,
+        "launches": kernel.launches,
+        "operations": kernel.operations,
+        "bytes": kernel.bytes,
+    }
+
+
+def _event(kernel: KernelTime) -> dict[str, object]:
+    times = {"ts": kernel.start * 1e6, "dur": kernel.seconds * 1e6}
+    return {"name": kernel.kind, "ph": "X", "pid": 0, "tid": 0, **times, "args": _facts(kernel)}

@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from .. import options
+from ..terminal import remark
+from ..units import duration
+
+if TYPE_CHECKING:
+    from ..inputs import Inputs
+
+
+@click.command(
+    "run",
+    epilog=options.examples(
+        "run model.onnx",
+        "run model.kiln --input inputs.npz -o outputs.npz",
+        "run fraud.onnx --input payments.csv -o scores.csv",
+        "run model.onnx --input ids=ids.npy --input mask=mask.npy --json",
+    ),
+)
+@options.model("MODEL")
+@options.inputs
+@click.option("-o", "--output", metavar="FILE", help="Write the outputs here, as .npz, .npy, .json or .csv.")
+@options.dims
+@options.shapes
+@options.tensors
+@options.threads
+@options.as_json
+def command(
+    path: str,
+    inputs: Inputs,
+    output: str | None,
+    dims: dict[str, int],
+    shapes: options.Shapes,
+    tensors: list[str] | None,
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Run a .onnx or a .kiln once, and show its outputs."""
+    from ..files.writing import to_json, write_values
+    from ..models import open_model, require_other, show_outputs
+
+    require_other(output, [path, *inputs.files], "-o")
+    model = open_model(path, dims, shapes, threads, tensors)
+    feeds = inputs.feeds(path, model._signature.inputs, dims)
+    start = time.perf_counter()
+    outputs = model.run(feeds)
+    elapsed = time.perf_counter() - start
+    if output is not None:
+        write_values(output, outputs)
+    if as_json:
+        click.echo(to_json(outputs))
+    else:
+        show_outputs(outputs)
+    remark(f"The first run took {duration(elapsed)}.")

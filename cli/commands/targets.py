@@ -1,0 +1,24 @@
+from __future__ import annotations
+
+import click
+
+from .. import options
+from ..terminal import show_json, show_table
+
+
+@click.command("targets", epilog=options.examples("targets", "targets --json"))
+@options.as_json
+def command(as_json: bool) -> None:
+    """List what `compile --target` takes."""
+    from ...targets.cpu.machines import MACHINES
+    from ...targets.cuda.gpus import DEFAULT_ARCHITECTURES, GPUS
+
+    examples = {name: machine.examples for name, machine in MACHINES.items()}
+    examples["cuda"] = f"The same as cuda:{','.join(f'sm_{number}' for number in DEFAULT_ARCHITECTURES)}"
+    examples |= {f"cuda:sm_{number}": f"NVIDIA {gpu.examples}" for number, gpu in GPUS.items()}
+    runnable = [name for name, machine in MACHINES.items() if machine.runs_here]
+    if as_json:
+        show_json({"host": next(iter(runnable), None), "cpus_that_run_here": runnable, "targets": examples})
+        return
+    remarks = dict.fromkeys(runnable, "runs here") | dict.fromkeys(runnable[:1], "host")
+    show_table([(name, (remarks.get(name, ""), "green"), text) for name, text in examples.items()], "<<<")

@@ -1,0 +1,1 @@
+"""Operations that have no instruction, and cheaper forms of others, as rewrites of expressions."""

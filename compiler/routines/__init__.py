@@ -1,0 +1,1 @@
+"""Imperative kernels that operators share: recurrences, strings and lookups."""

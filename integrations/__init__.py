@@ -1,0 +1,1 @@
+"""Tensorkiln behind the interfaces of other projects."""

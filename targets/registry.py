@@ -1,0 +1,28 @@
+"""Finds targets by their names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..compiler.lowering.target import Target
+from ..runtime.errors import Error
+from ..runtime.precision import Precision
+from .cpu.machines import find_machine
+from .cpu.target import CpuTarget, find_cpu_targets
+from .cuda.target import find_cuda_targets
+
+# Each gives nothing for the names of another kind, but for the last, which refuses them.
+_KINDS: list[Callable[[Sequence[object], bool, Precision], Sequence[Target]]] = [find_cuda_targets, find_cpu_targets]
+
+
+def find_targets(names: object, favor: object = "speed", precision: object = "highest") -> list[Target]:
+    """Of a name or a list of them, the best first."""
+    if favor not in ("speed", "size"):
+        raise Error(f"favor must be 'speed' or 'size', not {favor!r}")
+    listed = list(names) if isinstance(names, list | tuple) else [names]
+    found = (find(listed, favor == "size", Precision.named(precision)) for find in _KINDS)
+    return list(next(filter(None, found)))
+
+
+def host_target(precision: object = "highest") -> CpuTarget:
+    return CpuTarget(find_machine("host"), precision=Precision.named(precision))

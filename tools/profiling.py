@@ -1,0 +1,57 @@
+"""Where a model's time goes, kernel by kernel."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..api.compiling import Compilation, assemble
+from ..api.summary import kind_of
+from ..compiler.lowering.timing import Reading, TimingHost
+from ..runtime.abi import Kind
+from ..runtime.signature import Port
+
+_LEAST_RUNS, _MOST_RUNS = 5, 1000
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """Medians over the runs. `start` counts from the first kernel's, and a kernel in a loop has all its launches."""
+
+    number: int
+    kind: str
+    origins: tuple[str, ...]
+    start: float
+    seconds: float
+    launches: int
+    operations: int
+    bytes: int
+
+
+def profile(
+    compilation: Compilation, feeds: Mapping[str, Any], threads: int | None, seconds: float = 1.0
+) -> list[KernelTime]:
+    """The kernels that ran, in the graph's order."""
+    host, signature = TimingHost(compilation.graph, compilation.target), compilation.signature
+    name = "".join(port.name for port in signature.outputs) + " times"  # Longer than any output's name.
+    table = Port(name, Kind.TENSOR, host.table_type.dtype, tuple(map(int, host.table_type.shape)))
+    signature = replace(signature, outputs=(*signature.outputs, table))
+    model = assemble(host.write(), compilation.target, signature, compilation._imported.metadata, threads)
+
+    model.run(feeds)
+    runs: list[np.ndarray] = []
+    end = time.perf_counter() + seconds
+    while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
+        runs.append(model.run(feeds)[name])
+        starts = runs[-1][:, Reading.START]
+        starts -= min(starts[starts > 0], default=0)
+    medians = enumerate(zip(host.timed, np.median(runs, 0).tolist(), strict=True))
+    return [
+        KernelTime(number, kind_of(node), node.origins, start / 1e9, nanoseconds / 1e9, *map(int, counts))
+        for number, (node, (start, nanoseconds, *counts)) in medians
+        if counts[0]
+    ]
