@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from ..runtime.errors import Error
+from ..runtime.precision import Precision
 
 Shapes = dict[str, list[int | str | None]]
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -90,7 +91,12 @@ tensors = click.option(
     callback=lambda context, parameter, names: list(names) or None,
     help="Make this tensor an output, in place of the model's own. Repeat it for several.",
 )
-threads = click.option("--threads", type=int, metavar="N", help="How many to run on; by default one for each CPU.")
+precision = click.option(
+    "--precision",
+    type=click.Choice([choice.value for choice in Precision]),
+    help="How much accuracy products may trade for speed; by default highest, which is float32.",
+)
+threads = click.option("--threads", type=int, metavar="N", help="How many to run on; by default one for each core.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 
 _INPUT_OPTIONS = (
