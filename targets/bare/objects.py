@@ -53,7 +53,7 @@ def compile_bare(
     tensors = [*graph.nodes[0].outputs, *graph.results]
     arguments = interface.arguments_of(signature, [budget.most(value.tensor.size) for value in tensors])
 
-    size = "i32" if target.machine.processor.is_32_bit else "i64"
+    size = f"i{target.machine.processor.architecture.pointer_bits}"
     types = [size if text.startswith("size_t") else "ptr" for x in arguments for text in x.parameters()]
     types += ["ptr", size, "ptr"]
     start = services.procedure(_START, len(types), lambda k, *words: _start(k, program.entry, arguments, *words))

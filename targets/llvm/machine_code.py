@@ -7,12 +7,12 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from .arm_helpers import helpers_for
+from .architectures import ARCHITECTURES, Architecture
 
 
 @dataclass(frozen=True)
 class Processor:
-    """As LLVM names it. The triple is always ELF: an image belongs to a CPU, not to an operating system."""
+    """As LLVM names it. An image's triple is always ELF: it belongs to a CPU, not to an operating system."""
 
     triple: str
     name: str
@@ -20,8 +20,8 @@ class Processor:
     tuning: str = ""
 
     @property
-    def is_32_bit(self) -> bool:
-        return self.triple.startswith("armv7")
+    def architecture(self) -> Architecture:
+        return ARCHITECTURES[self.triple.partition("-")[0]]
 
 
 @cache
@@ -40,8 +40,7 @@ def _optimised(source: str, processor: Processor) -> tuple[llvm.TargetMachine, l
     header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     if processor.tuning:
         header += f'attributes #0 = {{ "tune-cpu"="{processor.tuning}" }}\n'
-    if processor.is_32_bit:
-        source += helpers_for(source)
+    source += processor.architecture.helpers(source)
     module = llvm.parse_assembly(header + source, llvm.create_context())
     module.verify()
     # Loops come tiled, unrolled, vectorised and hoisted, so there is little left to do.
