@@ -10,6 +10,7 @@ import click
 from ...runtime.errors import Error
 from .. import options
 from ..terminal import progress, remark, show_json
+from ..units import amount
 
 if TYPE_CHECKING:
     from ...api.compiling import Compilation
@@ -44,6 +45,7 @@ _SUFFIXES = {None: ".kiln", "object": ".o"}
     type=click.Choice(["speed", "size"]),
     help="Size gives up the speed that larger weights would buy. It is the default for an object only.",
 )
+@options.precision
 @options.as_json
 def command(
     path: str,
@@ -55,6 +57,7 @@ def command(
     emit: str | None,
     prefix: str | None,
     favor: str | None,
+    precision: str | None,
     as_json: bool,
 ) -> None:
     """Compile a model to a .kiln, which runs without the compiler."""
@@ -65,15 +68,20 @@ def command(
     from ..models import require_other
 
     default = "cuda" if emit == "ptx" else "host"
-    first, *others = targets = find_targets(names or default, favor or ("size" if emit == "object" else "speed"))
+    favor = favor or ("size" if emit == "object" else "speed")
+    first, *others = targets = find_targets(names or default, favor, precision or "highest")
     if emit is not None and others:
         raise Error(f"--emit {emit} takes one target; only a .kiln holds several")
     if prefix is not None and emit != "object":
         raise Error("--prefix names the function of an object file, so it needs --emit object")
+    if output == "-":
+        if emit in _SUFFIXES:
+            raise Error(f"-o - prints a listing, but a {_SUFFIXES[emit]} file is not text; name a file")
+        output = None
     if output is None and emit in _SUFFIXES:
         output = Path(path).stem + _SUFFIXES[emit]
     if output is None and as_json:
-        raise Error(f"--json reports the files that were written, so with --emit {emit} it needs -o")
+        raise Error(f"--json reports the files that were written, so with --emit {emit} it needs -o FILE")
     require_other(output, [path], "-o")
     if prefix is not None:
         require_identifier(prefix)
@@ -95,13 +103,20 @@ def command(
     if emit not in _SUFFIXES:
         with replacing(output) as file:
             file.write(listing.encode())
+    report["bytes"] = os.path.getsize(output)
     if as_json:
         show_json(report)
         return
-    remark(f"Wrote {' and '.join(map(repr, report['files']))} for {', '.join(report['targets'])}.")
+    files = " and ".join(map(_with_size, report["files"]))
+    remark(f"Wrote {files} for {', '.join(report['targets'])}.")
     if emit == "object":
         size = report["arena_bytes"]
         remark(f"{report['function']} needs an arena {f'of {size} bytes' if size else 'whose size has no bound'}.")
+
+
+def _with_size(path: str) -> str:
+    """A pipe or a device has none."""
+    return f"{path!r} ({amount(os.path.getsize(path), 'B')})" if os.path.isfile(path) else repr(path)
 
 
 def _write_object(compilation: Compilation, output: str, prefix: str | None) -> dict[str, Any]:
