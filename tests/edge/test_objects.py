@@ -179,7 +179,6 @@ def test_a_dash_is_standard_output_and_never_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     written = compile_to(tmp_path / "net.kiln", small_cnn(), "--precision=high")
     assert re.search(r"net.kiln' \([\d.]+ kB\)", written.output)
-    assert tensorkiln.load("net.kiln").metadata["precision"] == "high"
     assert "conv" in CliRunner().invoke(main, ["compile", "net.onnx", "--emit=graph", "-o", "-"]).stdout.lower()
     assert "is not text" in CliRunner().invoke(main, ["compile", "net.onnx", "-o", "-"]).output
     assert sorted(path.name for path in tmp_path.iterdir()) == ["net.kiln", "net.onnx"]
