@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import re
 from contextlib import suppress
 
+from charset_normalizer import from_bytes
+from charset_normalizer.constant import IANA_SUPPORTED
+
 from .hints import Hints, Unreadable
 
-# UTF-32's first mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-# What Excel's plain "CSV" is in the larger locales, and its two older kinds.
-_CODE_PAGES = "cp1252 cp1250 cp1251 cp1253 cp1254 cp1257 cp932 gbk cp949 cp950 mac_roman cp850".split()  # noqa: SIM905
-_SAMPLE_BYTES, _SAMPLE_WORDS = 1 << 16, 32
+_SAMPLE_BYTES = 1 << 16
+_SAMPLE_WORDS = 32
+# Where several code pages spell the same words, Excel's are the likeliest.
+_LIKELIEST_PAGES = ["cp1252", *(name for name in IANA_SUPPORTED if name.startswith("cp125")), "mac_roman", "cp850"]
 # A byte that is not UTF-8, as `surrogateescape` keeps it.
 STRAY_BYTE = re.compile("[\ud800-\udfff]")
 
@@ -28,39 +24,48 @@ def decode(data: bytes, hints: Hints) -> str:
 
     Otherwise stray bytes are kept, and are an error only in a cell that is used.
     """
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), hints.encoding or _wide(data))
+    text = data.decode(errors="surrogateescape")
+    if hints.encoding or "\0" in text or (STRAY_BYTE.search(text) and not _known_words(text, hints)):
+        text = _reread(data, hints) or text
+    if "\0" in text:
+        raise Unreadable("it is not text, nor an .npz, .npy or .pb file")
+    return text.lstrip("\ufeff")
+
+
+def _reread(data: bytes, hints: Hints) -> str | None:
+    guesses = from_bytes(data, threshold=math.inf, language_threshold=math.inf, preemptive_behaviour=False)
+    if marked := next((guess for guess in guesses if guess.bom), None):
+        return str(marked)
+    if hints.encoding:
+        return _as_told(data, hints.encoding)
+    if b"\0" in data:
+        # In the wrong byte order, or from a file that is not text, nothing comes out as ASCII.
+        wide = (str(guess) for guess in guesses if guess.encoding.startswith("utf_16"))
+        return next((text for text in wide if re.search(r"[\n -~]", text)), None)
+    # The guesses leave out the right page for one short file in six, so they only break ties.
+    pages = [*_LIKELIEST_PAGES, *(guess.encoding for guess in guesses), *IANA_SUPPORTED]
+    return _in_code_page(data, pages, hints)
+
+
+def _as_told(data: bytes, encoding: str) -> str:
     try:
-        text = data.decode(encoding) if encoding else data.decode(errors="surrogateescape")
+        return data.decode(encoding)
     except LookupError:
         raise Unreadable(f"--encoding {encoding} is unknown; try utf-8, utf-16, cp1252 or shift_jis") from None
     except UnicodeError as error:
         raise Unreadable(f"it is not {encoding} text: {error}") from None
-    if "\0" in text:
-        raise Unreadable("it is not text, nor an .npz, .npy or .pb file")
-    if STRAY_BYTE.search(text) and not _known_words(text, hints):
-        text = _in_code_page(data, hints) or text
-    return text.lstrip("\ufeff")
 
 
-def _wide(data: bytes) -> str | None:
-    """UTF-16 without a mark, in which digits and separators have a zero byte each."""
-    sample = data[:_SAMPLE_BYTES]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) * 8 <= len(sample) or min(even, odd) * 4 > max(even, odd):
+def _in_code_page(data: bytes, pages: list[str], hints: Hints) -> str | None:
+    counts = {}
+    for page in dict.fromkeys(pages):
+        with suppress(UnicodeError, LookupError):
+            counts[page] = _known_words(data.decode(page), hints)
+    if not any(counts.values()):
         return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _in_code_page(data: bytes, hints: Hints) -> str | None:
-    most, best = 0, None
-    for name in _CODE_PAGES:
-        with suppress(UnicodeError):
-            if (count := _known_words(text := data.decode(name), hints)) > most:
-                most, best = count, (name, text)
-    if best is None:
-        return None
-    hints.note(f"it is not UTF-8, and was read as {best[0]}, in which it has words that the model knows")
-    return best[1]
+    page = max(counts, key=counts.__getitem__)
+    hints.note(f"it is not UTF-8, and was read as {page}, in which it has words that the model knows")
+    return data.decode(page)
 
 
 def _known_words(text: str, hints: Hints) -> int:

@@ -86,6 +86,15 @@ def test_every_dialect_of_csv_gives_the_same_arrays(read, frame, ports, separato
             pytest.fail(f"{text!r} in {encoding}: {failure}")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1252", "Größe"), ("cp1251", "года"), ("cp1253", "Πάτρα"), ("cp932", "東京"), ("koi8_r", "Щипцы")],
+)
+def test_the_code_page_of_a_short_file_is_the_one_that_spells_the_inputs_name(read, encoding, word):
+    ports = [port(word, INT, "n")]
+    assert_holds(read(f"{word};n\n5;6\n".encode(encoding), ports), ports, [5])
+
+
 @FRAMES
 @pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table", "lines", "list", "twice"])
 def test_every_orient_of_pandas_gives_the_same_arrays(read, frame, ports, orient):
@@ -239,7 +248,7 @@ def test_spaces_around_a_text_are_kept_and_pointed_out(read):
         ("income_k,age,city\n1,2,Łódź\n".encode("cp1250"), NAMED, "which is not UTF-8; save the file as CSV UTF-8"),
         ("review\ngood\n", LINES, "row 1 may be a header or the first text"),
         ("1,2\n", [port("x", FLOAT, 1, "frames", 2)], "a table cannot give 'x' its form"),
-        (b"\xff\xfew\0,", MATRIX, "it is not utf-16 text"),
+        (b"\xff\xfew\0,", MATRIX, "it is not text"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", MATRIX, "an Excel workbook"),
         ("[[1, 2, 3], [4, 5]]", MATRIX, "'X'[1] is [4, 5], but 'X'[0] is a list of 3"),
         ("[[1, 2, 3], [4, [5], 6]]", MATRIX, "'X'[1][1] holds [5], where one number is expected"),
