@@ -50,16 +50,23 @@ def require_other(output: str | None, sources: Iterable[str], flag: str) -> None
 
 
 def open_model(
-    path: str, dims: Mapping[str, int], shapes: Shapes, threads: int | None, tensors: list[str] | None = None
+    path: str,
+    dims: Mapping[str, int],
+    shapes: Shapes,
+    threads: int | None,
+    tensors: list[str] | None = None,
+    precision: str | None = None,
 ) -> Model:
     """A .kiln as it is, without importing the compiler; anything else compiled for this CPU."""
     if is_compiled(path):
-        refuse_for_kiln(path, {"--shape": shapes, "--tensor": tensors})
+        refuse_for_kiln(path, {"--shape": shapes, "--tensor": tensors, "--precision": precision})
         return load(path, threads=threads)
     with progress("Compiling"):
         from ..api.compiling import compile
 
-        return compile(path, dims=dims, shapes=shapes, outputs=tensors, threads=threads)
+        return compile(
+            path, dims=dims, shapes=shapes, outputs=tensors, threads=threads, precision=precision or "highest"
+        )
 
 
 def show_outputs(outputs: Mapping[str, Any]) -> None:

@@ -41,10 +41,11 @@ def supports_device(device: str) -> bool:
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-    """Of the keyword arguments, `dims`, `shapes` and `threads` go to `compile`; other backends' are ignored."""
+    """Of the keyword arguments, `dims`, `shapes`, `threads` and `precision` go to `compile`; others are ignored."""
     if not supports_device(device):
         raise Error(f"the device {device!r} is not supported; use 'CPU'")
-    compiled = compile(model, **{name: kwargs[name] for name in ("dims", "shapes", "threads") if name in kwargs})
+    options = {name: kwargs[name] for name in ("dims", "shapes", "threads", "precision") if name in kwargs}
+    compiled = compile(model, **options)
     return _Prepared(compiled, [port.name for port in compiled._signature.inputs])
 
 

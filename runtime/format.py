@@ -119,10 +119,10 @@ def facts(file: np.ndarray) -> dict[str, Any]:
         found = None
     if not isinstance(found, dict):
         raise ValueError("its metadata are not a JSON object")
-    least: dict[str, Any] = {"target": "", "properties": {}, "constants": [], "unused": []}
-    for key, empty in least.items():
-        value = found.setdefault(key, empty)
+    least: dict[str, Any] = {"target": "", "precision": "highest", "properties": {}, "constants": [], "unused": []}
+    for key, default in least.items():
+        value = found.setdefault(key, default)
         items: Any = value.values() if isinstance(value, dict) else value
-        if type(value) is not type(empty) or not all(isinstance(item, str) for item in items):
+        if type(value) is not type(default) or not all(isinstance(item, str) for item in items):
             raise ValueError(f"its metadata have a malformed {key!r}")
     return found

@@ -38,7 +38,7 @@ _PAUSE_SECONDS = 0.1
 def benchmark(
     paths: Mapping[str, str], feeds: Feeds, threads: int | None, seconds: float, tick: Callable[[float], None]
 ) -> dict[str, dict[str, Any]]:
-    """By engine, each with its file and for `seconds`. ONNX Runtime may have only an `error`.
+    """By engine, each with its file and for `seconds`. All are Tensorkiln but THEIRS, which may have only an `error`.
 
     `tick` hears what share is done, at moments when nothing is being timed.
     """
@@ -52,7 +52,7 @@ def benchmark(
             time.sleep(_PAUSE_SECONDS * (len(workers) > 1))
             answer = workers[engine](request)
             if isinstance(answer, str):
-                if engine == OURS:
+                if engine != THEIRS:
                     raise Error(answer)
                 results[engine] = {"error": answer}
                 del workers[engine]
@@ -107,7 +107,7 @@ def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends it.
     try:
         engine, path, threads, feeds = pipe.recv()
-        version, start_up = (_tensorkiln if engine == OURS else _onnxruntime)(path, threads)
+        version, start_up = (_onnxruntime if engine == THEIRS else _tensorkiln)(path, threads)
         with suppress(OSError):  # Receiving the feeds made a peak of its own, which Linux can be told to forget.
             Path("/proc/self/clear_refs").write_text("5")
         before = _peak_bytes()

@@ -44,6 +44,7 @@ def _number(name: str, help: str, least: float | None = 0) -> options.Decorator:
     epilog=options.examples(
         "check model.onnx",
         "check model.onnx --input inputs.npz --reference from_pytorch.npz",
+        "check model.onnx --precision high",
         "check model.kiln model.onnx --input inputs.npz --json",
     ),
 )
@@ -57,7 +58,7 @@ def _number(name: str, help: str, least: float | None = 0) -> options.Decorator:
     metavar="R",
     help="onnxruntime (the default, if installed), onnx.reference, or saved outputs in any form that --input takes.",
 )
-@_number("--rtol", "The relative error that passes; by default 5e-4, and more for half precision.")
+@_number("--rtol", "The relative error that passes; by default 5e-4, and more for lower precisions.")
 @_number("--atol", "An absolute error that is allowed besides.")
 @_number("--threshold", "Count the scores that change sides of this; by default 0.5, if all lie in [0, 1].", None)
 @click.option(
@@ -70,6 +71,7 @@ def _number(name: str, help: str, least: float | None = 0) -> options.Decorator:
 @options.dims
 @options.shapes
 @options.tensors
+@options.precision
 @options.threads
 @options.as_json
 def command(
@@ -85,6 +87,7 @@ def command(
     dims: dict[str, int],
     shapes: options.Shapes,
     tensors: list[str] | None,
+    precision: str | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -101,14 +104,15 @@ def command(
 
     onnx, kiln = sort_pair(path, other)
     if kiln is not None:
-        refuse_for_kiln(kiln, {"--target": target, "--shape": shapes, "--tensor": tensors})
+        refuse_for_kiln(kiln, {"--target": target, "--shape": shapes, "--tensor": tensors, "--precision": precision})
+    compile_options = {"target": target or "host", "precision": precision or "highest"}
     with progress("Checking") as say:
         request = Request(
             onnx,
             kiln,
             lambda ports: inputs.feeds(kiln or path, ports, dims),
             references,
-            {"target": target or "host", "dims": dims, "shapes": shapes, "outputs": tensors},
+            {**compile_options, "dims": dims, "shapes": shapes, "outputs": tensors},
             threads,
             rtol,
             Tolerance(atol=atol, threshold=threshold, max_changes=max_changes),

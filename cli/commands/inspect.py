@@ -34,6 +34,7 @@ _LINE_WIDTH, _LONGEST_TEXT, _MOST_SHAPES = 100, 200, 4
 @options.dims
 @options.shapes
 @options.tensors
+@options.precision
 @options.threads
 @options.as_json
 def command(
@@ -43,6 +44,7 @@ def command(
     dims: dict[str, int],
     shapes: options.Shapes,
     tensors: list[str] | None,
+    precision: str | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -56,7 +58,7 @@ def command(
     thread_count(threads)
     require_other(html, [path, *inputs.files], "--html")
     if is_compiled(path):
-        refuse_for_kiln(path, {"--shape": shapes, "--tensor": tensors})
+        refuse_for_kiln(path, {"--shape": shapes, "--tensor": tensors, "--precision": precision})
         if dims or inputs.files:
             raise Error(f"{path!r} records its sizes for one shape of its inputs; for others, inspect its .onnx")
         facts = kiln_facts(load(path))
@@ -68,7 +70,7 @@ def command(
         with progress("Compiling and timing" if html else "Reading", is_animated=not html):
             facts = onnx_facts(
                 path,
-                lambda: Compilation(path, host_target(), dims, shapes=shapes, outputs=tensors),
+                lambda: Compilation(path, host_target(precision or "highest"), dims, shapes=shapes, outputs=tensors),
                 (lambda ports: inputs.feeds(path, ports, dims)) if html or inputs.files else None,
                 html is not None,
                 threads,
@@ -107,7 +109,7 @@ def _show(path: str, facts: Mapping[str, Any]) -> None:
 
 
 def _compiled_rows(compiled: Mapping[str, Any]) -> list[tuple[str, str]]:
-    rows = [("Packed weights", amount(compiled["weight_bytes"], "B"))]
+    rows = [("Precision", compiled["precision"]), ("Packed weights", amount(compiled["weight_bytes"], "B"))]
     if "code_bytes" in compiled:
         rows += [
             ("Code", amount(compiled["code_bytes"], "B")),

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @options.inputs
 @options.dims
 @options.shapes
+@options.precision
 @options.threads
 @click.option("--trace", metavar="FILE.json", help="Also write a trace for Perfetto or chrome://tracing.")
 @options.as_json
@@ -34,6 +35,7 @@ def command(
     inputs: Inputs,
     dims: dict[str, int],
     shapes: options.Shapes,
+    precision: str | None,
     threads: int | None,
     trace: str | None,
     as_json: bool,
@@ -52,7 +54,7 @@ def command(
     thread_count(threads)
     require_other(trace, [path, *inputs.files], "--trace")
     with progress("Compiling"):
-        compilation = Compilation(path, host_target(), dims, shapes=shapes)
+        compilation = Compilation(path, host_target(precision or "highest"), dims, shapes=shapes)
     feeds = inputs.feeds(path, compilation.signature.inputs, dims)
     with progress("Timing the kernels", is_animated=False) as say:
         kernels = profile(compilation, feeds, threads)

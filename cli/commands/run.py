@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @options.dims
 @options.shapes
 @options.tensors
+@options.precision
 @options.threads
 @options.as_json
 def command(
@@ -37,6 +38,7 @@ def command(
     dims: dict[str, int],
     shapes: options.Shapes,
     tensors: list[str] | None,
+    precision: str | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -45,7 +47,7 @@ def command(
     from ..models import open_model, require_other, show_outputs
 
     require_other(output, [path, *inputs.files], "-o")
-    model = open_model(path, dims, shapes, threads, tensors)
+    model = open_model(path, dims, shapes, threads, tensors, precision)
     feeds = inputs.feeds(path, model._signature.inputs, dims)
     start = time.perf_counter()
     outputs = model.run(feeds)

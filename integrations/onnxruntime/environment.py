@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 
+from ...runtime.errors import Error
 from ...runtime.model import Model
+from ...runtime.precision import Precision
+from .errors import InvalidArgument
 from .options import SessionOptions
 
 # The release of ONNX Runtime whose interface this follows, which is what libraries want to know.
 VERSION = "1.32.0"
+_PRECISION_ENTRY = "tensorkiln.precision"
+_PRECISION_VARIABLE = "TENSORKILN_PRECISION"
 _seed: int | None = None
 _shared_threads = 0
 
@@ -44,6 +49,19 @@ def nothing_to_set(*arguments: object, **keywords: object) -> None:
 def threads_for(options: SessionOptions) -> int | None:
     count = options.intra_op_num_threads if options.use_per_session_threads else _shared_threads
     return count if count > 0 else None
+
+
+def precision_for(options: SessionOptions) -> Precision:
+    """The application's own word comes before that of whoever starts it."""
+    source = _PRECISION_ENTRY
+    name = options._entries.get(_PRECISION_ENTRY)
+    if name is None:
+        source = _PRECISION_VARIABLE
+        name = os.environ.get(_PRECISION_VARIABLE) or Precision.HIGHEST
+    try:
+        return Precision.named(name)
+    except Error as error:
+        raise InvalidArgument(f"{source}: {error}") from None
 
 
 def start(model: Model) -> None:

@@ -33,6 +33,7 @@ _PLAIN: _Variant = frozenset()
 
 class OnnxEngine:
     def __init__(self, source: FilePath | bytes, options: SessionOptions) -> None:
+        self._precision = environment.precision_for(options)
         try:
             model, _ = read_model(source)
         except Error as error:
@@ -106,7 +107,13 @@ class OnnxEngine:
     def _compile(self, variant: _Variant, target: str) -> Model:
         shapes = {name: [None] * rank for name, rank in sorted(variant)} | self._shapes
         try:
-            model = compile(self._current_source(), target=target, shapes=shapes or None, threads=self._threads)
+            model = compile(
+                self._current_source(),
+                target=target,
+                shapes=shapes or None,
+                threads=self._threads,
+                precision=self._precision,
+            )
             environment.start(model)
         except Error as error:
             raise CompileFailure(*error.args) from None

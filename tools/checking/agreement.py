@@ -35,7 +35,7 @@ class Agreement:
 
     def __post_init__(self) -> None:
         types = {*self.model._facts.get("weights", ()), *(port.dtype.name for port in self.model._signature.outputs)}
-        rtol = usual_rtol(types) if self.request.rtol is None else self.request.rtol
+        rtol = usual_rtol(types, self.model._facts["precision"]) if self.request.rtol is None else self.request.rtol
         self.verdict.tolerance = self.tolerance = replace(self.request.tolerance, rtol=rtol)
 
     def answer(self, saved: Sequence[str]) -> None:
@@ -140,9 +140,9 @@ class Agreement:
             verdict.notes.append(f"{cause}; confirm this with ONNX Runtime or saved outputs")
 
     def _compile(self, tensors: Sequence[str]) -> Compilation:
-        """With the shapes and on the target that the checked model has."""
+        """With the shapes, the target and the precision that the checked model has."""
         targets = self.model._facts["target"].split(", ")
-        target = next(x for x in find_targets(targets) if x.runs_here)
+        target = next(x for x in find_targets(targets, precision=self.model._facts["precision"]) if x.runs_here)
         shapes = {port.name: port.dims for port in self.model._signature.inputs if port.dims is not None}
         return Compilation(str(self.request.onnx), target, shapes=shapes, outputs=tensors)
 

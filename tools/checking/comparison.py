@@ -9,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.precision import Precision
 from ..values import as_maps, outline, portable
 from .decisions import LARGEST, VALUE, Decisions, count, of_reals
 
+_USUAL_RTOL = 5e-4
 # Engines round the intermediates of the narrow types at different places.
-_USUAL_RTOL, _NARROW_RTOLS = 5e-4, {"bfloat16": 1e-1, "float16": 2e-2}
+_NARROW_RTOLS = {"bfloat16": 1e-1, "float16": 2e-2}
+# High has the digits of float16, and medium those of bfloat16. An output's worst element is off by about five times
+# its L2 error, which in a sensitive model is ten times the usual 5e-4 and 5e-3.
+_PRECISION_RTOLS: dict[str, float] = {Precision.HIGH: 3e-2, Precision.MEDIUM: 3e-1}
 # Engines compute a small probability as 1 - p or by a fitted curve, so it is good only to about this.
 _PROBABILITY_ATOL = 2.5e-7
 # Masks are -1e4, -1e9 or the lowest float, with a score added.
@@ -35,9 +40,10 @@ class Tolerance:
     max_changes: int | None = None
 
 
-def usual_rtol(types: Collection[str]) -> float:
+def usual_rtol(types: Collection[str], precision: str) -> float:
     """For a model with weights or outputs of these types."""
-    return next((rtol for name, rtol in _NARROW_RTOLS.items() if name in types), _USUAL_RTOL)
+    of_types = (rtol for name, rtol in _NARROW_RTOLS.items() if name in types)
+    return max([_PRECISION_RTOLS.get(precision, _USUAL_RTOL), *of_types])
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ def check(request: Request) -> Verdict:
     except Error as refusal:
         verdict.runs = _after_refusal(request, feeds, model, refusal)
         return verdict
-    verdict.runs = Answer(True, f"on {target}")
+    precision = model._facts["precision"]
+    verdict.runs = Answer(True, f"on {target}" if precision == "highest" else f"on {target}, at precision {precision}")
     Agreement(request, model, feeds, actual, verdict).answer(saved)
     return verdict
 

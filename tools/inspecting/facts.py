@@ -19,6 +19,7 @@ def kiln_facts(model: Model) -> dict[str, Any]:
     }
     compiled = {
         "targets": facts["target"].split(", "),
+        "precision": facts["precision"],
         "runs_here": model._runs_here,
         **sizes,
         **facts.get("summary", {}),

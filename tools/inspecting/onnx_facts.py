@@ -42,7 +42,8 @@ def onnx_facts(
         conform(feeds, signature.inputs, stored["constants"], stored.get("unused", ()))
     shapes = {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
     summary = summarise(graph, Sizes(graph, compilation.program, shapes))
-    compiled = {"targets": [target.name], "weight_bytes": compilation.program.weights.size, **summary}
+    compiled: dict[str, Any] = {"targets": [target.name], "precision": target.precision.value}
+    compiled |= {"weight_bytes": compilation.program.weights.size, **summary}
     facts |= {"inputs": typed(signature.inputs), "outputs": typed(signature.outputs)}
     facts |= {"compiled": compiled, "refusal": None}
     if is_timed:

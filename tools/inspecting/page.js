@@ -74,7 +74,7 @@ function table(rows, ...classes) {
 function drawHeader() {
   const compiled = facts.compiled ?? {}, weights = Object.values(facts.weights);
   const opsets = Object.entries(facts.opsets).map(([domain, version]) => `${domain} ${version}`).join(", ");
-  const targets = compiled.targets && `compiled for ${compiled.targets.join(", ")}`;
+  const targets = compiled.targets && `compiled for ${compiled.targets.join(", ")}, precision ${compiled.precision}`;
   const shapes = Object.entries(compiled.shapes ?? {}).map(([name, extents]) => `${name} [${extents.join(", ")}]`);
   const at = shapes.length && `sizes at ${shapes.slice(0, 3).join(", ")}${shapes.length > 3 ? ", …" : ""}`;
   byId("about").textContent = [facts.producer, opsets, targets, at].filter(Boolean).join("  ·  ");
