@@ -1,29 +1,27 @@
-"""Joins the frontend, the passes, a target and the runtime."""
+"""`compile`. It imports the compiler only once the cache has missed, since that takes ten times as long as a hit."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
-from ..compiler.frontend.importer import import_model
-from ..compiler.frontend.interface import Shapes
-from ..compiler.frontend.reading import Source
-from ..compiler.ir.printer import print_graph
-from ..compiler.lowering.host import Program
-from ..compiler.lowering.target import Target
-from ..compiler.passes.bounds import bound_inputs
-from ..compiler.passes.pipeline import optimise
-from ..runtime import format
 from ..runtime.model import Model, thread_count
-from ..runtime.signature import Signature
-from ..targets.registry import find_targets
-from .cache import cached
-from .collection import collecting_rarely
-from .extending import has_custom_operators
+from .cache import Cache
+from .forking import holding_forks
 from .origin import Origin
-from .recompiling import CompiledModel
-from .summary import Sizes, summarise
+from .recompiling import CompiledModel, instruction_sets
+
+if TYPE_CHECKING:
+    from ..compiler.frontend.interface import Shapes
+    from ..compiler.frontend.reading import Source
+    from .compilation import Compilation as Compilation
+    from .compilation import assemble as assemble
+
+_QUIET_SECONDS = 5
 
 
 def compile(
@@ -49,21 +47,79 @@ def compile(
     faster. `cache=False` neither reads nor writes the cache on disk.
     """
     thread_count(threads)  # Refuse a bad one before the work.
-    first, *others = targets = find_targets(target, favor, precision)
-
-    def build() -> Model:
-        with collecting_rarely():
-            return Compilation(source, first, dims, shapes=shapes, outputs=outputs).model(threads, others)
-
-    if (origin := Origin.of(source)) is None:
-        return build()
-    options = {"dims": _plain(dims), "shapes": _plain(shapes), "outputs": _plain(outputs), "favor": favor}
-    options["precision"] = str(precision)
-    if cache and not has_custom_operators():
-        model = cached(origin.digest, (targets, options), lambda: origin.is_still(source), threads, build)
+    given = {
+        "target": target,
+        "dims": dims,
+        "shapes": shapes,
+        "outputs": outputs,
+        "favor": favor,
+        "precision": precision,
+    }
+    options = {name: _plain(option) for name, option in given.items()}
+    store = Cache.open() if cache and not has_custom_operators() else None
+    origin = Origin.of(source, store)
+    if origin is None or store is None:
+        model = _build(source, threads, given)
     else:
-        model = build()
-    return CompiledModel(model, origin, options | {"target": _plain(target), "cache": cache})
+        key = repr((origin.digest, options, instruction_sets(), _assembler(target)))
+        model = store.load(key, threads) or _build_once(source, threads, given, origin, store, key)
+    return model if origin is None else CompiledModel(model, origin, options | {"cache": cache})
+
+
+def has_custom_operators() -> bool:
+    """Nobody can have defined one without importing that module."""
+    extending = sys.modules.get(f"{__package__}.extending")
+    return bool(getattr(extending, "has_custom_operators", bool)())
+
+
+def _assembler(target: object) -> object:
+    """A ptxas that no wheel installed. The versions of wheels are in the compiler's digest."""
+    if "cuda" not in str(target):
+        return None
+    import shutil
+
+    path = shutil.which("ptxas")
+    return path and (os.path.realpath(path), os.path.getsize(path), int(os.path.getmtime(path)))
+
+
+def _build_once(
+    source: Source, threads: int | None, options: dict[str, Any], origin: Origin, cache: Cache, key: str
+) -> Model:
+    """Of processes that start together, one compiles and the rest read what it saved."""
+    with cache.taking_turns(key):
+        if model := cache.load(key, threads):
+            origin.remember(cache)
+            return model
+        model = _build(source, threads, options)
+        # The file may have been written to meanwhile.
+        if origin.is_still(source):
+            cache.save(key, model)
+            origin.remember(cache)
+        return model
+
+
+def _build(source: Source, threads: int | None, options: dict[str, Any]) -> Model:
+    with _announced(source):
+        with holding_forks():
+            from .compilation import build
+        return build(source, threads, **options)
+
+
+@contextmanager
+def _announced(source: Source) -> Iterator[None]:
+    """A long silence looks like a hang."""
+    import logging
+
+    name = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "a model"
+    text = "Tensorkiln is still compiling %s. A saved .kiln, or a model that is in the cache, starts at once."
+    timer = threading.Timer(_QUIET_SECONDS, logging.getLogger("tensorkiln").warning, [text, name])
+    timer.daemon = True
+    with suppress(RuntimeError):  # There may be no more threads to be had.
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _plain(option: object) -> object:
@@ -73,51 +129,9 @@ def _plain(option: object) -> object:
     return list(option) if isinstance(option, list | tuple) else option
 
 
-def assemble(
-    program: Program,
-    target: Target,
-    signature: Signature,
-    metadata: dict[str, Any],
-    threads: int | None,
-    others: Mapping[Target, Program] | None = None,
-) -> Model:
-    """The `others` have added to the weights of `program`."""
-    programs, weights = {target: program, **(others or {})}, program.weights
-    images = [target.image(program.entry) for target, program in programs.items()]
-    facts = metadata | {"target": ", ".join(target.name for target in programs), "precision": target.precision.value}
-    return Model(format.assemble(signature, facts, images, weights.size, weights.write), threads)
+def __getattr__(name: str) -> Any:
+    if name not in ("Compilation", "assemble"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import compilation
 
-
-class Compilation:
-    """The stages of one compilation, each made when it is first needed."""
-
-    def __init__(
-        self,
-        source: Source,
-        target: Target,
-        dims: Mapping[str, int] | None = None,
-        fusion: bool = True,
-        shapes: Shapes | None = None,
-        bounds: Mapping[str, range] | None = None,
-        outputs: Sequence[str] | None = None,
-    ) -> None:
-        self.target = target
-        self._imported = import_model(source, {} if dims is None else dims, shapes, outputs)
-        self.graph, self.signature = self._imported.graph, self._imported.signature
-        self.ranges = bound_inputs(self.graph, bounds or {})
-        optimise(self.graph, fusion, target.templates)
-
-    @cached_property
-    def program(self) -> Program:
-        return self.target.program(self.graph)
-
-    def model(self, threads: int | None = None, others: Sequence[Target] = ()) -> Model:
-        """With an image for each of the `others` too. They share the weights that they pack alike."""
-        programs = {target: target.program(self.graph, self.program.weights) for target in others}
-        summary = summarise(self.graph, Sizes(self.graph, self.program, ranges=self.ranges))
-        metadata = self._imported.metadata | {"summary": summary}
-        return assemble(self.program, self.target, self.signature, metadata, threads, programs)
-
-    def listing(self, stage: str) -> str:
-        """The graph, or one of the target's later stages, as text."""
-        return print_graph(self.graph) if stage == "graph" else self.target.listing(self.graph, stage)
+    return getattr(compilation, name)

@@ -4,31 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import Message
 from onnx import TensorProto
 
+from ...runtime.bundles import Bundle, Encoded
 from ...runtime.errors import ModelError
 from ...runtime.files import FilePath, map_file
-from .external import Encoded
 from .parsing import parse
 from .weights import TensorReader
 
-
-@dataclass(frozen=True)
-class Bundle:
-    """An encoded model whose external files are in memory too, by location."""
-
-    model: Encoded
-    files: Mapping[str, Encoded]
-
-
 Source = FilePath | Encoded | onnx.ModelProto | Bundle
+# Exporters write several of these for each node.
+_WITHOUT_TENSORS = ("ValueInfoProto", "StringStringEntryProto")
 
 
 def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
@@ -57,18 +49,26 @@ def bundled(source: Source) -> Bundle:
     if not isinstance(source, str | os.PathLike):
         return Bundle(source if isinstance(source, Encoded) else read_model(source)[0].SerializeToString(), {})
     data = map_file(source).data
-    # Most files are spared the parsing.
-    return Bundle(data, external_files(*read_model(source)) if re.search(b"location", data) else {})
+    return Bundle(data, external_files(*read_model(source)) if locations_in(data) else {})
+
+
+def locations_in(encoded: memoryview) -> tuple[str, ...]:
+    """Of the external files that a model names. Most models name none, and are spared the parsing."""
+    return _locations(parse(encoded, "the model")) if re.search(b"location", encoded) else ()
 
 
 def external_files(model: onnx.ModelProto, tensors: TensorReader) -> dict[str, Encoded]:
     """Those that can be read. If the import needs another, it will say what is wrong with it."""
-    entries = (entry for tensor in tensors_in(model) for entry in tensor.external_data)
     files: dict[str, Encoded] = {}
-    for location in sorted({entry.value for entry in entries if entry.key == "location"}, key=repr):
+    for location in _locations(model):
         with suppress(ModelError):
             files[location] = tensors.files.whole(location).data
     return files
+
+
+def _locations(model: onnx.ModelProto) -> tuple[str, ...]:
+    entries = (entry for tensor in tensors_in(model) for entry in tensor.external_data)
+    return tuple(sorted({entry.value for entry in entries if entry.key == "location"}, key=repr))
 
 
 def tensors_in(message: Message) -> Iterator[TensorProto]:
@@ -76,6 +76,6 @@ def tensors_in(message: Message) -> Iterator[TensorProto]:
         yield message
         return
     for field, value in message.ListFields():
-        if field.message_type:
+        if field.message_type and field.message_type.name not in _WITHOUT_TENSORS:
             for part in [value] if isinstance(value, Message) else value:
                 yield from tensors_in(part)

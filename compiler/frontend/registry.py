@@ -18,7 +18,6 @@ import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, TypeVar
 
@@ -27,6 +26,7 @@ from onnx.defs import OpSchema
 
 from ..ir.builder import refusal
 from ..ir.graph import Value
+from ..ir.lazy import cached_property
 from ..ir.tensors import constant
 from ..ir.types import TensorType
 from .schemas import plain_attribute, spelling, type_name

@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from ...runtime.bundles import Encoded
 from ...runtime.errors import ModelError
 from ..ir.dims import shape_of
 from ..ir.dtypes import DType
@@ -20,7 +21,7 @@ from ..ir.limits import FOLDED_BYTES, LimitError, allow_folding, excess_of
 from ..ir.packed import Unpack
 from ..ir.tensors import constant, emit
 from ..ir.types import TensorType
-from .external import Encoded, ExternalFiles
+from .external import ExternalFiles
 
 M = TypeVar("M", bound=Message)
 # Exporters cast, scale, transpose and reshape a weight, and a loop does all that in each of its traces.

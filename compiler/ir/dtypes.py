@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cached_property
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from ...runtime.signature import numpy_dtype
+from .lazy import cached_property
 
 
 class DType(IntEnum):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from .arithmetic import Arithmetic, Number
 from .dims import Dim, Shape, Symbol
 from .dtypes import DType
 from .indexing import strides_of
+from .lazy import cached_property
 from .scalars import Expr
 from .substitution import Substitution
 from .terms import Leaf, Term

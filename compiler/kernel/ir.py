@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from ...runtime.abi import MAX_THREADS, Service
 from ..ir.dims import Dim, DimLike, Symbol, dim, symbol
 from ..ir.dtypes import DType
+from ..ir.lazy import cached_property
 from ..ir.scalars import Expr, find, make
 from ..ir.terms import Leaf, Term, of_kind
 

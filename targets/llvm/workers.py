@@ -18,6 +18,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 
 import llvmlite
+from llvmlite.binding import ffi
 
 from .machine_code import Processor, compile_object
 
@@ -25,6 +26,13 @@ _MAX_WORKERS, _UNITS_PER_WORKER = 7, 3
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 # Shows that a worker runs this very compiler, and that nothing else has written to its output.
 _GREETING = repr((__file__, llvmlite.__file__, llvmlite.__version__)).encode() + b"\n"
+
+if hasattr(os, "register_at_fork"):
+    # A child would find LLVM locked for ever, by a thread that it does not have.
+    _llvm_lock = ffi.lib._lock._lock
+    os.register_at_fork(
+        before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock._at_fork_reinit
+    )
 
 
 def compile_objects(units: Sequence[str], processor: Processor) -> list[bytes]:

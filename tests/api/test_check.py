@@ -8,7 +8,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 from support import Graph, normal, oracle
-from tensorkiln.api import compiling
+from tensorkiln.api import compilation, compiling
 from tensorkiln.cli.main import main
 from tensorkiln.tools.checking.comparison import Tolerance, compare
 
@@ -54,7 +54,7 @@ def set_slope(node):
 
 def plant(monkeypatch, name, spoil, only_if_fused=False):
     """The compiler, and no reference, gets the node spoilt."""
-    import_model = compiling.import_model
+    import_model = compilation.import_model
 
     def import_wrongly(source, dims, shapes, outputs):
         model = onnx.load(source)
@@ -63,7 +63,7 @@ def plant(monkeypatch, name, spoil, only_if_fused=False):
             spoil(node)
         return import_model(model, dims, shapes, outputs)
 
-    monkeypatch.setattr(compiling, "import_model", import_wrongly)
+    monkeypatch.setattr(compilation, "import_model", import_wrongly)
 
 
 @pytest.mark.parametrize("reference", ["onnxruntime", "onnx.reference"])

@@ -1,0 +1,47 @@
+"""Threads for work that releases the GIL: hashing, reading and copying large arrays."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+# More would only queue for memory.
+_MOST_THREADS = 8
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_on_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """The caller works too. Unlike an executor, this still works while Python exits, or where no thread can start."""
+    results: dict[int, R] = {}
+    errors: list[BaseException] = []
+    unclaimed = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for number in unclaimed:
+                if errors:
+                    return
+                results[number] = function(items[number])
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = []
+    with suppress(RuntimeError):
+        for _ in range(min(usable_cpus(), _MOST_THREADS, len(items)) - 1):
+            helper = threading.Thread(target=work, daemon=True)
+            helper.start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+    return [results[number] for number in range(len(items))]
