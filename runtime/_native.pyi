@@ -26,6 +26,12 @@ def read_file(path: bytes) -> np.ndarray:
 def checksum(file: np.ndarray) -> int: ...
 def verify(file: np.ndarray) -> None: ...
 def cpu_runs(cpu: int) -> bool: ...
+def cpu_is_tuned_for(cpu: int) -> bool:
+    """`cpu` is an instruction set plus 65536 times a core, as in a .kiln."""
+
+def core_count() -> int:
+    """The default number of threads: physical performance cores, within the affinity and the cgroup's quota."""
+
 def borrow(capsule: object) -> tuple[object, tuple[int, int], tuple[int, int, int], bool]:
     """Takes over a DLPack capsule: a view to feed, its device, its type, and whether it is dense."""
 

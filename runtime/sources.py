@@ -33,8 +33,8 @@ def _joined() -> str:
         seen.add(name)
         return _LOCAL_INCLUDE.sub(lambda match: inline(match[1]), _FEATURE_MACRO.sub("", _read(name)))
 
-    # system.c comes last, so that the macros of windows.h reach nothing else.
-    names = sorted((path.name for path in _NATIVE.glob("*.c")), key=lambda name: (name == "system.c", name))
+    # The macros of windows.h must reach nothing else.
+    names = sorted((path.name for path in _NATIVE.glob("*.c")), key=lambda name: (name == "system_windows.c", name))
     return "\n".join([_OPENING, inline("internal.h"), *(inline(name) for name in names if not _needs_python(name))])
 
 

@@ -34,7 +34,8 @@ typedef struct kiln_call {
 /* The whole model. `inputs` and `outputs` are arrays of kiln_value; the result is in `status`. */
 typedef KILN_ABI void kiln_entry(kiln_call *call, kiln_word inputs, kiln_word outputs);
 
-/* Items [begin, end) of a parallel loop. No two tasks run at once with the same `worker`. */
+/* Items [begin, end) of a parallel loop. No two tasks run at once with the same `worker`, which is
+ * below both the threads of the call and the items of the loop. */
 typedef KILN_ABI void kiln_task(kiln_call *call, kiln_word closure, kiln_word begin, kiln_word end, kiln_word worker);
 
 /* Those that allocate return 0 and set the status when they cannot. */

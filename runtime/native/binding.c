@@ -71,12 +71,26 @@ static PyObject *cpu_runs(PyObject *module, PyObject *arguments) {
     return PyArg_ParseTuple(arguments, "I", &cpu) ? PyBool_FromLong(kiln_cpu_runs(cpu)) : NULL;
 }
 
+static PyObject *cpu_is_tuned_for(PyObject *module, PyObject *arguments) {
+    (void)module;
+    unsigned cpu;
+    return PyArg_ParseTuple(arguments, "I", &cpu) ? PyBool_FromLong(kiln_cpu_is_tuned_for(cpu)) : NULL;
+}
+
+static PyObject *core_count(PyObject *module, PyObject *nothing) {
+    (void)module;
+    (void)nothing;
+    return PyLong_FromLong(kiln_core_count());
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef functions[] = {
         {"read_file", read_file, METH_O, NULL},
         {"checksum", checksum, METH_VARARGS, NULL},
         {"verify", verify, METH_VARARGS, NULL},
         {"cpu_runs", cpu_runs, METH_VARARGS, NULL},
+        {"cpu_is_tuned_for", cpu_is_tuned_for, METH_VARARGS, NULL},
+        {"core_count", core_count, METH_NOARGS, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};

@@ -32,9 +32,9 @@ static bool are_apart(const kiln_offer *a, const kiln_offer *b) {
     return is_apart;
 }
 
-static void spare_input(PyObject *input, kiln_offer *offers, int count) {
+static void avoid_input(PyObject *input, kiln_offer *offers, int count) {
     if (PyTuple_CheckExact(input))
-        for (Py_ssize_t i = 0; i < PyTuple_Size(input); i++) spare_input(PyTuple_GetItem(input, i), offers, count);
+        for (Py_ssize_t i = 0; i < PyTuple_Size(input); i++) avoid_input(PyTuple_GetItem(input, i), offers, count);
     if (!PyArray_Check(input)) return;
     kiln_span span = span_of((PyArrayObject *)input);
     for (int i = 0; i < count; i++) offers[i].is_direct &= !overlap(span, offers[i].span);
@@ -64,7 +64,7 @@ bool kiln_view_offers(PyObject *out, const kiln_model *model, PyObject *ports, P
             if (!are_apart(&offers[j], &offers[i])) return false;
         unclaimed--;
     }
-    for (Py_ssize_t i = 0; i < PyList_Size(inputs); i++) spare_input(PyList_GetItem(inputs, i), offers, model->outputs);
+    for (Py_ssize_t i = 0; i < PyList_Size(inputs); i++) avoid_input(PyList_GetItem(inputs, i), offers, model->outputs);
     for (int i = 0; i < model->outputs; i++) {
         PyArrayObject *array = offers[i].array;
         if (offers[i].is_direct) outputs[i] = kiln_buffer(PyArray_DATA(array), (size_t)PyArray_NBYTES(array));

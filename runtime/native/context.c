@@ -55,7 +55,7 @@ void kiln_preface(kiln_error *error, const char *subject) {
 kiln_context *kiln_context_new(const kiln_model *model, int threads) {
     kiln_context *context = calloc(1, sizeof *context);
     if (!context) return NULL;
-    if (threads < 1) threads = kiln_cpu_count();
+    if (threads < 1) threads = kiln_core_count();
     context->model = model;
     context->call.table = KILN_WORD(&TABLE);
     context->call.weights = KILN_WORD(model->weights);
@@ -66,7 +66,7 @@ kiln_context *kiln_context_new(const kiln_model *model, int threads) {
 void kiln_context_free(kiln_context *context) {
     if (!context) return;
     kiln_free_blocks(context);
-    kiln_free_spares(context);
+    kiln_empty_free_lists(context);
     kiln_gpu_free(&context->call);
     kiln_free_arena(context);
     free(context);
@@ -74,7 +74,7 @@ void kiln_context_free(kiln_context *context) {
 
 void kiln_context_limit_memory(kiln_context *context, size_t bytes) {
     kiln_free_blocks(context);
-    kiln_free_spares(context);
+    kiln_empty_free_lists(context);
     kiln_free_arena(context);
     context->call.memory_limit = (kiln_word)(bytes < SIZE_MAX / 2 ? bytes : SIZE_MAX / 2);
 }
@@ -89,7 +89,9 @@ kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value
     kiln_free_blocks(context);
     context->error = error;
     context->outputs = outputs;
+    context->run++;
     context->arena_bytes = 0;
+    context->touched_bytes = 0;
     atomic_store_explicit(&context->call.status, KILN_OK, memory_order_relaxed);
     for (int i = 0; i < context->model->outputs; i++)
         if (outputs[i].owner) outputs[i] = (kiln_value){0}; /* The last run's block is no offer. */
@@ -97,8 +99,10 @@ kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value
     uint64_t mode = kiln_enter_float_mode();
     context->model->entry(&context->call, KILN_WORD(inputs), KILN_WORD(outputs));
     kiln_restore_float_mode(mode);
+    if (context->claim) kiln_leave_pool(context);
 
     kiln_status status = kiln_check_stamp(context->model, error) ? KILN_BAD_FILE : (kiln_status)context->call.status;
     if (status) kiln_free_blocks(context); /* Generated code returns at once, and leaves its blocks. */
+    kiln_trim_free_lists(context);
     return status;
 }

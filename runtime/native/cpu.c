@@ -42,19 +42,28 @@ uint64_t kiln_enter_float_mode(void) {
 void kiln_restore_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 
 #elif defined(__aarch64__)
+/* Arm's own cores go by their part numbers, which have twelve bits. Apple's are tuned alike. */
+enum { APPLE_CORE = 0x6100 };
+
 #if defined(__linux__)
 #include <sys/auxv.h>
 
 static uint32_t detect_cpu(void) {
-    enum { HALF_VECTORS = 3 << 9, ID_REGISTERS = 1 << 11, DOTPROD = 1 << 20, I8MM = 1 << 13, MADE_BY_ARM = 0x41 };
+    enum { HALF_VECTORS = 3 << 9, ID_REGISTERS = 1 << 11, DOTPROD = 1 << 20, I8MM = 1 << 13 };
+    enum { MADE_BY_ARM = 0x41, MADE_BY_APPLE = 0x61 };
     unsigned long basic = getauxval(AT_HWCAP), identity = 0;
     if (HAS(basic, ID_REGISTERS)) __asm__("mrs %0, midr_el1" : "=r"(identity));
-    uint32_t core = (identity >> 24 & 0xff) == MADE_BY_ARM ? (identity >> 4 & 0xfff) << CORE_SHIFT : 0;
+    uint32_t maker = identity >> 24 & 0xff, core = 0;
+    if (maker == MADE_BY_ARM) core = (identity >> 4 & 0xfff) << CORE_SHIFT;
+    if (maker == MADE_BY_APPLE) core = APPLE_CORE << CORE_SHIFT;
     if (!HAS(basic, HALF_VECTORS | DOTPROD)) return core | AARCH64;
     return core | (HAS(getauxval(AT_HWCAP2), I8MM) ? AARCH64_I8MM : AARCH64_DOTPROD);
 }
 #elif defined(__APPLE__)
-static uint32_t detect_cpu(void) { return AARCH64_DOTPROD; } /* Every Mac has at least this. */
+static uint32_t detect_cpu(void) { /* Every Mac has the dot product. */
+    bool has_i8mm = kiln_system_number("hw.optional.arm.FEAT_I8MM");
+    return APPLE_CORE << CORE_SHIFT | (has_i8mm ? AARCH64_I8MM : AARCH64_DOTPROD);
+}
 #else
 static uint32_t detect_cpu(void) { return AARCH64; }
 #endif

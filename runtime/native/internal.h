@@ -6,7 +6,9 @@
 
 #include "abi.h"
 
-enum { KILN_ALIGNMENT = 64, KILN_MAX_THREADS = 256, KILN_SIZE_CLASSES = 256 };
+enum { KILN_ALIGNMENT = 64, KILN_MAX_THREADS = 256, KILN_MAX_CPUS = 1024, KILN_SIZE_CLASSES = 256 };
+/* A context keeps this much beyond what recent runs have needed, so that small ones never allocate twice. */
+enum { KILN_SLACK_BYTES = 8 << 20 };
 #define KILN_MAX_EXTENT ((uint64_t)1 << 47)
 
 typedef struct kiln_mapping {
@@ -34,6 +36,14 @@ typedef struct kiln_loan {
     size_t bytes;
 } kiln_loan;
 
+/* The largest of the last few amounts. */
+typedef struct kiln_peak {
+    int64_t older, newer;
+    int count;
+} kiln_peak;
+
+typedef struct kiln_free_block kiln_free_block;
+
 struct kiln_context {
     kiln_call call; /* First, so that the table's functions can find the rest. */
     const kiln_model *model;
@@ -44,9 +54,13 @@ struct kiln_context {
     kiln_mapping arena;
     kiln_block *blocks;
     int64_t arena_bytes, heap_bytes; /* What the present run has asked for. */
-    int64_t spare_bytes;
+    int claim;                       /* The threads that the pool keeps for the present run. */
+    uint64_t run;                    /* Counts the runs. */
+    int64_t free_bytes;              /* In the free lists. */
+    int64_t touched_bytes;           /* Of the allocations that the present run has used, each counted once. */
+    kiln_peak recent_arena, recent_heap;
     kiln_loan *returned; /* Earlier outputs that a run may reuse. Whoever set them frees the rest. */
-    void *spares[KILN_SIZE_CLASSES];
+    kiln_free_block *free_lists[KILN_SIZE_CLASSES];
 };
 
 static inline kiln_context *kiln_context_of(kiln_call *call) { return (kiln_context *)call; }
@@ -63,10 +77,14 @@ kiln_status kiln_refuse(kiln_error *error, kiln_status status, const char *forma
 kiln_status kiln_read_ports(kiln_model *model, const void *section, size_t size);
 kiln_status kiln_check_inputs(const kiln_model *model, const kiln_value *inputs, kiln_error *error);
 
-/* spares.c. What is taken may be given back, with the same `bytes`, or passed to free(). */
+/* free_lists.c. What is taken may be given back, with the same `bytes`, or passed to free(). */
 void *kiln_take(kiln_context *context, size_t bytes);
 void kiln_give_back(kiln_context *context, void *allocation, size_t bytes);
-void kiln_free_spares(kiln_context *context);
+void kiln_empty_free_lists(kiln_context *context);
+/* After a run: frees what goes beyond the needs of recent ones. */
+void kiln_trim_free_lists(kiln_context *context);
+/* Adds one run's amount, and returns the peak of the last four to eight. */
+int64_t kiln_recent_peak(kiln_peak *peak, int64_t amount);
 
 /* context.c */
 KILN_ABI kiln_word kiln_fail(kiln_call *, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word, kiln_word);
@@ -95,14 +113,22 @@ KILN_ABI kiln_word kiln_parse_number(kiln_call *, kiln_word text, kiln_word leng
 
 /* pool.c */
 KILN_ABI kiln_word kiln_parallel(kiln_call *, kiln_word task, kiln_word closure, kiln_word count, kiln_word cost);
+/* After a run that has a claim. */
+void kiln_leave_pool(kiln_context *context);
 
-/* system.c. The mappers return an empty mapping and set errno when they fail: to EINVAL for what is empty
- * or not a file. */
+/* system_posix.c and system_windows.c. The mappers return an empty mapping and set errno when they fail: to EINVAL for
+ * what is empty or not a file, and to EACCES for code that the system forbids. */
 kiln_mapping kiln_map_file(const char *path);
 kiln_mapping kiln_map_memory(size_t size);
 kiln_mapping kiln_map_code(const void *code, size_t size);
 void kiln_unmap(kiln_mapping mapping);
-int kiln_cpu_count(void);
+/* Before free(), which might keep the pages. */
+void kiln_discard(void *start, size_t size);
+/* The physical performance cores that the process may use. */
+int kiln_core_count(void);
+#ifdef __APPLE__
+int kiln_system_number(const char *name); /* By sysctl; 0 if there is none. */
+#endif
 int64_t kiln_nanoseconds(void);
 
 /* A mutex and a condition variable, with room for any system's. */
@@ -120,8 +146,9 @@ void kiln_yield(void);
 bool kiln_start_thread(void *(*function)(void *), void *argument);
 void kiln_after_fork(void (*in_child)(void));
 
-/* quota.c. How many CPUs' time the process's control groups allow, or INT_MAX. Paths start at `root`. */
+/* cores.c. Paths start at `root`. The first is how many CPUs' time the process's control groups allow, or INT_MAX. */
 int kiln_cpu_quota(const char *root);
+int kiln_performance_cores(const char *root, const bool is_allowed[KILN_MAX_CPUS]);
 
 /* cpu.c. An image's `cpu` is the instruction set that it needs, plus 65536 times the Arm core that it is tuned for. */
 bool kiln_cpu_runs(uint32_t cpu);

@@ -48,9 +48,12 @@ KILN_ABI kiln_word kiln_arena(kiln_call *call, kiln_word bytes) {
     kiln_context *context = kiln_context_of(call);
     if (!may_take(call, bytes)) return 0;
     context->arena_bytes = bytes;
-    if (context->arena.start && (uint64_t)bytes <= context->arena.size) return KILN_WORD(context->arena.start);
+    int64_t size = (int64_t)context->arena.size;
+    int64_t peak = kiln_recent_peak(&context->recent_arena, bytes);
+    bool is_too_large = size - peak > peak / 2 + KILN_SLACK_BYTES;
+    if (context->arena.start && bytes <= size && !is_too_large) return KILN_WORD(context->arena.start);
     kiln_free_arena(context);
-    if (call->memory_limit) kiln_free_spares(context);
+    if (call->memory_limit) kiln_empty_free_lists(context);
     context->arena = kiln_map_memory((size_t)bytes + KILN_ALIGNMENT);
     return context->arena.start ? KILN_WORD(context->arena.start) : out_of_memory(call, bytes);
 }

@@ -112,6 +112,11 @@ static kiln_status wrong_cpu(const header *head, kiln_error *error) {
 
 static kiln_status no_memory(kiln_error *error) { return kiln_refuse(error, KILN_OUT_OF_MEMORY, "out of memory"); }
 
+static const char FORBIDDEN[] =
+    "the system forbids this process to load code, as systemd's MemoryDenyWriteExecute, SELinux, macOS's hardened "
+    "runtime and Windows's Arbitrary Code Guard can; allow it, or link the model in with `tensorkiln compile --emit "
+    "object`";
+
 static kiln_status load(kiln_model *model, const char *file, size_t size, int flags, kiln_error *error) {
     kiln_status status = verify(file, size, flags, error);
     if (status) return status;
@@ -123,6 +128,7 @@ static kiln_status load(kiln_model *model, const char *file, size_t size, int fl
     if (!image) return wrong_cpu(head, error);
 
     model->code = kiln_map_code(file + image->offset, (size_t)image->size);
+    if (!model->code.start && errno == EACCES) return kiln_refuse(error, KILN_SYSTEM_ERROR, FORBIDDEN);
     if (!model->code.start)
         return kiln_refuse(error, KILN_SYSTEM_ERROR, "cannot map the model's code: %s", strerror(errno));
     model->entry = (kiln_entry *)((uintptr_t)model->code.start + (uintptr_t)image->entry);

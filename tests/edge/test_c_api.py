@@ -79,8 +79,8 @@ def test_the_runtime_is_small_and_names_only_its_own(tmp_path):
 def counter(tmp_path_factory):
     source = tmp_path_factory.mktemp("counter") / "counter.c"
     source.write_text(
-        "#include <stdio.h>\nint kiln_cpu_quota(const char *), kiln_cpu_count(void);\n"
-        'int main(int n, char **root) { printf("%d", n > 1 ? kiln_cpu_quota(root[1]) : kiln_cpu_count()); }\n'
+        "#include <stdio.h>\nint kiln_cpu_quota(const char *), kiln_core_count(void);\n"
+        'int main(int n, char **root) { printf("%d", n > 1 ? kiln_cpu_quota(root[1]) : kiln_core_count()); }\n'
     )
     return program(source)
 
