@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from ...runtime.abi import Kind
 from ...runtime.signature import DTYPE_NAMES, Port
@@ -38,6 +39,26 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Declarations:
+    """What an ONNX model says of itself. `overridable` inputs have initializers, and `unranked` ones no shape."""
+
+    inputs: list[NodeArg]
+    overridable: list[NodeArg]
+    outputs: list[NodeArg]
+    unranked: set[str]
+    metadata: ModelMetadata
+
+
+def refined(arg: NodeArg, known: Iterable[Extent]) -> NodeArg:
+    """A known size wins over what is declared, and a declared name over another."""
+    known = tuple(known)
+    if len(known) != len(arg.shape):
+        return replace(arg, _dims=known or arg._dims)
+    pairs = zip(known, arg.shape, strict=True)
+    return replace(arg, _dims=tuple(new if isinstance(new, int) or old is None else old for new, old in pairs))
 
 
 def element_name(code: int) -> str:

@@ -6,25 +6,27 @@ import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...api.compiling import compile
+from ...api.forking import holding_forks
 from ...api.origin import Origin
 from ...api.recompiling import CompiledModel
-from ...compiler.frontend.importer import check_operators
-from ...compiler.frontend.reading import Source, bundled, read_model
+from ...api.remembering import remembered
 from ...runtime.errors import Error
 from ...runtime.files import FilePath
 from ...runtime.model import Model
-from ...targets.cuda.gpus import GPUS
-from . import environment, gpu, onnx_source
-from .description import node_arg
+from . import environment, gpu
+from .description import Declarations, Extent, node_arg, refined
 from .errors import CompileFailure, EPFail, NotAModel
-from .options import SessionOptions
+from .options import FOLDER_ENTRY, SessionOptions
 from .providers import CPU, CUDA, Request
 from .values import OrtValue
+
+if TYPE_CHECKING:
+    from ...compiler.frontend.reading import Source
 
 # The rank of each input that is fed though it has an initializer, or that has no declared rank.
 _Variant = frozenset[tuple[str, int]]
@@ -35,32 +37,47 @@ class OnnxEngine:
     def __init__(self, source: FilePath | bytes, options: SessionOptions) -> None:
         self._precision = environment.precision_for(options)
         try:
-            model, _ = read_model(source)
+            declared = remembered(_declarations, source)
         except Error as error:
             raise NotAModel(*error.args) from None
-        inputs, self.overridable = onnx_source.declared_inputs(model)
-        pinned = onnx_source.pinned_dims(model, options)
-        self._shapes = {x.name: pinned[x.name] for x in inputs if x.name in pinned}
-        self.inputs = [onnx_source.refined(x, self._shapes.get(x.name, ())) for x in inputs]
-        self.outputs, self.metadata = onnx_source.declared(model.graph.output), onnx_source.metadata_of(model)
-        self._unranked = onnx_source.without_rank(model)
+        self.overridable = declared.overridable
+        self.outputs = declared.outputs
+        self.metadata = declared.metadata
+        self._unranked = declared.unranked
         self._default_ranks = {x.name: len(x.shape) for x in self.overridable}
         self._deciding = self._unranked | self._default_ranks.keys()
-        self._waits_for_feeds = any(x.name in self._unranked for x in inputs)
-        try:
-            if self._waits_for_feeds:
-                check_operators(model)
-            # Held only until the first compilation.
-            self._source: Source | None = onnx_source.with_weights(source, model, options)
-            if options.optimized_model_filepath:
-                onnx_source.save_as_optimised(self._source, options.optimized_model_filepath)
-        except Error as error:
-            raise CompileFailure(*error.args) from None
+        self._waits_for_feeds = any(x.name in self._unranked for x in declared.inputs)
+        # Held only until the first compilation.
+        self._source: Source | None = source
+        pinned = self._apply(options, source) if self._waits_for_feeds or _concern_the_model(options) else {}
+        self._shapes = {x.name: pinned[x.name] for x in declared.inputs if x.name in pinned}
+        self.inputs = [refined(x, self._shapes.get(x.name, ())) for x in declared.inputs]
         self._origin: Origin | None = None
         self._threads = environment.threads_for(options)
         self.provider = self._target = ""
         self._models: dict[_Variant, Model] = {}
         self._lock = threading.Lock()
+
+    def _apply(self, options: SessionOptions, source: FilePath | bytes) -> dict[str, list[Extent]]:
+        """What takes the parsed model, and so the compiler. Returns the shapes that the options pin."""
+        with holding_forks():
+            from ...compiler.frontend.importer import check_operators
+            from ...compiler.frontend.reading import read_model
+            from . import onnx_source
+        try:
+            model, _ = read_model(source)
+        except Error as error:
+            raise NotAModel(*error.args) from None
+        pinned = onnx_source.pinned_dims(model, options)
+        try:
+            if self._waits_for_feeds:
+                check_operators(model)
+            self._source = onnx_source.with_weights(source, model, options)
+            if options.optimized_model_filepath:
+                onnx_source.save_as_optimised(self._source, options.optimized_model_filepath)
+        except Error as error:
+            raise CompileFailure(*error.args) from None
+        return pinned
 
     def place(self, request: Request | None) -> None:
         if request is None or request.order[0] == CPU:
@@ -94,6 +111,8 @@ class OnnxEngine:
                 return
             if self._waits_for_feeds:
                 if self._origin is None:  # The file may be gone by the first run.
+                    from ...compiler.frontend.reading import bundled
+
                     self._origin, self._source = Origin.of(bundled(self._current_source())), None
                 self._models = {}
             else:
@@ -101,7 +120,7 @@ class OnnxEngine:
                 self._models = {_PLAIN: model}
                 inferred = map(node_arg, model._signature.outputs)
                 pairs = zip(self.outputs, inferred, strict=True)
-                self.outputs = [replace(onnx_source.refined(old, new.shape), type=new.type) for old, new in pairs]
+                self.outputs = [replace(refined(old, new.shape), type=new.type) for old, new in pairs]
             self.provider, self._target = provider, target
 
     def _compile(self, variant: _Variant, target: str) -> Model:
@@ -129,7 +148,22 @@ class OnnxEngine:
         return source
 
 
+def _declarations(source: FilePath | bytes) -> Declarations:
+    with holding_forks():
+        from ...compiler.frontend.reading import read_model
+        from .onnx_source import declarations_of
+    return declarations_of(read_model(source)[0])
+
+
+def _concern_the_model(options: SessionOptions) -> bool:
+    pins = options._sizes_by_name or options._sizes_by_denotation
+    weights = options._initializers or options._files or options._entries.get(FOLDER_ENTRY)
+    return bool(pins or weights or options.optimized_model_filepath)
+
+
 def _cuda_target(request: Request) -> str:
+    from ...targets.cuda.gpus import GPUS
+
     if obstacle := request.cuda_obstacle:
         raise EPFail(obstacle)
     own = gpu.architecture() or 0

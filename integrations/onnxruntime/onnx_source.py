@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
-from ...compiler.frontend.external import Encoded
-from ...compiler.frontend.reading import Bundle, Source, bundled, external_files
+from ...compiler.frontend.reading import Source, bundled, external_files
 from ...compiler.frontend.weights import TensorReader
+from ...runtime.bundles import Bundle, Encoded
 from ...runtime.files import FilePath, replacing
 from ...runtime.signature import DTYPE_NAMES
-from .description import Extent, ModelMetadata, NodeArg, element_name
+from .description import Declarations, Extent, ModelMetadata, NodeArg, element_name
 from .errors import InvalidArgument
-from .options import SessionOptions
+from .options import FOLDER_ENTRY, SessionOptions
 
-_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 # Before it, every initializer had to be listed among the inputs.
 _FIRST_IR_WITH_DEFAULTS = 4
 _NO_VERSION = 2**63 - 1
@@ -26,7 +24,7 @@ _NO_VERSION = 2**63 - 1
 
 def with_weights(source: FilePath | bytes, model: ModelProto, options: SessionOptions) -> Source:
     """The source, with the initializers and the external files that the options supply. It edits `model`."""
-    folder = options._entries.get(_FOLDER_ENTRY)
+    folder = options._entries.get(FOLDER_ENTRY)
     if not (folder or options._initializers or options._files):
         return source
     files: dict[str, Encoded] = dict(options._files)
@@ -78,6 +76,10 @@ def pinned_dims(model: ModelProto, options: SessionOptions) -> dict[str, list[Ex
     return shapes
 
 
+def declarations_of(model: ModelProto) -> Declarations:
+    return Declarations(*declared_inputs(model), declared(model.graph.output), without_rank(model), metadata_of(model))
+
+
 def declared_inputs(model: ModelProto) -> tuple[list[NodeArg], list[NodeArg]]:
     """Those that must be fed, and those whose initializers may be overridden."""
     weights = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
@@ -93,15 +95,6 @@ def without_rank(model: ModelProto) -> set[str]:
 
 def declared(values: Iterable[ValueInfoProto]) -> list[NodeArg]:
     return list({x.name: NodeArg(x.name, _type_name(x.type), _dims(x.type)) for x in values}.values())
-
-
-def refined(arg: NodeArg, known: Iterable[Extent]) -> NodeArg:
-    """A known size wins over what is declared, and a declared name over another."""
-    known = tuple(known)
-    if len(known) != len(arg.shape):
-        return replace(arg, _dims=known or arg._dims)
-    pairs = zip(known, arg.shape, strict=True)
-    return replace(arg, _dims=tuple(new if isinstance(new, int) or old is None else old for new, old in pairs))
 
 
 def metadata_of(model: ModelProto) -> ModelMetadata:

@@ -14,6 +14,8 @@ from ...runtime.stopping import Stop
 from .errors import BadType, BadValue, Misuse, Unsupported
 from .providers import CPU, CUDA
 
+FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+
 GraphOptimizationLevel = IntEnum(
     "GraphOptimizationLevel",
     {
