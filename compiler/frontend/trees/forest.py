@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
 
 import numpy as np
 
 from ...ir.builder import refusal, require_table
 from ...ir.dtypes import DType
+from ...ir.lazy import cached_property
 from ...ir.scalars import identity_of
 
 # Far beyond any training, but exporters spell a set of categories as a chain of splits.
