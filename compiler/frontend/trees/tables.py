@@ -97,8 +97,9 @@ def _thresholds(exact: np.ndarray, tests: np.ndarray, real: np.dtype) -> np.ndar
     """The greatest key on the lower side of each split, also where a threshold lies between two values of `real`."""
     with np.errstate(over="ignore"):
         nearest = exact.astype(real)
+        below = np.nextafter(nearest, -np.inf)
     is_strict = (tests == Test.LT) | (tests == Test.GTE)
-    lowered = np.where(np.where(is_strict, nearest >= exact, nearest > exact), np.nextafter(nearest, -np.inf), nearest)
+    lowered = np.where(np.where(is_strict, nearest >= exact, nearest > exact), below, nearest)
     keys = keys_of(lowered) - (is_strict & (exact == -np.inf))
     # No number passes a test against NaN.
     never = (np.iinfo(keys.dtype).max - 1) * (tests >= Test.GTE).astype(keys.dtype)
