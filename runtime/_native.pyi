@@ -26,8 +26,8 @@ def read_file(path: bytes) -> np.ndarray:
 def checksum(file: np.ndarray) -> int: ...
 def verify(file: np.ndarray) -> None: ...
 def cpu_runs(cpu: int) -> bool: ...
-def cpu_is_tuned_for(cpu: int) -> bool:
-    """`cpu` is an instruction set plus 65536 times a core, as in a .kiln."""
+def this_cpu() -> int:
+    """Its instruction set plus 65536 times its Arm core, as in a .kiln."""
 
 def core_count() -> int:
     """The default number of threads: physical performance cores, within the affinity and the cgroup's quota."""

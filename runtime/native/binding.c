@@ -71,10 +71,10 @@ static PyObject *cpu_runs(PyObject *module, PyObject *arguments) {
     return PyArg_ParseTuple(arguments, "I", &cpu) ? PyBool_FromLong(kiln_cpu_runs(cpu)) : NULL;
 }
 
-static PyObject *cpu_is_tuned_for(PyObject *module, PyObject *arguments) {
+static PyObject *this_cpu(PyObject *module, PyObject *nothing) {
     (void)module;
-    unsigned cpu;
-    return PyArg_ParseTuple(arguments, "I", &cpu) ? PyBool_FromLong(kiln_cpu_is_tuned_for(cpu)) : NULL;
+    (void)nothing;
+    return PyLong_FromUnsignedLong(kiln_this_cpu());
 }
 
 static PyObject *core_count(PyObject *module, PyObject *nothing) {
@@ -89,7 +89,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"checksum", checksum, METH_VARARGS, NULL},
         {"verify", verify, METH_VARARGS, NULL},
         {"cpu_runs", cpu_runs, METH_VARARGS, NULL},
-        {"cpu_is_tuned_for", cpu_is_tuned_for, METH_VARARGS, NULL},
+        {"this_cpu", this_cpu, METH_NOARGS, NULL},
         {"core_count", core_count, METH_NOARGS, NULL},
         {0},
     };
