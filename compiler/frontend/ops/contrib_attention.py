@@ -81,9 +81,10 @@ def projected_attention(
     qkv_hidden_sizes: Sequence[int] = (), past_present_share_buffer: int = 0, do_rotary: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> list[Value]:  # fmt: skip
+    del rotary_embedding_dim  # It means nothing without do_rotary.
     refuse_unless_absent(
         past_sequence_length=past_sequence_length, past_present_share_buffer=past_present_share_buffer,
-        do_rotary=do_rotary, rotary_embedding_dim=rotary_embedding_dim,
+        do_rotary=do_rotary,
     )  # fmt: skip
     require_rank(weights, 2, 2, "its weights")
     if len(qkv_hidden_sizes) not in (0, 3) or min(qkv_hidden_sizes, default=1) < 1:
