@@ -9,6 +9,8 @@ import pytest
 import tensorkiln
 from onnx import numpy_helper
 from support import Graph, assert_agrees, normal, oracle, run
+from tensorkiln.api.compiling import Compilation
+from tensorkiln.targets.registry import host_target
 
 COMPARISONS = {"LEQ": operator.le, "LT": operator.lt, "GTE": operator.ge, "GT": operator.gt}
 TESTS = COMPARISONS | {"EQ": operator.eq, "NEQ": operator.ne}
@@ -77,6 +79,19 @@ def test_same_bits_as_onnx_runtime_for_any_rows_and_threads(modes, depth):
     for count, each in itertools.product((1, 7, 8, 77, 2051), compiled):
         np.testing.assert_array_equal(*each.run(rows(count)).values(), *oracle(model, rows(count)))
     assert [x.shape for x in compiled[0].run(rows(0)).values()] == [(0, 1)]
+
+
+@pytest.mark.parametrize("targets", [1, 3])
+def test_few_rows_share_out_the_trees_with_the_same_bits(targets, tmp_path):
+    model = regressor(grow(301, 12, leaf=lambda rng: {int(rng.integers(targets)): rng.normal()}), targets)
+    assert Compilation(model, host_target()).listing("kernels").count("parallel item") >= 4
+    tensorkiln.compile(model).save(tmp_path / "model.kiln")
+    alone, several, many = (tensorkiln.load(tmp_path / "model.kiln", threads=n) for n in (1, 2, 12))
+    for count in (0, 1, 7, 8, 9, 47, 49, 1000):
+        (expected,) = alone.run(rows(count)).values()
+        for each in (several, many):
+            np.testing.assert_array_equal(*each.run(rows(count)).values(), expected, strict=True)
+    np.testing.assert_array_equal(*many.run(rows(47)).values(), *oracle(model, rows(47)))
 
 
 @pytest.mark.parametrize(

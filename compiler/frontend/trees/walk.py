@@ -2,7 +2,7 @@
 
 One walk is a chain of dependent loads, so several run side by side, without a branch: through one tree for
 several rows, or through several trees for a row that is left over. Either way, a row's leaves are combined in the
-order of the trees.
+order of the trees. Threads share out the rows; or, if those are too few, the trees.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, const, identity_of, lift
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
-from ...kernel.ir import Buffer, Variable
+from ...kernel.ir import THREADS, Buffer, Variable
 from ...routines.tracing import routine
 from .forest import Forest, Leaves, with_sets
 from .tables import Field, Tables, key_type, lay_out
@@ -35,6 +35,9 @@ _WALKS = 8
 # A tree is fetched once for a block of rows, whose keys should stay in the first level of cache.
 _MAX_BLOCK = 128
 _MIN_BLOCKS = 8
+_BLOCKS_PER_THREAD = 4
+# With fewer cycles than this in all, sharing out the trees costs more than it saves.
+_LEAST_SHARED_CYCLES = 20_000
 # Deeper trees are seldom balanced, so from here on it pays to see whether every walk has ended.
 _BLIND_STEPS = 12
 
@@ -43,27 +46,24 @@ def evaluate(forest: Forest, x: Value) -> Value:
     """[rows, targets] from [rows, features], in the type of both the features and the leaves."""
     forest = with_sets(forest)
     leaves, trees, rows = forest.leaves, len(forest.roots), x.shape[0]
-    spare = -trees % _WALKS
-    tables = lay_out(forest, x.dtype.numpy, np.pad(forest.roots, (0, spare), constant_values=-len(leaves.values)))
-    depths = np.pad(forest.depths, (0, spare)).astype(np.uint32)
+    padding = (0, -trees % _WALKS)
+    tables = lay_out(forest, x.dtype.numpy, np.pad(forest.roots, padding, constant_values=-len(leaves.values)))
+    depths = np.pad(forest.depths, padding).astype(np.uint32)
+    row_cycles = 2 * int(depths.sum() + trees)
     keys = _keys(x, tables)
 
     def forest_walk(k: KernelBuilder, all_keys: Buffer, steps: Buffer, group_steps: Buffer, *buffers: Buffer) -> None:
-        walker, width = _Walker(k, tables, leaves, int(depths.max(initial=0)), *buffers), keys.shape[1]
-        block = k.bind(d.clamp(rows // (_MIN_BLOCKS * _WALKS) + 1, 1, _MAX_BLOCK // _WALKS) * _WALKS, "block")
-        with k.parallel(d.ceildiv(rows, block), block * 2 * int(depths.sum() + trees)) as item:
-            first, end = k.bind(item * block), k.bind(d.minimum((item + 1) * block, rows))
-            rest = k.bind(end - (end - first) % _WALKS)
-            with k.loop(first * leaves.targets, end * leaves.targets) as position:
-                k.store(walker.scores, position, identity_of(leaves.combiner, x.dtype))
-            with k.branch(d.less(first, rest)), k.loop(0, trees) as tree, k.loop(first, rest, _WALKS) as row:
-                here = k.pointer(all_keys, row * width)
-                ends = walker.walk([(tree, number * width) for number in range(_WALKS)], here, steps[tree])
-                for number, leaf in enumerate(ends):
-                    walker.collect(row + number, [leaf])
-            with k.loop(0, len(depths) // _WALKS) as group, k.loop(rest, end) as row:
-                starts = [(group * _WALKS + number, d.dim(0)) for number in range(_WALKS)]
-                walker.collect(row, walker.walk(starts, k.pointer(all_keys, row * width), group_steps[group]))
+        walker = _Walker(k, tables, leaves, int(depths.max(initial=0)), all_keys, keys.shape[1], group_steps, *buffers)
+        groups = len(depths) // _WALKS
+        rows_by_blocks = rows
+        if row_cycles * _WALKS >= _LEAST_SHARED_CYCLES:
+            # Whether the blocks would leave half the threads idle.
+            are_few = d.at_most(2 * d.ceildiv(rows, _WALKS), THREADS)
+            are_worthwhile = d.at_most(_LEAST_SHARED_CYCLES, rows * row_cycles)
+            rows_by_trees = k.bind(d.choose(are_few * are_worthwhile, rows, 0), "rows")
+            walker.share_trees(rows_by_trees, groups, row_cycles)
+            rows_by_blocks = k.bind(rows - rows_by_trees, "rows")
+        walker.share_rows(rows_by_blocks, groups, row_cycles, trees, steps)
 
     group_depths = depths.reshape(-1, _WALKS).max(axis=1)
     constants = [depths, group_depths, tables.nodes, tables.sets, leaves.first.astype(np.uint32), leaves.values]
@@ -77,13 +77,53 @@ class _Walker:
     tables: Tables
     leaves: Leaves
     deepest: int
+    keys: Buffer
+    width: Dim
+    group_steps: Buffer
     nodes: Buffer
     sets: Buffer
     first_targets: Buffer
     values: Buffer
     scores: Buffer
 
-    def walk(self, starts: Sequence[tuple[Dim, Dim]], keys: Buffer, depth: Expr) -> list[Expr]:
+    def share_rows(self, rows: Dim, groups: int, row_cycles: int, trees: int, steps: Buffer) -> None:
+        k = self.k
+        blocks = d.maximum(_MIN_BLOCKS, _BLOCKS_PER_THREAD * THREADS)
+        block = k.bind(d.clamp(rows // (blocks * _WALKS) + 1, 1, _MAX_BLOCK // _WALKS) * _WALKS, "block")
+        with k.parallel(d.ceildiv(rows, block), block * row_cycles) as item:
+            first = k.bind(item * block)
+            end = k.bind(d.minimum((item + 1) * block, rows))
+            rest = k.bind(end - (end - first) % _WALKS)
+            self._clear(first, end)
+            with k.branch(d.less(first, rest)), k.loop(0, trees) as tree, k.loop(first, rest, _WALKS) as row:
+                starts = [(tree, number * self.width) for number in range(_WALKS)]
+                for number, leaf in enumerate(self._walk(starts, k.pointer(self.keys, row * self.width), steps[tree])):
+                    self._collect(row + number, [leaf])
+            with k.loop(0, groups) as group, k.loop(rest, end) as row:
+                self._collect(row, self._walk_group(group, row))
+
+    def share_trees(self, rows: Dim, groups: int, row_cycles: int) -> None:
+        """The leaves are found in any order, and combined afterwards."""
+        k = self.k
+        found = k.scratch("leaves", self.nodes.dtype, groups * rows * _WALKS)
+        with k.parallel(groups * rows, row_cycles // groups) as item:
+            group = k.bind(item // d.maximum(rows, 1))
+            for number, leaf in enumerate(self._walk_group(group, k.bind(item - group * rows))):
+                k.store(found, item * _WALKS + number, leaf)
+        with k.parallel(rows, groups * _WALKS * self.leaves.values.shape[1]) as row:
+            self._clear(row, row + 1)
+            with k.loop(0, groups) as group:
+                self._collect(row, [found[(group * rows + row) * _WALKS + number] for number in range(_WALKS)])
+
+    def _clear(self, first_row: Dim, end_row: Dim) -> None:
+        with self.k.loop(first_row * self.leaves.targets, end_row * self.leaves.targets) as position:
+            self.k.store(self.scores, position, identity_of(self.leaves.combiner, self.scores.dtype))
+
+    def _walk_group(self, group: Dim, row: Dim) -> list[Expr]:
+        starts = [(group * _WALKS + number, d.dim(0)) for number in range(_WALKS)]
+        return self._walk(starts, self.k.pointer(self.keys, row * self.width), self.group_steps[group])
+
+    def _walk(self, starts: Sequence[tuple[Dim, Dim]], keys: Buffer, depth: Expr) -> list[Expr]:
         """From each tree with the row at that offset in `keys`. Returns what the leaves hold."""
         k, steps = self.k, self.k.bind(depth)
         walks = [(k.variable(lift(tree * self.tables.pair_words, DType.u32), hint="at"), row) for tree, row in starts]
@@ -111,7 +151,7 @@ class _Walker:
             following += (self.sets[as_dim(bit >> 5)] >> (bit & 31)) & 1
         k.assign(at, following)
 
-    def collect(self, row: Dim, held: Sequence[Expr]) -> None:
+    def _collect(self, row: Dim, held: Sequence[Expr]) -> None:
         k, leaves, span = self.k, self.leaves, self.leaves.values.shape[1]
 
         def combine(target: Dim, values: Sequence[Expr]) -> None:
