@@ -79,6 +79,7 @@ typedef struct kiln_port {
 
 typedef struct kiln_model kiln_model;
 typedef struct kiln_context kiln_context;
+typedef struct kiln_stream kiln_stream;
 
 enum { KILN_SKIP_CHECKSUM = 1 };
 
@@ -86,7 +87,7 @@ enum { KILN_SKIP_CHECKSUM = 1 };
 kiln_status kiln_open(const char *path, int flags, kiln_model **model, kiln_error *error);
 /* `bytes` must outlive the model. They are used in place if they are aligned to 64, and copied otherwise. */
 kiln_status kiln_open_memory(const void *bytes, size_t size, int flags, kiln_model **model, kiln_error *error);
-/* After its contexts have been freed. */
+/* After its contexts and its streams have been freed. */
 void kiln_close(kiln_model *model);
 
 /* A port lives as long as its model. It is null if `index` is out of range. */
@@ -117,6 +118,24 @@ kiln_value kiln_buffer(void *data, size_t bytes);
  * memory. That memory, and the dims of every output, last until the context's next run, which may be given the
  * same `outputs` again. After the first run at a shape, a run allocates only if its data make a tensor larger. */
 kiln_status kiln_run(kiln_context *context, const kiln_value *inputs, kiln_value *outputs, kiln_error *error);
+
+/* A stream holds the state of one conversation or signal, for a model that was compiled with state. Such a model's
+ * ports leave the state out. A stream may go from context to context; while one call uses it, another is refused with
+ * KILN_BAD_INPUT. A call that fails leaves it as it was. kiln_stream_new gives null when memory runs out. */
+kiln_stream *kiln_stream_new(const kiln_model *model);
+void kiln_stream_free(kiln_stream *stream);
+
+/* Like kiln_run. The state counts towards the context's limit of memory. */
+kiln_status kiln_stream_run(kiln_stream *stream, kiln_context *context, const kiln_value *inputs, kiln_value *outputs,
+                            kiln_error *error);
+
+/* How many positions its caches hold, between calls. It is 0 if no state grows. */
+int64_t kiln_stream_length(const kiln_stream *stream);
+/* Starts again, and keeps its memory. */
+kiln_status kiln_stream_reset(kiln_stream *stream, kiln_error *error);
+/* Keeps the first `length` positions. It is refused if the model has state that each run replaces. */
+kiln_status kiln_stream_truncate(kiln_stream *stream, int64_t length, kiln_error *error);
+kiln_status kiln_stream_copy(kiln_stream *stream, kiln_stream **copy, kiln_error *error);
 
 #ifdef __cplusplus
 }

@@ -13,7 +13,8 @@ from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, const, fault, lift, when
+from ...ir.scalars import Expr, fault, lift, when
+from ...ir.state import RaggedConcat
 from ..registry import operator
 from .attention import Attended, as_bias, attend, before, join_heads, split_heads, window
 from .contrib import MICROSOFT, refuse_unless_absent, require_integers, require_reals
@@ -167,17 +168,12 @@ def _cached_counts(last: Value, queries: Dim, total: Dim, room: Dim) -> Value:
     return t.generate(DType.i64, last.shape, element, last)
 
 
-def _appended(past: Value | None, new: Value, counts: Value, capacity: Dim) -> Value:
-    """Each item's cached tokens, its new ones, and then zeros."""
-    batch, heads, length, size = new.shape
-
-    def element(index: Index, fresh: Elements, count: Elements, *old: Elements) -> Expr:
-        position = index[2] - as_dim(count[index[:1]])
-        value = when(d.within(position, length), fresh[*index[:2], position, index[3]], const(0, new.dtype.compute))
-        return when(d.less(position, 0), old[0][index], value) if old else value
-
-    olds = [] if past is None else [require_shape(past, (batch, heads, past.shape[2], size), "its past")]
-    return t.generate(new.dtype, (batch, heads, capacity, size), element, new, counts, *olds)
+def _appended(past: Value | None, new: Value, counts: Value, total: Dim) -> Value:
+    """Each item's cached tokens, its new ones, and then zeros. A cache may have room to spare, which it keeps."""
+    batch, heads, _, size = new.shape
+    past = t.full((batch, heads, 0, size), 0, new.dtype) if past is None else past
+    past = require_shape(past, (batch, heads, past.shape[2], size), "its past")
+    return t.emit(RaggedConcat(total), past, new, counts)
 
 
 @operator("GroupQueryAttention", domain=MICROSOFT)
@@ -220,8 +216,7 @@ def group_query_attention(
         positions = counting_from(counts, queries) if positions is None else positions
         q, k = (rotate_to(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
 
-    # A cache may have room to spare, which takes no part.
-    present = [_appended(past, new, counts, d.maximum(total, room)) for past, new in ((past_key, k), (past_value, v))]
+    present = [_appended(past, new, counts, total) for past, new in ((past_key, k), (past_value, v))]
     keys = d.maximum(total, 0)
     biases = [window(queries, keys, counts, local_window_size - 1, 0) if causal else as_bias(before(last + 1, keys))]
     if bias is not None:
