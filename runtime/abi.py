@@ -60,6 +60,16 @@ class CallField(IntEnum):
     DEVICE = 8
 
 
+class StreamField(IntEnum):
+    """The words of a `kiln_stream_header`. Of each pair, `RUNS % 2` chooses the present one."""
+
+    RUNS = 0
+    LENGTH = 1
+    OTHER_LENGTH = 2
+    CAN_TRUNCATE = 3
+    OTHER_CAN_TRUNCATE = 4
+
+
 class Service(IntEnum):
     """The entries of the `kiln_table`."""
 

@@ -31,6 +31,14 @@ typedef struct kiln_call {
     kiln_word device; /* The context's state on a GPU, which only the runtime reads. */
 } kiln_call;
 
+/* Zeros in a new stream. Of each pair, a run reads the one at `runs % 2` and writes the other. The runtime counts
+ * the runs that succeed, and lowers the present `length` to truncate the stream. */
+typedef struct kiln_stream_header {
+    kiln_word runs;
+    kiln_word length[2];
+    kiln_word can_truncate[2];
+} kiln_stream_header;
+
 /* The whole model. `inputs` and `outputs` are arrays of kiln_value; the result is in `status`. */
 typedef KILN_ABI void kiln_entry(kiln_call *call, kiln_word inputs, kiln_word outputs);
 

@@ -21,6 +21,11 @@ PyObject *kiln_with_base(PyObject *array, PyObject *base);
 /* binding_runner.c */
 int kiln_add_runner(PyObject *module);
 
+/* binding_stream.c. The first takes over `stream`; the second gives null for any other object. */
+PyObject *kiln_wrap_stream(PyObject *runner, kiln_stream *stream);
+kiln_stream *kiln_unwrap_stream(PyObject *object);
+int kiln_add_stream(PyObject *module);
+
 /* binding_loans.c */
 typedef struct kiln_lender kiln_lender;
 kiln_lender *kiln_lender_new(void);

@@ -47,6 +47,7 @@ typedef struct kiln_free_block kiln_free_block;
 struct kiln_context {
     kiln_call call; /* First, so that the table's functions can find the rest. */
     const kiln_model *model;
+    kiln_stream *stream; /* That of the present run, if it has one. */
     kiln_error *error;
     const kiln_value *outputs;
     bool (*should_stop)(void *watcher); /* Null, or asked on each trip of a loop. */
@@ -92,6 +93,8 @@ KILN_ABI kiln_word kiln_fail(kiln_call *, kiln_word, kiln_word, kiln_word, kiln_
 void kiln_preface(kiln_error *error, const char *subject);
 
 /* memory.c */
+/* Fails the run unless its limit allows so many more. */
+bool kiln_may_take(kiln_call *call, kiln_word bytes);
 KILN_ABI kiln_word kiln_arena(kiln_call *, kiln_word bytes);
 KILN_ABI kiln_word kiln_allocate(kiln_call *, kiln_word bytes);
 KILN_ABI kiln_word kiln_retain(kiln_call *, kiln_word block);
@@ -104,6 +107,11 @@ void kiln_free_blocks(kiln_context *context);
 void kiln_free_arena(kiln_context *context);
 /* Takes a block out of the context's care, and returns the pointer to free(). */
 kiln_loan *kiln_detach(kiln_context *context, kiln_word block);
+
+/* stream.c. Between entering and leaving, the context's run is one of that stream. */
+KILN_ABI kiln_word kiln_state(kiln_call *, kiln_word number, kiln_word bytes);
+kiln_status kiln_stream_enter(kiln_stream *stream, kiln_context *context, kiln_error *error);
+void kiln_stream_leave(kiln_context *context, bool has_succeeded);
 
 /* strings.c */
 KILN_ABI kiln_word kiln_import_strings(kiln_call *, kiln_word input);

@@ -29,7 +29,7 @@ static kiln_word out_of_memory(kiln_call *call, kiln_word bytes) {
 }
 
 /* Only what this run has asked for counts, so that earlier runs do not decide whether it fits. */
-static bool may_take(kiln_call *call, kiln_word bytes) {
+bool kiln_may_take(kiln_call *call, kiln_word bytes) {
     const kiln_context *context = kiln_context_of(call);
     kiln_word limit = call->memory_limit, used = context->arena_bytes + context->heap_bytes;
     if ((uint64_t)bytes >= SIZE_MAX / 2) return out_of_memory(call, bytes);
@@ -46,7 +46,7 @@ void kiln_free_arena(kiln_context *context) {
 
 KILN_ABI kiln_word kiln_arena(kiln_call *call, kiln_word bytes) {
     kiln_context *context = kiln_context_of(call);
-    if (!may_take(call, bytes)) return 0;
+    if (!kiln_may_take(call, bytes)) return 0;
     context->arena_bytes = bytes;
     int64_t size = (int64_t)context->arena.size;
     int64_t peak = kiln_recent_peak(&context->recent_arena, bytes);
@@ -60,7 +60,7 @@ KILN_ABI kiln_word kiln_arena(kiln_call *call, kiln_word bytes) {
 
 KILN_ABI kiln_word kiln_allocate(kiln_call *call, kiln_word bytes) {
     kiln_context *context = kiln_context_of(call);
-    if (!may_take(call, bytes)) return 0;
+    if (!kiln_may_take(call, bytes)) return 0;
     void *allocation = kiln_take(context, footprint(bytes));
     if (!allocation) return out_of_memory(call, bytes);
     kiln_word handle = (KILN_WORD(allocation) + (kiln_word)sizeof(kiln_block) + KILN_ALIGNMENT - 1) & -KILN_ALIGNMENT;
