@@ -6,7 +6,6 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from .dims import Dim, Index, Shape, dim, equal, less, product, shape_of, total,
 from .dtypes import DType
 from .graph import Primitive
 from .indexing import flatten, reindex, replaced
+from .lazy import cached_property
 from .scalars import Expr, const, identity_of, make, when
 from .substitution import Substitution
 from .types import TensorType
