@@ -26,6 +26,7 @@ class Expressions:
         self.indices = Indices(body, self.evaluate)
         self.accesses = Accesses(body, self.indices)
         self.slots: dict[Variable, str] = {}
+        self.fixed: dict[Variable, Operand] = {}  # Those that are never assigned need no slot.
         self.mask: Operand | None = None
         self._values: dict[Expr, Operand] = {}
 
@@ -45,6 +46,8 @@ class Expressions:
                 return literal(x.attr, x.dtype)
             case "index":
                 return self.indices.truth(x.dims[0]) if x.dtype is DType.bool else self.indices.dim(x.dims[0])
+            case "variable" if x.attr in self.fixed:
+                return self.fixed[x.attr]
             case "variable":
                 return body.value(f"load {type_name(x.dtype, x.width)}, ptr {self.slots[x.attr]}", x.dtype, x.width)
             case "load":
@@ -126,5 +129,6 @@ class Expressions:
         culprit = first_lane(body, self.mask) if self.mask else literal(0)
         padded: list[Dim] = [*x.dims, *[dim(0)] * (NUMBERS_PER_MESSAGE - len(x.dims))]
         numbers = [lane_of(body, self.indices.dim(number), culprit) for number in padded]
-        self.request(Service.FAIL, literal(Status.BAD_INPUT), self.address(body.module.string(x.attr)), *numbers)
+        text = self.address(body.module.string(x.attr)) if isinstance(x.attr, str) else self.indices.dim(x.attr.dim)
+        self.request(Service.FAIL, literal(Status.BAD_INPUT), text, *numbers)
         return literal(x.dtype.numpy.type(0), x.dtype)
