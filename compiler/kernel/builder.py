@@ -43,14 +43,17 @@ class KernelBuilder:
         self._packed: dict[Buffer, tuple[int, Packing]] = {}
         self._bound: dict[Dim, Dim] = {}
         self._block: Block = []
+        self._emitted: list[Statement] = []
         self._serial = itertools.count()
         self._worker: Dim | None = None
+        self._items: Dim = dim(1)
 
     def finish(self) -> Kernel:
         return Kernel(self._name, self._buffers, self._block, self._scratch, self._packed)
 
     def emit(self, statement: Statement) -> None:
         self._block.append(statement)
+        self._emitted.append(statement)
 
     def _fresh(self, hint: str) -> str:
         return f"{hint}{next(self._serial)}"
@@ -81,7 +84,14 @@ class KernelBuilder:
     def private(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
         """Inside a parallel loop: scratch that no other thread uses. `size` does not depend on the item."""
         padded = d.round_up(size, 64)
-        return self.pointer(self.scratch(hint, dtype, padded * THREADS), padded * self.worker)
+        return self.pointer(self.scratch(hint, dtype, padded * self._most_workers()), padded * self.worker)
+
+    def _most_workers(self) -> Dim:
+        """No more than the loop has items, if the caller can count those."""
+        items = self._spelt_out(self._items)
+        local = {leaf for statement in self._emitted for leaf in (*statement.defines, *statement.scopes)}
+        is_known = all(isinstance(leaf, d.Symbol) and leaf not in local for leaf in items.leaves)
+        return d.clamp(items, 1, THREADS) if is_known else THREADS
 
     def packed(self, operand: int, dtype: DType, packing: Packing) -> Buffer:
         buffer = self.parameter("packed", dtype)
@@ -211,6 +221,7 @@ class KernelBuilder:
             with self.loop(0, count) as position:
                 yield position
             return
+        self._items = dim(count)
         if count == 1:
             self._worker = dim(0)
             yield dim(0)
