@@ -17,6 +17,7 @@ from .feeds import conform
 from .files import FilePath, replacing
 from .signature import Signature, numpy_dtype, printable
 from .stopping import Stop
+from .stream import Stream
 
 _MAX_BYTES = 1 << 62
 _ERRORS = {Status.BAD_INPUT: InputError, Status.BUFFER_TOO_SMALL: InputError, Status.BAD_FILE: FileError}
@@ -39,8 +40,13 @@ class Model:
         return dict(self._facts["properties"])
 
     @property
+    def state(self) -> dict[str, str]:
+        """The inputs that a stream keeps, each with the output that feeds it."""
+        return dict(self._facts.get("state", {}))
+
+    @property
     def memory_limit(self) -> int | None:
-        """The bytes that one run may take for its tensors and outputs, or None. A run that needs more is refused."""
+        """The bytes that one run may take for its tensors, its outputs and its stream's state, or None for any."""
         return self._memory_limit
 
     @memory_limit.setter
@@ -62,6 +68,12 @@ class Model:
         except (_native.Failure, MemoryError) as failure:
             raise self._explain(failure) from None
         return self._run(feeds, out, None) if outputs is None else outputs
+
+    def stream(self) -> Stream:
+        """A new stream, whose caches are empty and whose other state is zeros. Any number may share the model."""
+        if not self.state:
+            raise Error("the model has no state; compile it with state='auto', or with state={input: output}")
+        return Stream(self, (self._runner or self._open()).stream())
 
     def seed(self, seed: int) -> None:
         """Restart the stream of the random operators, so that the runs that follow can be repeated."""
@@ -90,18 +102,25 @@ class Model:
     def _runs_here(self) -> bool:
         return any(_native.cpu_runs(cpu) for cpu, _ in format.sections(self._file, b"CODE"))
 
-    def _run(self, feeds: object, out: object, stop: Stop | None) -> dict[str, Any]:
+    def _run(
+        self, feeds: object, out: object, stop: Stop | None, stream: _native.Stream | None = None
+    ) -> dict[str, Any]:
         runner = self._runner or self._open()
         try:
-            outputs = runner.run(feeds, out, stop)
+            outputs = runner.run(feeds, out, stop, stream)
             if outputs is None:
+                self._refuse_state_in(feeds)
                 feeds = conform(feeds, self._signature.inputs, self._facts["constants"], self._facts["unused"])
-                outputs = runner.run(feeds, conform_buffers(out, self._signature.outputs), stop)
+                outputs = runner.run(feeds, conform_buffers(out, self._signature.outputs), stop, stream)
             if outputs is None:
                 raise MemoryError
         except (_native.Failure, MemoryError) as failure:
             raise self._explain(failure) from None
         return outputs
+
+    def _refuse_state_in(self, feeds: object) -> None:
+        if isinstance(feeds, Mapping) and (kept := [name for name in self._facts.get("state", ()) if name in feeds]):
+            raise InputError(f"input {kept[0]!r} is state, which a stream keeps; leave it out, and run model.stream()")
 
     def _open(self) -> _native.Runner:
         """On first use, since a model for another CPU can still be saved."""

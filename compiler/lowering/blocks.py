@@ -19,7 +19,7 @@ from .storage import Strided
 if TYPE_CHECKING:
     from .host import Host
 
-ROWS, COLUMNS, PITCH = (d.symbol(f"block_{name}") for name in ("rows", "columns", "pitch"))
+ROWS, COLUMNS, PITCH = (d.symbol(f"joined_{name}") for name in ("rows", "columns", "pitch"))
 
 
 def write_block(

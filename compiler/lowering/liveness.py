@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from ..ir.control import Box, Loop, Splice, Yield, Zip
 from ..ir.graph import Node, Region, Value
+from ..routines.updates import Overwrite
 
 
 def deaths(region: Region) -> dict[Node | None, list[Value]]:
@@ -22,5 +23,9 @@ def deaths(region: Region) -> dict[Node | None, list[Value]]:
 
 
 def escapes(value: Value) -> bool:
-    """Whether it goes on under another name: through a branch or a loop, or in a box."""
-    return any(isinstance(user.primitive, Yield | Loop | Splice | Box | Zip) for user in value.uses)
+    """Whether it goes on under another name: through a branch or a loop, in a box, or updated in place."""
+    return any(
+        isinstance(user.primitive, Yield | Loop | Splice | Box | Zip)
+        or (isinstance(user.primitive, Overwrite) and user.inputs[0] is value)
+        for user in value.uses
+    )

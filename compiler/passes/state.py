@@ -87,10 +87,28 @@ def keep_state(
     return Signature(tuple(fed), tuple(port for port in signature.outputs if port.name not in pairs.values()))
 
 
+class Equalities:
+    """The extents that a graph checks to be equal."""
+
+    def __init__(self, graph: Region) -> None:
+        self._conditions = {node.primitive.condition for node in graph.walk() if isinstance(node.primitive, Check)}
+
+    def hold(self, a: Dim, b: Dim) -> bool:
+        return a == b or d.equal(a, b) in self._conditions
+
+    def source(self, value: Value) -> Value:
+        """Through slices that only spell its extents differently."""
+        while (view := value.made_by(Slice)) and {*view.starts} == {0} and {*view.steps} == {1}:
+            if not all(map(self.hold, view.shape, value.operands[0].shape)):
+                break
+            value = value.operands[0]
+        return value
+
+
 class _Survey:
     def __init__(self, graph: Region, fed: Mapping[Port, Value]) -> None:
         self._graph = graph
-        self._conditions = {node.primitive.condition for node in graph.walk() if isinstance(node.primitive, Check)}
+        self._equalities = Equalities(graph)
         self._known_on_entry = frozenset(graph.nodes[0].primitive.binds)
         self._fed_extents = [
             (name, extent)
@@ -108,28 +126,17 @@ class _Survey:
                     f"what feeds input {port.name!r} has a rank that depends on the run, so it is no state"
                 )
             # Optimum's merged decoders give an empty tensor for state that they have left alone.
-            if self._source(value) is past or (region is not self._graph and 0 in value.shape):
+            if self._equalities.source(value) is past or (region is not self._graph and 0 in value.shape):
                 continue
-            growth = self._growth(past, self._source(value).node)
+            growth = self._growth(past, self._equalities.source(value).node)
             if growth and tensor.axis in (None, growth.axis) and isinstance((port.dims or ())[growth.axis], str):
                 tensor.growths[region] = growth
             else:
                 tensor.replacements[region] = value
         return tensor
 
-    def _source(self, value: Value) -> Value:
-        """Through slices that only spell its extents differently."""
-        while (view := value.made_by(Slice)) and {*view.starts} == {0} and {*view.steps} == {1}:
-            if not all(map(self._are_equal, view.shape, value.operands[0].shape)):
-                break
-            value = value.operands[0]
-        return value
-
-    def _are_equal(self, a: Dim, b: Dim) -> bool:
-        return a == b or d.equal(a, b) in self._conditions
-
     def _growth(self, past: Value, node: Node | None) -> _Growth | None:
-        if node is None or not node.inputs or self._source(node.inputs[0]) is not past:
+        if node is None or not node.inputs or self._equalities.source(node.inputs[0]) is not past:
             return None
         if isinstance(node.primitive, Concat):
             axis = node.primitive.axis
@@ -155,7 +162,7 @@ class _Survey:
         nexts += [part.shape[axis] for growth in tensor.growths.values() for part in growth.node.inputs[1:2]]
         namesakes = [other for label, other in self._fed_extents if label == name != _UNNAMED]
         others = [*(other for _, other in self._fed_extents), *(x for x in nexts if x.value is not None)]
-        for other in [*namesakes, *(x for x in others if self._are_equal(extent, x) or x in nexts)]:
+        for other in [*namesakes, *(x for x in others if self._equalities.hold(extent, x) or x in nexts)]:
             return other.symbol if other.value is None else other.value
         # What a run keeps is a batch, and what it changes is a length.
         return 1 if extent in nexts or not nexts else 0

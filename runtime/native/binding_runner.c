@@ -106,17 +106,28 @@ static void free_idle_frames(Runner *self) {
 
 static PyObject *runner_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
     Runner *self = (Runner *)object;
-    if (count != 3) return PyErr_Format(PyExc_TypeError, "expected feeds, out and stop");
+    if (count < 3) return PyErr_Format(PyExc_TypeError, "expected feeds, out, stop and perhaps a stream");
     PyObject *feeds = arguments[0];
     if (!PyDict_CheckExact(feeds) || PyDict_Size(feeds) != self->model->inputs) Py_RETURN_NONE;
     PyObject *held = PyList_New(0);
     frame *call = held ? take_frame(self) : NULL;
     if (!call) return Py_XDECREF(held), PyErr_NoMemory();
-    PyObject *results = run_in(self, call, feeds, arguments[1], arguments[2], held);
+    kiln_stream *stream = count > 3 ? kiln_unwrap_stream(arguments[3]) : NULL;
+    kiln_error error;
+    kiln_status status = stream ? kiln_stream_enter(stream, call->context, &error) : KILN_OK;
+    PyObject *results =
+        status ? kiln_raise_error(status, &error) : run_in(self, call, feeds, arguments[1], arguments[2], held);
+    /* The run counts only once the caller is sure to get its results. */
+    if (stream && !status) kiln_stream_leave(call->context, results && results != Py_None);
     call->next = self->idle;
     self->idle = call;
     Py_DECREF(held);
     return results;
+}
+
+static PyObject *runner_stream(PyObject *object, PyObject *unused) {
+    (void)unused;
+    return kiln_wrap_stream(object, kiln_stream_new(((Runner *)object)->model));
 }
 
 static PyObject *runner_seed(PyObject *object, PyObject *number) {
@@ -176,6 +187,7 @@ static void runner_dealloc(PyObject *object) {
 int kiln_add_runner(PyObject *module) {
     static PyMethodDef methods[] = {
         {"run", (PyCFunction)(void (*)(void))runner_run, METH_FASTCALL, NULL},
+        {"stream", runner_stream, METH_NOARGS, NULL},
         {"seed", runner_seed, METH_O, NULL},
         {"limit_memory", runner_limit_memory, METH_O, NULL},
         {0},
@@ -186,5 +198,5 @@ int kiln_add_runner(PyObject *module) {
     PyObject *runner = PyType_FromSpec(&spec);
     int failed = PyModule_AddObjectRef(module, "Runner", runner);
     Py_XDECREF(runner);
-    return failed;
+    return failed || kiln_add_stream(module);
 }

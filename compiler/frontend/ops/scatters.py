@@ -16,7 +16,8 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, fault, lift, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
-from ...routines.tracing import LANES, copy, routine
+from ...routines.tracing import LANES
+from ...routines.updates import updated
 from ..registry import operator
 from .gathers import check_element_indices
 from .operands import axis_in, if_in_range, position_of, require_one_of, require_rank, require_same_type, require_shape
@@ -41,14 +42,13 @@ def _scatter(data: Value, offsets: Value, updates: Value, grid: Shape, reduction
     groups, rows, columns = grid
     combiner = _ON_TRUTHS.get(reduction, reduction) if data.dtype is DType.bool else reduction
 
-    def scatter(k: KernelBuilder, source: Buffer, places: Buffer, news: Buffer, result: Buffer) -> None:
+    def scatter(k: KernelBuilder, places: Buffer, news: Buffer, result: Buffer) -> None:
         def update(place: Dim, position: Dim, mask: d.DimLike = 1) -> None:
             value = news[position]
             if combiner != "none":
                 value = value.apply(combiner, *(x.cast(x.dtype.compute) for x in (result[place], value)))
             k.store(result, place, value, mask)
 
-        copy(k, source, result, data.tensor.size)
         blocks, vectors = d.ceildiv(columns, _COLUMNS_PER_ITEM), _COLUMNS_PER_ITEM // LANES
         cost = rows * (d.minimum(columns, _COLUMNS_PER_ITEM) // (LANES // 2 if by_rows else 1) + 4)
         with k.parallel(groups * blocks, cost) as item:
@@ -63,7 +63,7 @@ def _scatter(data: Value, offsets: Value, updates: Value, grid: Shape, reduction
                     with k.loop(first, d.minimum(first + _COLUMNS_PER_ITEM, columns)) as column:
                         update(k.bind(places[row * columns + column]), row * columns + column)
 
-    return routine(scatter, [data, offsets, updates], [data.tensor])[0]
+    return updated(data, scatter, [offsets, updates])
 
 
 def _mean(add: Callable[[Value, Value], Value], data: Value, updates: Value) -> Value:
@@ -138,13 +138,15 @@ def tensor_scatter(cache: Value, update: Value, starts: Value | None = None, *, 
     starts = t.full(cache.shape[:1], 0, DType.i64) if starts is None else starts
     require_shape(starts, cache.shape[:1], "its write indices")
 
-    def element(index: Index, old: Elements, new: Elements, first: Elements) -> Expr:
+    def offset(index: Index, first: Elements) -> Expr:
         start = as_dim(first[index[:1]])
-        position = (index[axis] - start) % capacity if mode == "circular" else index[axis] - start
-        result = when(d.within(position, length), new[replaced(index, axis, position)], old[index])
+        position = (start + index[axis]) % capacity if mode == "circular" else start + index[axis]
+        result = lift(flatten((*index[:axis], position), cache.shape[: axis + 1]) * columns)
         if mode == "circular":
             return result
         error = message("an update at {} does not fit in a cache of {}", start, capacity)
         return when(d.within(start, capacity - length + 1), result, fault(result.dtype, error))
 
-    return t.generate(cache.dtype, cache.shape, element, cache, update, starts)
+    columns = d.product(cache.shape[axis + 1 :])
+    offsets = t.generate(DType.i64, (*cache.shape[:axis], length), offset, starts)
+    return _scatter(cache, offsets, update, (d.product(cache.shape[:axis]), length, columns), "none", by_rows=True)
