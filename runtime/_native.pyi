@@ -2,8 +2,8 @@ from typing import Any
 
 import numpy as np
 
-# Its name, its dtype, and that of its keys.
-_Port = tuple[str, np.dtype[Any], np.dtype[Any] | None]
+# Its name, its dtype, that of its keys, and the input that it may overwrite.
+_Port = tuple[str, np.dtype[Any], np.dtype[Any] | None, str | None]
 
 class Failure(Exception):
     """Its arguments are a `kiln_status` and a message."""

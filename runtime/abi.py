@@ -89,3 +89,4 @@ class Service(IntEnum):
     PARSE_NUMBER = 13
     POLL = 14
     BLAME = 15
+    STATE = 16

@@ -78,6 +78,8 @@ typedef struct kiln_table {
     KILN_ABI kiln_word (*poll)(kiln_call *);
     /* After a request for memory has failed: `origin` is text that says whom it was for. */
     KILN_ABI kiln_word (*blame)(kiln_call *, kiln_word origin);
+    /* The stream's buffer of that number, aligned, with at least `bytes` and all that it held. 0 is the header. */
+    KILN_ABI kiln_word (*state)(kiln_call *, kiln_word number, kiln_word bytes);
 } kiln_table;
 
 /* The table only grows, so its length is its version. */

@@ -11,7 +11,7 @@
 #include "internal.h"
 
 /* The fields of the tuple that holds what Python needs to know of a port. */
-enum { PORT_NAME, PORT_DTYPE, PORT_KEY_DTYPE };
+enum { PORT_NAME, PORT_DTYPE, PORT_KEY_DTYPE, PORT_PAST };
 
 /* binding.c. Each takes over its last argument where that is an object. The first two raise _native.Failure. */
 PyObject *kiln_raise(kiln_status status, PyObject *message);
@@ -54,6 +54,7 @@ typedef struct kiln_offer {
     PyArrayObject *array;
     kiln_span span;
     bool is_direct;
+    PyObject *past; /* A feed that the model may overwrite with this output, or null. */
     PyObject *target, *source; /* The part that the output takes, and what is still to be copied there. */
 } kiln_offer;
 

@@ -37,7 +37,10 @@ static void avoid_input(PyObject *input, kiln_offer *offers, int count) {
         for (Py_ssize_t i = 0; i < PyTuple_Size(input); i++) avoid_input(PyTuple_GetItem(input, i), offers, count);
     if (!PyArray_Check(input)) return;
     kiln_span span = span_of((PyArrayObject *)input);
-    for (int i = 0; i < count; i++) offers[i].is_direct &= !overlap(span, offers[i].span);
+    for (int i = 0; i < count; i++) {
+        if (offers[i].past == input) offers[i].past = NULL; /* Once: the same array may feed another input too. */
+        else offers[i].is_direct &= !overlap(span, offers[i].span);
+    }
 }
 
 static bool view_offer(PyObject *object, const kiln_port *port, PyObject *fields, kiln_offer *offer) {

@@ -26,7 +26,7 @@ static KILN_ABI kiln_word blame(kiln_call *call, kiln_word origin) {
 static const kiln_table TABLE = {
     kiln_parallel, kiln_fail, kiln_arena, kiln_allocate, kiln_retain, kiln_release, kiln_output, kiln_splice,
     read_clock, kiln_device, kiln_import_strings, kiln_export_strings, kiln_format_number, kiln_parse_number,
-    poll_run, blame,
+    poll_run, blame, kiln_state,
 };
 
 KILN_ABI kiln_word kiln_fail(kiln_call *call, kiln_word status, kiln_word message, kiln_word a, kiln_word b,
