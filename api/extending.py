@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 
 from ..compiler.frontend import registry
 from ..compiler.frontend.opsets import is_supported, opsets_of
+from ..compiler.frontend.ranks import fixed_ranks
 from ..compiler.frontend.schemas import NEWEST_OPSETS, find_schema, type_name
 from ..compiler.frontend.scope import Scope
 from ..compiler.frontend.weights import TensorReader
@@ -73,7 +74,7 @@ class _Opset:
             node = helper.make_node(name, names, [f"out{n}" for n in range(outputs)], domain=self._domain, **encoded)
         except (TypeError, ValueError) as error:
             raise builder.refusal(f"an attribute of {name} must be known at compile time: {error}") from None
-        with builder.on_behalf_of(*(f"{origin}: {name}" for origin in builder.origins())):
+        with builder.on_behalf_of(*(f"{origin}: {name}" for origin in builder.origins())), fixed_ranks():
             results = Scope(TensorReader(), {}, self._opsets, ChainMap(dict(values)), is_expansion=True).node(node)
             if len(results) < outputs:
                 raise builder.refusal(f"it has only {len(results)} outputs")

@@ -26,7 +26,6 @@ KNOWN_FAILURES = {
         "asks for more accuracy than its graph gives"
     ),
     r"test_dft_inverse(_opset19)?": "expects NumPy's rounding error of 2e-7 where the result is 0",
-    r"test_attention_4d_causal_fp16_expanded": "expects the errors of rounding to float16 at every step",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts what ceil_mode overhangs as padding, which ONNX Runtime does not"
     ),

@@ -17,6 +17,7 @@ from ..ir.graph import Region
 from .census import count_nodes
 from .contents import count_contents
 from .interface import Shapes, checked_shapes, chosen_outputs, declare_inputs, output_port
+from .layers import LayerMap
 from .opsets import Functions, opsets_of
 from .ordering import schedule
 from .progress import Progress
@@ -52,7 +53,8 @@ def import_model(
     with builder.at(builder.Cursor(graph.nodes)), limits.folding():
         values = declare_inputs(inputs, pinned, shapes, unused)
         arguments = dict(zip((value.name for value in inputs), values, strict=True))
-        scope = Scope(tensors, _functions(model), opsets_of(model.opset_import), progress=progress)
+        layers = LayerMap.of(schedule(model.graph.node, names).order, {x.name for x in model.functions})
+        scope = Scope(tensors, _functions(model), opsets_of(model.opset_import), progress=progress, layers=layers)
         results = scope.graph(model.graph, arguments, names)
         append(Yield(), *results)
 

@@ -18,6 +18,8 @@ from ..ir.graph import Value
 from ..ir.tensors import constant
 from ..ir.types import OptionalType, TensorType, UnrankedType
 from .intricacy import with_simple_extents
+from .layers import LayerMap
+from .lengths import build_for_any_length
 from .opsets import Functions, domain_of, function_key, opsets_in, version_of
 from .ordering import describe, schedule
 from .progress import Progress
@@ -50,6 +52,7 @@ class Scope:
     attributes: Attributes = field(default_factory=dict)
     nodes: Sequence[NodeProto] = ()
     progress: Progress = field(default_factory=Progress)
+    layers: LayerMap = field(default_factory=LayerMap)
     # Inside the body that ONNX gives an operator, errors name that operator's node, which the user knows.
     is_expansion: bool = False
 
@@ -107,8 +110,9 @@ class Scope:
         if any(x is not None and isinstance(x.type, OptionalType) for x in inputs) and not takes_optionals(schema):
             # A loop gives an optional where only its first trip could have had none.
             inputs = [None if x is None else content_of(x) for x in inputs]
-            if any(map(_is_unranked, inputs)):
-                raise refusal("its optional input has no declared rank; give it one with shapes=")
+        if any(map(_is_unranked, inputs)):
+            remedy = "declare an optional input's with shapes=, and in a custom operator give an If's branches one"
+            raise refusal(f"the rank of its input depends on the run; {remedy}")
         if schema:
             check_attributes(schema, protos)
             check_inputs(schema, inputs)
@@ -117,7 +121,8 @@ class Scope:
             decoded = {name: scope._decode(attribute) for name, (attribute, scope) in attributes.items()}
             if has_strings and not operator.accepts_strings(node.op_type, decoded):
                 raise refusal("it cannot compute with strings")
-            return operator.call(schema, inputs, decoded, outputs=len(node.output), rebuild=self._rebuild)
+            about = {"outputs": len(node.output), "rebuild": self._rebuild, "among_layers": self.layers.around(node)}
+            return build_for_any_length(inputs, len(node.output), lambda x: operator.call(schema, x, decoded, **about))
         if schema is None or not has_body(schema):
             raise refusal(f"it needs the operator {node.op_type}, which is not supported")
         body = body_of(schema, opset, _resolved(node, protos, inputs), inputs)

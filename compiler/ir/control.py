@@ -125,6 +125,11 @@ class Box(Primitive):
 
 
 @dataclass(frozen=True)
+class Squeezed(Box):
+    """A tensor without the axes whose extent is 1 in this run."""
+
+
+@dataclass(frozen=True)
 class Presence(Binder):
     """Binds its symbol to whether an optional holds a value."""
 

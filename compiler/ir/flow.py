@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from . import sequences
-from .boxes import boxed, content_type
-from .builder import append, fresh_symbol, inside, new_region, refusal
-from .control import If, Loop, Yield
-from .dims import Dim, Symbol, dim, maximum
+from .boxes import boxed, content_type, rank_of
+from .builder import append, check, fresh_symbol, inside, new_region, refusal
+from .control import Box, If, Loop, Yield
+from .dims import Dim, Symbol, any_of, dim, equal, maximum
+from .dtypes import DType
 from .graph import Region, Value
 from .integers import MAX_DATA_DIM
-from .types import MapType, OptionalType, TensorType, Type, UnrankedType
+from .tensors import dim_of, scalar
+from .types import MapType, OptionalType, SequenceType, TensorType, Type, UnrankedType
 
 # From the trip's number and the state: whether to go on, the next state, and tensors to collect.
 Step = Callable[..., tuple[Dim, Sequence[Value], Sequence[Value]]]
@@ -69,10 +72,40 @@ def branch(condition: Dim, then: Callable[[], list[Value]], otherwise: Callable[
     return append(If(tuple(symbols), condition, tuple(types)), regions=list(sides)).outputs
 
 
+def switch(number: Dim, cases: Sequence[int], build: Callable[[int], list[Value]], what: str) -> list[Value]:
+    """A branch for each of the cases. A run in which `number` is none of them fails, saying `what` it must be."""
+    allowed = f"of {cases[0]}" if len(cases) == 1 else f"in {list(cases)}"
+    check(any_of(*(equal(number, case) for case in cases)), f"{what} {allowed}, not {{}}", number)
+
+    def among(first: int, *others: int) -> list[Value]:
+        return branch(equal(number, first), lambda: build(first), lambda: among(*others)) if others else build(first)
+
+    return among(*cases)
+
+
+def joined(sequence: Value, join: Callable[[Value], Value]) -> Value:
+    """Calls `join` on a sequence whose items have one rank, which may be known only in the run."""
+    shapes = sequence.sequence.shapes
+    if shapes is None or len(shapes) <= 1:
+        return join(sequence)
+    by_rank = {len(shape): shape for shape in shapes}
+
+    def with_rank(rank: int) -> list[Value]:
+        return [join(append(Box(SequenceType(sequence.dtype, (by_rank[rank],))), sequence).output)]
+
+    (rank,) = branch(
+        equal(sequences.length(sequence), 0),
+        lambda: [scalar(max(by_rank), DType.i64)],
+        lambda: [scalar(rank_of(sequences.item(sequence, dim(0))), DType.i64)],
+    )
+    return switch(dim_of(rank), list(by_rank), with_rank, "the items of its sequence must have a rank")[0]
+
+
 def repeat(trips: Dim, enter: Dim, initial: Sequence[Value], step: Step) -> tuple[list[Value], list[Value]]:
     """The final state, and each tensor that the step collects, stacked along a new first axis."""
     final, histories = _Loop(trips, enter, initial, step).build()
-    return final, [sequences.join(history, 0, True, shape) for history, shape in histories]
+    stack = partial(sequences.join, axis=0, stack=True)
+    return final, [joined(history, partial(stack, known=shape)) for history, shape in histories]
 
 
 def collect(count: Dim, items: Callable[[Dim], Sequence[Value]]) -> list[Value]:

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.errors import ModelError
 from . import dims as d
 from . import folding
 from .arithmetic import Number
-from .builder import append, check, fresh_symbol, refusal
+from .builder import about, append, check, fresh_symbol, refusal
 from .control import Bind
 from .dims import Dim, DimLike, Shape, shape_of
 from .dtypes import FLOATS, INTEGERS, DType, value_range
 from .graph import Primitive, Value
+from .halves import HALVES, Demote
 from .indexing import aligned, flatten, point, replaced
 from .integers import MAX_DATA_DIM, as_dim
 from .overflow import may_mislead
@@ -36,12 +38,22 @@ from .primitives import (
     Transpose,
     View,
 )
-from .scalars import Expr, lift
+from .scalars import Expr, const, lift
 from .types import TensorType
 
 # How far `scalars_of` looks through a computation for elements that are known.
 _LOOK_THROUGH = 6
 _MAX_HOST_ELEMENTS = 1 << 12
+# Of an extent that is a sum. Each part of a concat starts at the sum of those before it.
+_MAX_SUMMANDS = 48
+
+
+class OpenLength(ModelError):
+    """The elements of a tensor were asked for one by one, and their number is known only in the run."""
+
+    def __init__(self, text: str, length: Dim) -> None:
+        super().__init__(text)
+        self.length = length
 
 
 def emit(primitive: Primitive, *operands: Value) -> Value:
@@ -85,7 +97,8 @@ def iota(shape: Iterable[DimLike], axis: int) -> Value:
 def scalars_of(x: Value) -> list[Expr]:
     """The elements of a small tensor as expressions over symbols, loading at run time those that are not known."""
     if x.tensor.size.value is None or x.tensor.size.value > _MAX_HOST_ELEMENTS:
-        raise refusal(f"an operand that decides a shape must have a small, fixed size, not {x.type}; pin it with dims=")
+        text = f"an operand that decides a shape must have a small, fixed size, not {x.type}; pin it with dims="
+        raise OpenLength(about(text), x.tensor.size) if x.tensor.size.value is None else refusal(text)
     if x.tensor.size == 0:
         return []
     integers: set[Expr] = set()
@@ -109,6 +122,11 @@ def extent_from(count: Value, hint: str) -> Dim:
     extent = fresh_symbol(hint)
     append(Bind((extent.symbol,)), count)
     return extent
+
+
+def as_symbol(extent: Dim) -> Dim:
+    """Computed once in each run, which keeps what is built on it small."""
+    return extent_from(scalar(extent, DType.i64), "extent")
 
 
 def _on_host(x: Value, depth: int, integers: set[Expr]) -> Elements:
@@ -179,10 +197,14 @@ def _broadcast_extents(a: Dim, b: Dim) -> Dim:
 
 
 def elementwise(op: str, *args: Value | Number) -> Value:
+    if boxes := [arg for arg in args if isinstance(arg, Value) and not isinstance(arg.type, TensorType)]:
+        raise refusal(f"it can compute only with tensors whose rank does not depend on the run, not {boxes[0].type}")
     typed = args[1:] if op == "select" else args
     dtypes = list(dict.fromkeys(arg.dtype for arg in typed if isinstance(arg, Value)))
     if len(dtypes) > 1:
         raise refusal(f"its operands must have one type, not {' and '.join(dtype.numpy.name for dtype in dtypes)}")
+    if dtypes[0] in HALVES and not all(_is_held_by(dtypes[0], arg) for arg in args):
+        return _elementwise_in_float32(op, args, dtypes[0])
     operands = [scalar(arg, dtypes[0]) for arg in args]
     if all(operand.made_by(Broadcast) or operand.rank == 0 for operand in operands):
         # Computing before broadcasting is less work, and lets constants fold whatever the shape.
@@ -194,7 +216,23 @@ def elementwise(op: str, *args: Value | Number) -> Value:
     return emit(Elementwise(op), *(broadcast_to(operand, shape) for operand in operands))
 
 
+def _is_held_by(dtype: DType, x: Value | Number) -> bool:
+    return isinstance(x, Value | Dim) or bool(float(const(x, dtype).attr) == x)
+
+
+def _elementwise_in_float32(op: str, args: Sequence[Value | Number], dtype: DType) -> Value:
+    """Attributes are float32, and in half precision one could be 0 or infinite."""
+    result = elementwise(op, *(cast(x, DType.f32) if isinstance(x, Value) and x.dtype is dtype else x for x in args))
+    return result if result.dtype is DType.bool else cast(result, dtype)
+
+
 def cast(x: Value, dtype: DType) -> Value:
+    """A result in half precision keeps the digits of float32 until it is stored."""
+    return x if x.dtype is dtype else emit(Demote(dtype) if dtype in HALVES else Cast(dtype), x)
+
+
+def round_to(x: Value, dtype: DType) -> Value:
+    """A cast that the model itself asks for, which rounds even where the result is never stored."""
     return x if x.dtype is dtype else emit(Cast(dtype), x)
 
 
@@ -263,7 +301,21 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
                 shape[other] = agree(shape[other], extent, f"the extents of axis {other}")
     fitted = [refine(part, replaced(shape, axis, part.shape[axis])) for part in parts]
     fitted = [part for part in fitted if part.shape[axis] != 0] or fitted[:1]
-    return fitted[0] if len(fitted) == 1 else emit(Concat(axis), *fitted)
+    return _joined(fitted, axis)
+
+
+def _joined(parts: Sequence[Value], axis: int) -> Value:
+    """Many parts with open extents are joined in groups, each of whose totals goes on as one symbol."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(d.total(part.shape[axis] for part in parts).terms) <= _MAX_SUMMANDS:
+        return emit(Concat(axis), *parts)
+    groups = []
+    for start in range(0, len(parts), _MAX_SUMMANDS):
+        members = parts[start : start + _MAX_SUMMANDS]
+        group = emit(Concat(axis), *members) if len(members) > 1 else members[0]
+        groups.append(refine(group, replaced(group.shape, axis, as_symbol(group.shape[axis]))))
+    return _joined(groups, axis)
 
 
 # Reductions
@@ -276,8 +328,9 @@ def reduce(op: str, x: Value, axes: Iterable[int]) -> Value:
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
-    wide = cast(x, x.dtype.compute)
-    return cast(reduce("add", wide, axes) / d.product(x.shape[axis] for axis in axes), x.dtype)
+    """That of nothing is 0, as in ONNX Runtime."""
+    count = d.maximum(d.product(x.shape[axis] for axis in axes), 1)
+    return cast(reduce("add", cast(x, x.dtype.compute), axes) / count, x.dtype)
 
 
 def matmul(a: Value, b: Value) -> Value:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from ...runtime.abi import WORD_BYTES, Kind, Service, ValueField
 from ..ir import dims as d
 from ..ir.arithmetic import equal
-from ..ir.control import Box, EmptySequence, Item, Join, Length, Presence, Splice, Zip
-from ..ir.dims import Dim
+from ..ir.control import Box, EmptySequence, Item, Join, Length, Presence, Splice, Squeezed, Zip
+from ..ir.dims import Dim, Shape
 from ..ir.dtypes import DType
 from ..ir.graph import Node, Value
 from ..ir.scalars import Expr, lift
@@ -35,6 +35,9 @@ def lower_box_operation(host: Host, node: Node) -> None:
         case Splice(position, erase):
             item = _describe(host, node.inputs[1]) if node.inputs[1:] else lift(0)
             _splice(host, node.output, sequence.address, host.take(node.inputs[0]), position, erase, item)
+        case Squeezed():
+            _box(host, node.output, *node.inputs)
+            _drop_ones(host.k, Record(host.k, host.places[node.output].address), node.inputs[0].shape)
         case Box():
             _box(host, node.output, *node.inputs)
         case Zip():
@@ -75,6 +78,15 @@ def _box(host: Host, result: Value, content: Value | None = None) -> None:
         host.places[result] = Place(host.k.let(Record(host.k, block)[ValueField.DATA]), owner=block)
     else:
         host.places[result] = Place(host.place(content).address, host.take(content))
+
+
+def _drop_ones(k: KernelBuilder, tensor: Record, shape: Shape) -> None:
+    extents = k.buffer_at(tensor[ValueField.DIMS], DType.i64)
+    rank = d.ZERO
+    for extent in shape:
+        k.store(extents, rank, extent)
+        rank += 1 - d.equal(extent, 1)
+    tensor[ValueField.RANK] = lift(rank)
 
 
 def _zip(host: Host, result: Value, keys: Value, values: Value) -> None:

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-import tensorkiln
 from one_node import FIXED, OPEN, Node, ints
-from support import Graph, assert_agrees, normal, run
+from support import Graph, assert_agrees, normal
 from tensorkiln.compiler.frontend.importer import import_model
 
 
@@ -32,16 +31,33 @@ def test_a_reshape_takes_a_computed_extent_as_it_is():
     assert_agrees(model, {"x": normal(2, 5, 6)})
 
 
-def test_a_zero_copies_an_extent_unless_it_is_computed_from_the_input():
+def test_a_zero_copies_an_extent():
     g = Graph()
     x = g.input("x", ["rows", 3])
     given = g.model(g.Reshape(x, g.input("shape", [2], np.int64)))
     assert_agrees(given, {"x": normal(2, 3), "shape": ints(0, -1)})
     borrowed = g.model(g.Reshape(x, g.Shape(g.input("like", ["m", "n"]))))
     assert_agrees(borrowed, *({"x": normal(2, 3), "shape": ints(0, 0), "like": normal(*n)} for n in [(0, 3), (3, 2)]))
-    computed = g.model(g.Reshape(x, g.Concat(g.Sub(g.Shape(x, end=1), ints(2)), ints(3), axis=0)))
-    with pytest.raises(tensorkiln.Error, match="give a constant 0"):
-        run(computed, {"x": normal(2, 3), "shape": ints(0, 0), "like": normal(0, 3)})
+
+
+@pytest.mark.parametrize("weights", [None, normal(3, 3)])
+def test_a_zero_that_is_computed_from_the_input_copies_too(weights):
+    g = Graph()
+    x = g.input("x", ["rows", 3])
+    shape = g.Concat(g.Div(g.Shape(x, end=1), ints(2)), ints(-1), axis=0)
+    model = g.model(g.Reshape(x if weights is None else g.MatMul(x, weights), shape))
+    assert_agrees(model, *({"x": normal(rows, 3)} for rows in (1, 2, 4)))
+
+
+def test_a_computed_zero_copies_in_an_empty_tensor():
+    g = Graph()
+    x = g.input("x", ["rows", 3])
+    model = g.model(g.Reshape(x, g.Concat(ints(-1), g.Shape(x, end=1), axis=0)))
+    assert_agrees(model, *({"x": normal(rows, 3)} for rows in (0, 2)))
+
+
+def test_the_mean_of_nothing_is_zero():
+    Node("ReduceMean", OPEN, ints(0)).agrees(normal(0, 3))
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])

@@ -80,7 +80,7 @@ def celu(x: Value, *, alpha: float) -> Value:
 
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Value, *, alpha: float) -> Value:
-    return where(cast(x, x.dtype.compute) > alpha, x, 0)
+    return where(x > alpha, x, 0)
 
 
 @operator("Shrink")

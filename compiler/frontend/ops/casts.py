@@ -12,7 +12,7 @@ from ...ir.dtypes import FLOAT8S, FLOATS, MINIFLOATS, SUB_BYTE_INTEGERS, DType, 
 from ...ir.graph import Value
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr
-from ...ir.tensors import cast, generate
+from ...ir.tensors import cast, generate, round_to
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
@@ -34,7 +34,7 @@ def convert(x: Value, dtype: DType, saturate: int = 1, round_mode: str = "up") -
         wide, (low, high) = cast(x, x.dtype.compute), value_range(dtype)
         return cast(where((wide > low - 1) & (wide < high + 1), wide, 0), dtype)
     if dtype not in MINIFLOATS or (x.dtype is dtype and dtype is not DType.f8e5m2):
-        return cast(x, dtype)
+        return round_to(x, dtype)
     if dtype is DType.f8e8m0:
         return _to_power_of_two(x, saturate, round_mode)
     wide, limit = cast(x, DType.f32), largest_finite(dtype)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...ir import dims as d
 from ...ir import tensors as t
@@ -27,7 +29,7 @@ _CANDIDATES = 12
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Term:
     """A tensor with a distinct label on each axis."""
 
@@ -36,6 +38,10 @@ class _Term:
 
     def extents(self, labels: Sequence[Label]) -> Shape:
         return tuple(self.value.shape[self.labels.index(label)] for label in labels)
+
+    @cached_property
+    def typical_extents(self) -> dict[Label, int]:
+        return dict(zip(self.labels, map(estimate, self.value.shape), strict=True))
 
     def arranged(self, labels: Sequence[Label]) -> Value:
         """With its axes in this order, and an extent of 1 for each label that it lacks."""
@@ -90,12 +96,23 @@ def _contract(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     return _Term(regroup(product, product.shape[: len(batch)] + a.extents(rows) + b.extents(columns)), labels)
 
 
-def _cheapest_pair(terms: list[_Term]) -> tuple[int, ...]:
-    def work(pair: tuple[int, ...]) -> int:
-        a, b = (terms[number] for number in pair)
-        return estimate(a.value.tensor.size * d.product(b.extents([x for x in b.labels if x not in a.labels])))
+def _work(a: _Term, b: _Term) -> int:
+    return math.prod((b.typical_extents | a.typical_extents).values())
 
-    return min(itertools.combinations(range(min(len(terms), _CANDIDATES)), 2), key=work)
+
+def _product(terms: Sequence[_Term], output: list[Label]) -> _Term:
+    """Always contracts the cheapest pair among the first few terms, so the time is linear in their number."""
+    readers = Counter(itertools.chain(output, *(term.labels for term in terms)))
+    candidates = list(terms[:_CANDIDATES])
+    waiting = iter(terms[_CANDIDATES:])
+    while len(candidates) > 1:
+        a, b = min(itertools.combinations(candidates, 2), key=lambda pair: _work(*pair))
+        readers.subtract(a.labels + b.labels)
+        contracted = _contract(a, b, set(+readers))
+        readers.update(contracted.labels)
+        candidates = [contracted if term is a else term for term in candidates if term is not b]
+        candidates += itertools.islice(waiting, 1)
+    return candidates[0]
 
 
 @operator("Einsum")
@@ -113,8 +130,4 @@ def einsum(*operands: Value, equation: str) -> Value:
         raise refusal("each letter of its result must appear there once, and in some operand")
 
     terms = [_diagonal(t.cast(x, x.dtype.compute), labels) for x, labels in zip(operands, inputs, strict=True)]
-    while len(terms) > 1:
-        first, second = _cheapest_pair(terms)
-        b, a = terms.pop(second), terms.pop(first)
-        terms.insert(first, _contract(a, b, set(output).union(*(term.labels for term in terms))))
-    return t.cast(terms[0].keeping(set(output)).arranged(output), operands[0].dtype)
+    return t.cast(_product(terms, output).keeping(set(output)).arranged(output), operands[0].dtype)

@@ -12,7 +12,7 @@ from .linear import gemm
 from .normalization import batch_normalization
 from .operands import axis_in, stretched
 from .random import dropout_with_numeric_mask
-from .shapes import reshape
+from .reshaping import reshape
 
 
 def _from_axis(x: Value, axis: int, like: Value) -> Value:

@@ -23,7 +23,7 @@ Reducer = Callable[[Value, list[int]], Value]
 
 
 def _register(name: str, reducer: Reducer, needs_floats: bool = False, is_one_step: bool = False) -> None:
-    """One step accumulates in the compute type by itself; a cast back would round a result that is never stored."""
+    """One step accumulates in the compute type by itself."""
 
     @operator(name)
     def reduction(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:

@@ -13,8 +13,8 @@ from ...ir import tensors as t
 from ...ir.builder import check, refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
-from ...ir.flow import collect, repeat
-from ...ir.folding import MAX_SYMBOLIC_ELEMENTS
+from ...ir.flow import collect, joined, repeat
+from ...ir.folding import MAX_SYMBOLIC_ELEMENTS, splat
 from ...ir.graph import Value
 from ...ir.types import SequenceType
 from ..interface import content_type, port_of
@@ -67,7 +67,13 @@ def sequence_length(sequence: Value) -> Value:
 @operator("ConcatFromSequence")
 def concat_from_sequence(sequence: Value, *, axis: int, new_axis: int) -> Value:
     check(d.less(0, s.length(sequence)), "its sequence is empty")
-    return s.join(sequence, axis_in(axis, len(s.item_shape(sequence)) + bool(new_axis)), stack=bool(new_axis))
+
+    def join(items: Value) -> Value:
+        rank = len(s.item_shape(items)) + bool(new_axis)
+        check(d.within(axis + rank, 2 * rank), f"axis {axis} is out of range for rank {rank}")
+        return s.join(items, axis % rank, bool(new_axis)) if -rank <= axis < rank else t.full([0], 0, items.dtype)
+
+    return joined(sequence, join)
 
 
 @operator("SplitToSequence", for_strings=True)
@@ -90,9 +96,11 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int, keepdi
 
 def _split_by_sizes(x: Value, axis: int, sizes: Value) -> Value:
     extent = x.shape[axis]
+    common = splat(sizes)
 
     def step(position: Dim, parts: Value, cursor: Value) -> tuple[Dim, list[Value], list[Value]]:
-        start, size = t.dim_of(cursor), t.dim_of(t.narrow(sizes, 0, position, 1))
+        start = t.dim_of(cursor)
+        size = t.dim_of(t.narrow(sizes, 0, position, 1)) if common is None else d.dim(int(common))
         check(d.within(size, extent - start + 1), "a part of {} does not fit an extent of {}", size, extent)
         longer = s.insert(parts, position, t.narrow(x, axis, start, d.clamp(size, 0, d.MAX_EXTENT)))
         return d.dim(1), [longer, t.scalar(start + size, DType.i64)], []

@@ -6,15 +6,19 @@ import itertools
 
 from ...ir import dims as d
 from ...ir import tensors as t
+from ...ir.boxes import squeezed
 from ...ir.builder import check, refusal
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import MAX_DATA_DIM
-from ...ir.terms import of_kind
+from ..ranks import may_open_a_rank
 from ..registry import operator
-from .axes import Axes, either
+from .axes import Axes
 from .operands import axis_in, extents_of, from_end, steps_between
+
+# In the start of a part. Each would be an argument of every kernel that reads the part.
+_MAX_SUMMANDS = 8
 
 
 @operator("Shape")
@@ -26,40 +30,6 @@ def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
 @operator("Size")
 def size_of(x: Value) -> Value:
     return t.scalar(x.tensor.size, DType.i64)
-
-
-@operator("Reshape", since=5)
-def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    wanted = list(t.dims_of(shape))
-    for extent in wanted:
-        if extent not in x.shape:
-            check(d.at_most(-1, extent), "an extent cannot be {}", extent)
-    if not allowzero:
-        wanted = [_copying_zero(extent, x, axis) for axis, extent in enumerate(wanted)]
-    # No extent of the input is negative, though its bounds may not show that.
-    is_open = [d.dim(0) if extent in x.shape else d.less(extent, 0) for extent in wanted]
-    check(d.at_most(d.total(is_open), 1), "only one extent may be -1")
-    rest = x.tensor.size // d.product(extent if extent in x.shape else d.maximum(extent, -extent) for extent in wanted)
-    chosen = [d.choose(flag, rest, extent) for flag, extent in zip(is_open, wanted, strict=True)]
-    return t.reshape(x, [extent if extent in x.shape else d.maximum(extent, 0) for extent in chosen])
-
-
-def _copying_zero(extent: Dim, x: Value, axis: int) -> Dim:
-    """0 copies the input's extent. One that was computed from the input's own sizes stands as it is: 0 means empty.
-
-    Allowing for a copy there would make every later shape a choice between two, layer upon layer.
-    """
-    if axis >= x.rank:
-        return extent
-    symbols = of_kind(d.Symbol, extent.leaves)
-    if symbols and all(symbol.low >= 0 for symbol in symbols):
-        if extent.leaves.isdisjoint(x.tensor.size.leaves) and d.never_negative(extent):
-            return either(d.equal(extent, 0), x.shape[axis], extent)
-        is_factor = x.tensor.size // extent * extent == x.tensor.size
-        text = f"the extent computed for axis {axis} is 0, but its input is not empty; to copy one, give a constant 0"
-        check(d.dim(1) if is_factor else d.any_of(1 - d.equal(extent, 0), d.equal(x.tensor.size, 0)), text)
-        return extent
-    return extent + d.equal(extent, 0) * x.shape[axis]
 
 
 @operator("Flatten")
@@ -76,11 +46,14 @@ def squeeze(x: Value, axes: Value | None = None) -> Value:
             text = f"axis {axis} cannot be squeezed: its extent is {{}}, not 1"
             check(d.any_of(1 - flag, d.equal(extent, 1)), text, extent)
         return chosen.squeeze(x)
-    for axis, extent in enumerate(x.shape):
-        if extent.value is None:
-            text = f"without axes, its rank depends on axis {axis} not being 1; pin that dim with dims="
-            check(1 - d.equal(extent, 1), text)
-    return t.squeeze(x, [axis for axis, extent in enumerate(x.shape) if extent == 1])
+    x = t.squeeze(x, [axis for axis, extent in enumerate(x.shape) if extent == 1])
+    if all(d.equal(extent, 1) == 0 for extent in x.shape):
+        return x
+    if may_open_a_rank():
+        return squeezed(x)
+    for extent in x.shape:
+        check(1 - d.equal(extent, 1), "without axes, its rank here depends on no open dim being 1; give it axes")
+    return x
 
 
 @operator("Unsqueeze")
@@ -128,10 +101,14 @@ def split(x: Value, split: Value | None = None, *, axis: int, outputs: int, num_
         sizes = (*[size] * (outputs - 1), d.clamp(extent - size * (outputs - 1), 0, size))
     if len(sizes) != outputs or num_outputs not in (0, outputs):
         raise refusal(f"it has {outputs} outputs, but splits into {num_outputs or len(sizes)}")
-    total = d.total(sizes)
+    *starts, total = itertools.accumulate(sizes, _running_total, initial=d.ZERO)
     check(d.equal(total, extent), "cannot split an extent of {} into parts that total {}", extent, total)
-    starts = itertools.accumulate(sizes, initial=d.ZERO)
-    return [t.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+    return [t.narrow(x, axis, start, size) for start, size in zip(starts, sizes, strict=True)]
+
+
+def _running_total(before: Dim, size: Dim) -> Dim:
+    total = before + size
+    return t.as_symbol(total) if len(total.terms) > _MAX_SUMMANDS else total
 
 
 def _is_endless(end: Dim) -> Dim:
