@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from .integrations.onnxruntime.inference import InferenceSession
     from .runtime.errors import Error
     from .runtime.model import Model, load
+    from .runtime.stream import Stream
 
-__all__ = ["Error", "InferenceSession", "Model", "backend", "compile", "load", "operator", "opset"]
+__all__ = ["Error", "InferenceSession", "Model", "Stream", "backend", "compile", "load", "operator", "opset"]
 
 # A wheel has `onnxruntime.py` and `dask.py` beside this file. In a checkout they would hide the real packages from
 # any Python that is started there, so they wait in a folder of their own.
@@ -24,6 +25,7 @@ _HOMES = {
     "Error": ".runtime.errors",
     "Model": ".runtime.model",
     "load": ".runtime.model",
+    "Stream": ".runtime.stream",
     "InferenceSession": ".integrations.onnxruntime.inference",
     "compile": ".api.compiling",
     "operator": ".api.extending",

@@ -7,13 +7,18 @@ from typing import Any
 
 from ..compiler.frontend.importer import import_model
 from ..compiler.frontend.interface import Shapes
+from ..compiler.frontend.pairing import pair_state
 from ..compiler.frontend.reading import Source
 from ..compiler.ir.lazy import cached_property
 from ..compiler.ir.printer import print_graph
 from ..compiler.lowering.host import Program
 from ..compiler.lowering.target import Target
 from ..compiler.passes.bounds import bound_inputs
+from ..compiler.passes.last_position import keep_last_positions
 from ..compiler.passes.pipeline import optimise
+from ..compiler.passes.shared_caches import share_caches
+from ..compiler.passes.state import keep_state
+from ..compiler.routines.tracing import Routine
 from ..runtime import format
 from ..runtime.model import Model
 from ..runtime.signature import Signature
@@ -32,11 +37,14 @@ def build(
     outputs: Sequence[str] | None,
     favor: str,
     precision: str,
+    state: str | Mapping[str, str] | None,
+    last: Mapping[str, int] | None,
 ) -> Model:
     """What `compile` does when the cache lacks the model."""
     first, *others = find_targets(target, favor, precision)
     with collecting_rarely():
-        return Compilation(source, first, dims, shapes=shapes, outputs=outputs).model(threads, others)
+        compilation = Compilation(source, first, dims, shapes=shapes, outputs=outputs, state=state, last=last)
+        return compilation.model(threads, others)
 
 
 def assemble(
@@ -66,11 +74,19 @@ class Compilation:
         shapes: Shapes | None = None,
         bounds: Mapping[str, range] | None = None,
         outputs: Sequence[str] | None = None,
+        state: str | Mapping[str, str] | None = None,
+        last: Mapping[str, int] | None = None,
     ) -> None:
         self.target = target
         self._imported = import_model(source, {} if dims is None else dims, shapes, outputs)
         self.graph, self.signature = self._imported.graph, self._imported.signature
         self.ranges = bound_inputs(self.graph, bounds or {})
+        if last is not None:
+            self.signature = keep_last_positions(self.graph, self.signature, last)
+        self.state = {} if state is None else pair_state(self.signature, state)
+        if self.state:
+            self.signature = keep_state(self.graph, self.signature, self.state, self.ranges, target.precision)
+        self._shared_caches = share_caches(self.graph, self.signature) if Routine in target.templates else {}
         optimise(self.graph, fusion, target.templates)
 
     @cached_property
@@ -81,7 +97,8 @@ class Compilation:
         """With an image for each of the `others` too. They share the weights that they pack alike."""
         programs = {target: target.program(self.graph, self.program.weights) for target in others}
         summary = summarise(self.graph, Sizes(self.graph, self.program, ranges=self.ranges))
-        metadata = self._imported.metadata | {"summary": summary}
+        pairs = {"state": self.state, "shared_caches": self._shared_caches}
+        metadata = self._imported.metadata | {"summary": summary} | {key: x for key, x in pairs.items() if x}
         return assemble(self.program, self.target, self.signature, metadata, threads, programs)
 
     def listing(self, stage: str) -> str:

@@ -34,6 +34,8 @@ def compile(
     threads: int | None = None,
     favor: str = "speed",
     precision: str = "highest",
+    state: str | Mapping[str, str] | None = None,
+    last: Mapping[str, int] | None = None,
     cache: bool = True,
 ) -> Model:
     """Compile an ONNX model, given as a path, as bytes or as a `ModelProto`.
@@ -44,7 +46,9 @@ def compile(
     `outputs` names the tensors to compute, intermediate ones too; whatever they do not need is dropped.
     `threads` is how many a run may use, by default one for each CPU. `favor="size"` gives up the speed that
     larger weights would buy. `precision="high"` or `"medium"` lets products round their operands where that is
-    faster. `cache=False` neither reads nor writes the cache on disk.
+    faster. `state` maps inputs to the outputs that feed them, or is "auto" to pair them by name; `Model.stream` then
+    keeps those from run to run. `last` maps outputs to an axis, along which only the last position is computed.
+    `cache=False` neither reads nor writes the cache on disk.
     """
     thread_count(threads)  # Refuse a bad one before the work.
     given = {
@@ -54,6 +58,8 @@ def compile(
         "outputs": outputs,
         "favor": favor,
         "precision": precision,
+        "state": state,
+        "last": last,
     }
     options = {name: _plain(option) for name, option in given.items()}
     store = Cache.open() if cache and not has_custom_operators() else None

@@ -125,8 +125,9 @@ class Model:
     def _open(self) -> _native.Runner:
         """On first use, since a model for another CPU can still be saved."""
         self._require_intact()
+        pasts = self._facts.get("shared_caches", {})
         inputs, outputs = (
-            tuple((port.name, port.dtype, numpy_dtype(port.key_code) if port.key_code else None) for port in ports)
+            tuple((x.name, x.dtype, numpy_dtype(x.key_code) if x.key_code else None, pasts.get(x.name)) for x in ports)
             for ports in (self._signature.inputs, self._signature.outputs)
         )
         try:

@@ -18,7 +18,7 @@ from tensorkiln.compiler.ir.indexing import dot
 from tensorkiln.compiler.ir.primitives import Concat, Constant
 from tensorkiln.compiler.ir.scalars import lift
 from tensorkiln.compiler.kernel.ir import CALL, THREADS
-from tensorkiln.compiler.lowering import sequences
+from tensorkiln.compiler.lowering import blocks
 from tensorkiln.compiler.lowering.host import Host
 from tensorkiln.compiler.lowering.memory import Memory
 from tensorkiln.compiler.routines.tracing import Routine
@@ -143,8 +143,8 @@ class _CheckedHost(Host):
     def _spans(self, kernel):
         """The bytes that the kernel may touch in each buffer, and whether it may write to them."""
         if (node := self._current) is None:  # The copy of a block, for a sequence.
-            shape, size = (sequences._ROWS, sequences._COLUMNS), kernel.buffers[0].dtype.bytes
-            return [(d.product(shape) * size, False), (_reach(shape, (sequences._PITCH, 1)) * size, True)]
+            shape, size = (blocks.ROWS, blocks.COLUMNS), kernel.buffers[0].dtype.bytes
+            return [(d.product(shape) * size, False), (_reach(shape, (blocks.PITCH, 1)) * size, True)]
         spans = [(x.tensor.bytes, False) for x in node.inputs]
         for x in node.outputs:
             whole = x.uses[0].output if x.uses and isinstance(x.uses[0].primitive, Concat) else None

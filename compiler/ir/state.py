@@ -129,3 +129,21 @@ class RaggedConcat(Mapping):
         position = index[2] - as_dim(counts[index[:1]])
         fresh = when(within(position, new.shape[2]), new[replaced(index, 2, position)], 0)
         return when(less(position, 0), past[index], fresh)
+
+
+@dataclass(frozen=True)
+class Evict(Mapping):
+    """What a windowed cache keeps of a `RaggedConcat`: `capacity` positions, from each item's shift on.
+
+    `total` counts every position that the batch has had. A stream keeps them all instead, so it can be truncated.
+    """
+
+    capacity: Dim
+    total: Dim
+
+    def infer(self, cache: TensorType, shifts: TensorType) -> tuple[TensorType]:
+        return (TensorType(cache.dtype, replaced(cache.shape, 2, self.capacity)),)
+
+    def element(self, index: Index, cache: Elements, shifts: Elements) -> Expr:
+        position = index[2] + as_dim(shifts[index[:1]])
+        return when(within(position, cache.shape[2]), cache[replaced(index, 2, position)], 0)

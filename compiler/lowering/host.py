@@ -16,11 +16,13 @@ from ..ir.integers import as_dim
 from ..ir.primitives import Concat, Constant
 from ..ir.random import stream_key
 from ..ir.scalars import Expr, lift
+from ..ir.state import StateOperation, StreamInputs
 from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, THREADS, Kernel
 from ..routines.tracing import Routine
+from ..routines.updates import Overwrite
 from .device import Device
 from .flow import lower_if, lower_loop
 from .group import Operand
@@ -30,6 +32,7 @@ from .memory import Place
 from .outputs import give_output, is_written_in_place
 from .records import Draft, Record, leave_on_failure
 from .sequences import lower_box_operation
+from .state import State, fed_ports
 from .target import Target
 from .weights import Weights
 
@@ -72,6 +75,7 @@ class Host:
 
         entry, *nodes = graph.nodes
         self._inputs(entry, inputs)
+        self._state = State(self, entry.primitive) if isinstance(entry.primitive, StreamInputs) else None
         while isinstance(check := nodes[0].primitive, control.Check):
             k.require(check.condition, check.message)
             del nodes[0]
@@ -113,8 +117,12 @@ class Host:
         return place.owner
 
     def allocate(self, value: Value) -> Place:
+        if value.made_by(Overwrite):
+            overwritten = self.place(value.operands[0])
+            return Place(overwritten.address, self.memory.retain(overwritten))
         if value not in self._positions or not is_written_in_place(value.type):
-            return self.memory.acquire(value.tensor, escapes(value))
+            kept = self._state.place_for(value) if self._state else None
+            return kept or self.memory.acquire(value.tensor, escapes(value))
         return Place(self._output(self._positions[value], value.tensor))
 
     def _output(self, position: int, type: TensorType) -> Expr:
@@ -129,7 +137,7 @@ class Host:
     def _inputs(self, node: Node, records: Record) -> None:
         assert isinstance(node.primitive, control.Inputs)
         symbols = iter(node.primitive.symbols)
-        for position, (port, value) in enumerate(zip(node.primitive.ports, node.outputs, strict=True)):
+        for position, (port, value) in enumerate(zip(fed_ports(node.primitive), node.outputs, strict=False)):
             record = records.following(position)
             for extent in record.require_port(port):
                 self.let(next(symbols), extent)
@@ -169,6 +177,8 @@ class Host:
             case Routine(kernel):
                 self.places |= {value: self.allocate(value) for value in node.outputs}
                 self.launch(kernel, node.inputs, [self.places[value].address for value in node.outputs])
+            case StateOperation() if self._state:
+                self._state.lower(node)
             case control.If() as primitive:
                 lower_if(self, primitive, node)
             case control.Loop() as primitive:

@@ -148,12 +148,8 @@ def _step(node: Node, wish: _Wish) -> _Step | None:
             return node.primitive, alike
         case Transpose(order):
             return node.primitive, [replace(wish, axis=order[axis])]
-        case Slice(starts, steps, whole) if (starts[axis], steps[axis], whole[axis]) == (
-            0,
-            1,
-            node.inputs[0].shape[axis],
-        ):
-            return Slice(starts, steps, shape), alike
+        case Slice(starts, steps, whole) if starts[axis] == 0 and steps[axis] == 1:
+            return (Slice(starts, steps, shape), alike) if whole[axis] == node.inputs[0].shape[axis] else None
         case Broadcast(whole):
             source = node.inputs[0].shape
             moved = axis - (len(whole) - len(source))

@@ -21,6 +21,7 @@ from .dead_code import remove_dead_code
 from .folding import fold_constants
 from .fusion import fuse
 from .image_statistics import reduce_images_by_channel
+from .in_place import update_in_place
 from .layout import choose_layouts
 from .narrowing import narrow_constants
 from .quantization import multiply_codes
@@ -58,6 +59,7 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     weights = sum(node.primitive.array.nbytes for node in graph.walk() if isinstance(node.primitive, Constant))
     with limits.folding(_FOLDS_PER_WEIGHT * weights):
         _run_passes(graph, fusion, templates)
+    update_in_place(graph)
     verify(graph)
 
 

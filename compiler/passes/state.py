@@ -23,7 +23,7 @@ from ..ir.dtypes import DType
 from ..ir.graph import Node, Region, Value, leaves_in
 from ..ir.indexing import replaced
 from ..ir.primitives import Concat, Slice
-from ..ir.state import CAPACITY_STEP, Append, Close, Open, RaggedConcat, Replace, Slot, StatefulIf, StreamInputs
+from ..ir.state import CAPACITY_STEP, Append, Close, Evict, Open, RaggedConcat, Replace, Slot, StatefulIf, StreamInputs
 from ..ir.substitution import Substitution
 from ..ir.terms import Leaf
 from ..ir.types import TensorType
@@ -35,11 +35,12 @@ _UNNAMED = "?"
 
 @dataclass(frozen=True)
 class _Growth:
-    """`node` joins the past and `count` new positions along `axis`."""
+    """`node` joins the past and `count` new positions along `axis`. The model may state the `total` too."""
 
     node: Node
     axis: int
     count: Dim
+    total: Dim | None
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class _Tensor:
     past: Value
     growths: dict[Region, _Growth]
     replacements: dict[Region, Value]
+    is_ever_kept: bool = False
 
     @property
     def axis(self) -> int | None:
@@ -127,6 +129,7 @@ class _Survey:
                 )
             # Optimum's merged decoders give an empty tensor for state that they have left alone.
             if self._equalities.source(value) is past or (region is not self._graph and 0 in value.shape):
+                tensor.is_ever_kept = True
                 continue
             growth = self._growth(past, self._equalities.source(value).node)
             if growth and tensor.axis in (None, growth.axis) and isinstance((port.dims or ())[growth.axis], str):
@@ -136,6 +139,11 @@ class _Survey:
         return tensor
 
     def _growth(self, past: Value, node: Node | None) -> _Growth | None:
+        total = None
+        if node and isinstance(node.primitive, Evict | RaggedConcat):
+            total = node.primitive.total
+        if node and isinstance(node.primitive, Evict):
+            node = node.inputs[0].node
         if node is None or not node.inputs or self._equalities.source(node.inputs[0]) is not past:
             return None
         if isinstance(node.primitive, Concat):
@@ -147,7 +155,7 @@ class _Survey:
         parts = node.inputs[1:] if isinstance(node.primitive, Concat) else node.inputs[1:2]
         count = d.total(part.shape[axis] for part in parts)
         # Room is made on entry, before anything holds the buffer's address.
-        return _Growth(node, axis, count) if count.leaves <= self._known_on_entry else None
+        return _Growth(node, axis, count, total) if count.leaves <= self._known_on_entry else None
 
     def initial(self, tensor: _Tensor) -> tuple[int | Symbol, ...]:
         return tuple(self._initial(tensor, axis) for axis in range(tensor.past.rank))
@@ -162,7 +170,9 @@ class _Survey:
         nexts += [part.shape[axis] for growth in tensor.growths.values() for part in growth.node.inputs[1:2]]
         namesakes = [other for label, other in self._fed_extents if label == name != _UNNAMED]
         others = [*(other for _, other in self._fed_extents), *(x for x in nexts if x.value is not None)]
-        for other in [*namesakes, *(x for x in others if self._equalities.hold(extent, x) or x in nexts)]:
+        # State that is written once starts empty, rather than as zeros that nothing reads.
+        given = [] if tensor.is_ever_kept else nexts
+        for other in [*namesakes, *(x for x in others if self._equalities.hold(extent, x) or x in given)]:
             return other.symbol if other.value is None else other.value
         # What a run keeps is a batch, and what it changes is a length.
         return 1 if extent in nexts or not nexts else 0
@@ -210,7 +220,7 @@ class _Writer:
         self._graph = graph
         self._opening: list[Node] = []
         self._closing: dict[Region, list[Node]] = defaultdict(list)
-        self._appending: dict[Node, tuple[_Tensor, Slot, Value]] = {}
+        self._appending: dict[Node, tuple[_Growth, Slot, Value, Dim]] = {}
         self._views: dict[Value, Value] = {}
 
     def add(self, tensor: _Tensor, slot: Slot, dtype: DType) -> None:
@@ -218,7 +228,8 @@ class _Writer:
         with builder.at(builder.Cursor(self._opening, origins)):
             buffer = append(_opening(tensor, slot, dtype)).output
             self._views[past] = _held(buffer, past.tensor)
-        self._appending |= {growth.node: (tensor, slot, buffer) for growth in tensor.growths.values()}
+        for growth in tensor.growths.values():
+            self._appending[growth.node] = growth, slot, buffer, past.shape[growth.axis]
         for region, value in tensor.replacements.items():
             with builder.at(builder.Cursor(self._closing[region], origins, is_conditional=region is not self._graph)):
                 _require_fit(value, tensor.port)
@@ -236,20 +247,15 @@ class _Writer:
     def _appended(self, node: Node) -> Value | None:
         if node not in self._appending:
             return None
-        tensor, slot, buffer = self._appending[node]
-        assert slot.axis is not None
-        length = tensor.past.shape[slot.axis]
-        if isinstance(node.primitive, RaggedConcat):
+        growth, slot, buffer, length = self._appending[node]
+        if growth.total is None:
+            new, starts = t.concat(node.inputs[1:], growth.axis), []
+        else:
             _, new, *starts = node.inputs
             text = "its total_sequence_length is {}, but the stream has {} positions and gets {} more"
-            check(
-                d.equal(node.primitive.total, length + new.shape[2]), text, node.primitive.total, length, new.shape[2]
-            )
-        else:
-            new, starts = t.concat(node.inputs[1:], slot.axis), []
-        return _held(
-            append(Append(slot, length), buffer, t.cast(new, buffer.dtype), *starts).output, node.output.tensor
-        )
+            check(d.equal(growth.total, length + growth.count), text, growth.total, length, growth.count)
+        appended = append(Append(slot, length), buffer, t.cast(new, buffer.dtype), *starts).output
+        return _held(appended, node.output.tensor)
 
 
 def _opening(tensor: _Tensor, slot: Slot, dtype: DType) -> Open:

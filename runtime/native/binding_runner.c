@@ -69,11 +69,24 @@ static PyObject *execute(Runner *self, frame *call, kiln_offer *offers, PyObject
     return take_results(self, call->context, outputs, offers);
 }
 
+/* A KV cache whose array is given for its present too is appended to where it lies. */
+static void find_shared_caches(Runner *self, PyObject *feeds, PyObject *out, kiln_offer *offers) {
+    for (int i = 0; PyDict_CheckExact(out) && i < self->model->outputs; i++) {
+        PyObject *port = PyTuple_GetItem(self->outputs, i);
+        PyObject *past = PyDict_GetItem(feeds, PyTuple_GetItem(port, PORT_PAST));
+        PyObject *present = PyDict_GetItem(out, PyTuple_GetItem(port, PORT_NAME));
+        if (!past || !present || !PyArray_Check(past) || !PyArray_Check(present)) continue;
+        PyArrayObject *before = (PyArrayObject *)past, *after = (PyArrayObject *)present;
+        if (PyArray_DATA(before) == PyArray_DATA(after) && PyArray_SAMESHAPE(before, after)) offers[i].past = past;
+    }
+}
+
 static PyObject *run_in(Runner *self, frame *call, PyObject *feeds, PyObject *out, PyObject *stop, PyObject *held) {
     if (!view_feeds(self, feeds, held, call->values)) Py_RETURN_NONE;
     if (out == Py_None) return execute(self, call, NULL, stop);
     kiln_offer *offers = calloc((size_t)self->model->outputs + 1, sizeof *offers);
     if (!offers) return PyErr_NoMemory();
+    find_shared_caches(self, feeds, out, offers);
     bool fits = kiln_view_offers(out, self->model, self->outputs, held, offers, call->values + self->model->inputs);
     PyObject *results = NULL;
     if (fits) results = execute(self, call, offers, stop);

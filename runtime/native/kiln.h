@@ -111,7 +111,8 @@ void kiln_context_resume(kiln_context *context);
 
 /* An input that refers to `dims` and `data`, and copies neither. */
 kiln_value kiln_tensor(int dtype, int rank, const int64_t *dims, const void *data);
-/* An output that goes to the caller's memory, which must not overlap another input's or output's. */
+/* An output that goes to the caller's memory, which must not overlap another input's or output's. But the present
+ * of a GroupQueryAttention may be its past, where the model lists that under `shared_caches` in its metadata. */
 kiln_value kiln_buffer(void *data, size_t bytes);
 
 /* Takes a value for each input port and each output port, in their order. A zeroed output goes to the context's

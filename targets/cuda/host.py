@@ -14,6 +14,7 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.graph import Node, Region
 from ...compiler.ir.primitives import Constant
 from ...compiler.ir.scalars import Expr, lift
+from ...compiler.ir.state import StreamInputs
 from ...compiler.ir.terms import Leaf
 from ...compiler.ir.types import MapType, TensorType
 from ...compiler.kernel import ir
@@ -82,6 +83,8 @@ def refuse_host_work(graph: Region) -> None:
         body = node.primitive.kernel.body if isinstance(node.primitive, Routine) else []
         return any(isinstance(s, ir.Request) or CALL in s.mentions() for s in ir.statements(body))
 
+    if isinstance(graph.nodes[0].primitive, StreamInputs):
+        raise ModelError("a stream cannot keep its state on a GPU; leave out state=, or compile the model for 'host'")
     if nodes := [node for node in graph.walk() if needs_host(node)]:
         origins = list(dict.fromkeys(origin for node in nodes for origin in node.origins)) or ["its inputs or outputs"]
         raise ModelError(
