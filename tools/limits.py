@@ -20,6 +20,7 @@ from ..compiler.kernel.ir import Buffer
 from ..compiler.routines.tracing import routine
 from ..runtime.abi import Kind
 from ..runtime.signature import Port, Signature
+from ..targets.cpu.gemm.formats import plain_schedule
 from ..targets.registry import host_target
 from .clock import time_calls
 
@@ -42,7 +43,8 @@ class Limits:
 
 def measure_limits(threads: int | None) -> Limits:
     machine = host_target().machine
-    lanes, chains = machine.lanes(DType.f32), machine.tile_rows * machine.tile_vectors
+    schedule = plain_schedule(machine, DType.f32)
+    lanes, chains = schedule.lanes, schedule.mr * schedule.vectors
     lane, share = d.lane(lanes), _STREAMED_FLOATS // _ITEMS // _STREAMS
 
     def multiply(k: KernelBuilder, data: Buffer, result: Buffer) -> None:

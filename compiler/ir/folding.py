@@ -21,6 +21,7 @@ from .indexing import flatten, point
 from .integers import exact_dim
 from .limits import MAX_EXPRESSION_DEPTH, MAX_TABLE_ENTRIES, OutOfSteps, may_fold
 from .primitives import Broadcast, Cast, Concat, Constant, Elements, Generate, Mapping, Reduce, Reshape, Symbolic, View
+from .quantized import Centre, Dequantize
 from .scalars import Expr, compute, const, find, identity_of, lift
 from .strings import RECORD_BYTES, string_pool
 from .types import TensorType
@@ -147,7 +148,7 @@ def _fold_arrays(primitive: Mapping | Reduce, type: TensorType, arrays: list[np.
         return array
     if too_large or (isinstance(primitive, Reduce) and arrays[0].nbytes > budget):
         raise NotConstant
-    if isinstance(primitive, Cast) and _is_quantized_weights(arrays[0]) and type.dtype.bytes > 1:
+    if isinstance(primitive, Cast | Centre | Dequantize) and _is_quantized_weights(arrays[0]) and type.dtype.bytes > 1:
         raise NotConstant
     _spend(max(int(type.bytes), arrays[0].nbytes if isinstance(primitive, Reduce) else 0))
     if isinstance(primitive, Concat):
@@ -167,7 +168,7 @@ def _spend(size: int) -> None:
 
 
 def _is_quantized_weights(array: np.ndarray) -> bool:
-    """Passes and templates need to see their codes, and read them narrow at no cost."""
+    """Passes and templates need to see their integers, and read them narrow at no cost."""
     return DType.of(array.dtype) in INTEGERS and array.itemsize == 1 and array.ndim >= 2 and array.size > 256
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from ...runtime.precision import Precision
 from .arithmetic import OPS
 from .dims import Dim, Index, Shape, dim, equal, less, product, shape_of, total, within
 from .dtypes import DType
@@ -38,6 +39,14 @@ class Elements:
         if at not in self._known:
             self._known[at] = self._element(at).cast(self.type.dtype.compute)
         return self._known[at]
+
+    def viewed(self, type: TensorType, source: Callable[[Index], Index]) -> Elements:
+        """The tensor whose element at an index is the one at `source` of that. A subclass stays one."""
+        return Elements(type, lambda index: self[source(index)])
+
+    def widened(self, dtype: DType) -> Elements:
+        """For arithmetic in a type that holds it exactly."""
+        return self if self.type.dtype.compute is dtype else Elements(replace(self.type, dtype=dtype), self.__getitem__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +193,10 @@ class View(Mapping):
     def element(self, index: Index, x: Elements) -> Expr:
         return x[self.source_index(index, x.shape)]
 
+    def of(self, *operands: Elements) -> Elements:
+        (x,) = operands
+        return x.viewed(*self.infer(x.type), lambda index: self.source_index(index, x.shape))
+
 
 @dataclass(frozen=True)
 class Reshape(View):
@@ -294,18 +307,32 @@ class Reduce(Reduction):
 
 
 @dataclass(frozen=True)
-class MatMul(Reduction):
+class Product(Reduction):
+    """Sums of products of two operands. With an `accumulator`, the sums and the result have that wider type.
+
+    `precision` says how far a target may round the operands, where that is faster.
+    """
+
+    accumulator: DType | None = field(default=None, kw_only=True)
+    precision: Precision = field(default=Precision.HIGHEST, kw_only=True)
+
+    def multiplied(self, a: Expr, b: Expr) -> Expr:
+        return a.cast(self.accumulator or a.dtype) * b.cast(self.accumulator or b.dtype)
+
+
+@dataclass(frozen=True)
+class MatMul(Product):
     """[..., M, K] by [..., K, N] with the same leading extents, or by one [K, N] for all of them."""
 
     def infer(self, a: TensorType, b: TensorType) -> tuple[TensorType]:
         assert a.shape[-1] == b.shape[-2] and b.shape[:-2] in ((), a.shape[:-2]), (a, b)
-        return (TensorType(a.dtype, (*a.shape[:-1], b.shape[-1])),)
+        return (TensorType(self.accumulator or a.dtype, (*a.shape[:-1], b.shape[-1])),)
 
     def extents(self, a: TensorType, b: TensorType) -> Shape:
         return a.shape[-1:]
 
     def term(self, index: Index, inner: Index, a: Elements, b: Elements) -> Expr:
-        return a[*index[:-1], *inner] * b[*index[: len(b.shape) - 2], *inner, index[-1]]
+        return self.multiplied(a[*index[:-1], *inner], b[*index[: len(b.shape) - 2], *inner, index[-1]])
 
 
 @dataclass(frozen=True)
@@ -331,14 +358,14 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Conv(Reduction):
+class Conv(Product):
     """[N, C, *spatial] by weights [M, C / groups, *kernel], padded with zeros."""
 
     window: Window
     groups: int
 
     def infer(self, x: TensorType, w: TensorType) -> tuple[TensorType]:
-        return (TensorType(x.dtype, (x.shape[0], w.shape[0], *self.window.extents)),)
+        return (TensorType(self.accumulator or x.dtype, (x.shape[0], w.shape[0], *self.window.extents)),)
 
     def extents(self, x: TensorType, w: TensorType) -> Shape:
         return (*self.window.kernel, w.shape[1])
@@ -347,7 +374,8 @@ class Conv(Reduction):
         (item, feature), tap, channel = index[:2], inner[:-1], inner[-1]
         group = feature // (w.shape[0] // self.groups) if self.groups > 1 else 0
         source, zero = self.window.source(index[2:], tap), const(0, x.type.dtype.compute)
-        return self.window.read(x, item, group * w.shape[1] + channel, source, zero) * w[feature, channel, *tap]
+        pixel = self.window.read(x, item, group * w.shape[1] + channel, source, zero)
+        return self.multiplied(pixel, w[feature, channel, *tap])
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def _parameter(item: object) -> str:
     if is_dataclass(item):
         names = [part.name for part in fields(item) if part.repr and part.name not in _IMPLIED]
         shown = {name: _parameter(getattr(item, name)) for name in names}
-        shown = {name: text for name, text in shown.items() if text not in ("", "[]", "None")}
+        shown = {name: text for name, text in shown.items() if text not in ("", "[]", "None", "highest")}
         return ", ".join(
             text if name in ("op", "window") or len(shown) == 1 else f"{name}={text}" for name, text in shown.items()
         )

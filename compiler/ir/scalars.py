@@ -14,8 +14,7 @@ Besides the operations of `arithmetic.OPS`, an expression is one of:
     address    the address of the element `dims[0]` of the buffer `attr`
     text       the address of the string `attr`
     truncate   like cast, for a float that is known to fit
-    dot        its third argument plus the products of the parts of the other two; `attr` is a `Dot`
-    permute    the bytes of its first argument that the second's select, within each 16
+    instruction  the instruction `attr` of some target, on its arguments
     pick       the lanes `attr` of its arguments, laid end to end
     across     the lanes of its argument, combined pairwise with the operation `attr`
 """
@@ -24,7 +23,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum, auto
 from typing import Any
 
 import numpy as np
@@ -33,16 +31,6 @@ from .arithmetic import OPS, Arithmetic, Number
 from .dims import Atom, Dim, Operation
 from .dtypes import FLOATS, INTEGERS, DType, value_range
 from .terms import Leaf, Term
-
-
-class Dot(StrEnum):
-    """Ways to multiply the narrow integers that 32-bit words hold, and add up the products."""
-
-    PAIRS = auto()  # Signed halves.
-    SIGNED_QUADS = auto()  # Signed bytes.
-    QUADS = auto()  # Unsigned bytes by signed ones.
-    SMALL_QUADS = auto()  # The same, where two neighbouring products never overflow 16 bits.
-    OCTETS = auto()  # Two rows of 8 unsigned bytes by two columns of 8 signed ones, as a 2x2 matrix.
 
 
 class Expr(Term, Arithmetic):
@@ -95,8 +83,8 @@ class Expr(Term, Arithmetic):
                 return f"{'&' * (self.op == 'address')}{self.attr.name}[{operands}]"
             case "cast" | "bitcast":
                 return f"{self.op}<{self.dtype}>({operands})"
-            case "dot":
-                return f"dot<{self.attr}>({operands})"
+            case "instruction":
+                return f"{self.attr}({operands})"
             case "text" | "fault" | "across" | "pick":
                 return f"{self.op}({self.attr!r}{', ' * bool(operands)}{operands})"
         return f"{self.op}({operands})"
@@ -178,10 +166,6 @@ def pick(lanes: Sequence[int], *vectors: Expr) -> Expr:
 
 def truncated(x: Expr) -> Expr:
     return make("truncate", DType.i32, (x,))
-
-
-def add_dot(kind: Dot, left: Expr, right: Expr, total: Expr) -> Expr:
-    return make("dot", DType.i32, (left, right, total), attr=kind)
 
 
 def fault(dtype: DType, message: Message) -> Expr:

@@ -333,7 +333,7 @@ def mean(x: Value, axes: Sequence[int]) -> Value:
     return cast(reduce("add", cast(x, x.dtype.compute), axes) / count, x.dtype)
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value, accumulator: DType | None = None) -> Value:
     """Of matrices, or of stacks of them that broadcast."""
     if a.dtype is not b.dtype:
         raise refusal(f"its operands must have one type, not {a.dtype.numpy} and {b.dtype.numpy}")
@@ -341,4 +341,4 @@ def matmul(a: Value, b: Value) -> Value:
     a, b = refine(a, (*a.shape[:-1], depth)), refine(b, (*b.shape[:-2], depth, b.shape[-1]))
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     b = reshape(b, b.shape[-2:]) if d.product(b.shape[:-2]) == 1 else broadcast_to(b, batch + b.shape[-2:])
-    return emit(MatMul(), broadcast_to(a, batch + a.shape[-2:]), b)
+    return emit(MatMul(accumulator=accumulator), broadcast_to(a, batch + a.shape[-2:]), b)

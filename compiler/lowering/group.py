@@ -12,7 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.fused import Fused, Step
 from ..ir.graph import Value
 from ..ir.indexing import point
-from ..ir.primitives import Constant, Elements
+from ..ir.primitives import Constant, Elements, Product
 from ..ir.scalars import Expr, find
 from ..ir.substitution import Substitution
 from ..ir.types import TensorType
@@ -47,14 +47,14 @@ class Operand:
         return Operand(value.tensor, value.strides, True, _large_pairs(constant.array), _largest_filter(constant.array))
 
 
-def _large_pairs(codes: np.ndarray) -> float:
-    sample = codes.flat[:: codes.size // _SAMPLE + 1].astype(int) - 128 * (codes.dtype == np.uint8)
+def _large_pairs(weights: np.ndarray) -> float:
+    sample = weights.flat[:: weights.size // _SAMPLE + 1].astype(int) - 128 * (weights.dtype == np.uint8)
     large = (abs(sample[1:] + sample[:-1]) > 128).sum()
     return next(share for share in _SHARES if large <= share * sample.size)
 
 
-def _largest_filter(codes: np.ndarray) -> int:
-    largest = np.abs(codes, dtype=np.int16).sum((1, 2, 3)).max(initial=0) if codes.ndim == 4 else 255 * codes.size
+def _largest_filter(weights: np.ndarray) -> int:
+    largest = np.abs(weights, dtype=np.int16).sum((1, 2, 3)).max(initial=0) if weights.ndim == 4 else 255 * weights.size
     return int(largest + -largest % _FILTER_STEP)
 
 
@@ -67,17 +67,32 @@ class Rows:
     count: Dim
 
 
-class Group:
+class Bindings:
+    """A kernel's operands, as its first parameters."""
+
+    def __init__(self, k: KernelBuilder, operands: tuple[Operand, ...]) -> None:
+        self.k, self.operands = k, operands
+        self.sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides) for x in operands]
+
+    def constant_behind(self, buffer: Buffer) -> int | None:
+        """The number by which to ask for an operand packed, if that is its buffer and it is a constant."""
+        constants = (number for number, operand in enumerate(self.operands) if operand.is_constant)
+        return next((number for number in constants if self.sources[number].buffer is buffer), None)
+
+    def packed(self, number: int, packing: Packing) -> Buffer:
+        return self.k.packed(number, self.operands[number].type.dtype, packing)
+
+
+class Group(Bindings):
     """`value` is stored at `offset` for the domain's general point. `results` stand in it for the reductions.
 
     The kernel computes the `extents` of the domain from `corner` on. That is all of it, except in a link.
     """
 
     def __init__(self, k: KernelBuilder, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> None:
-        self.k, self.operands = k, operands
-        self._sources = [Strided(k.parameter("in", x.type.dtype), x.type, x.strides) for x in operands]
+        super().__init__(k, operands)
         result_type = fused.steps[-1].type
-        self._elements = [source.elements for source in self._sources]
+        self._elements = [source.elements for source in self.sources]
         self._bind(fused, self._elements, Strided(k.parameter("out", result_type.dtype), result_type, result_strides))
 
     def _bind(self, fused: Fused, sources: list[Elements], destination: Strided) -> None:
@@ -107,20 +122,18 @@ class Group:
 
     def operands_of(self, step: Step) -> list[Elements]:
         """The load hooks: reading one of these runs the prologue."""
+        accumulator = step.primitive.accumulator if isinstance(step.primitive, Product) else None
+        return [x.widened(accumulator) if accumulator else x for x in self.factors_of(step)]
+
+    def factors_of(self, step: Step) -> list[Elements]:
+        """The same in their own types, which may be narrower than a product's accumulator."""
         return [self._values[number] for number in step.operands]
 
     def constant(self, step: Step, position: int) -> int | None:
-        """The number by which to ask for this operand of the step packed, if it is a constant."""
+        """The number by which to ask for this operand of the step packed, if it is a constant as it is read."""
         number = step.operands[position]
-        return number if number < len(self.operands) and self.operands[number].is_constant else None
-
-    def constant_behind(self, buffer: Buffer) -> int | None:
-        """Likewise for an operand's buffer."""
-        constants = (number for number, operand in enumerate(self.operands) if operand.is_constant)
-        return next((number for number in constants if self._sources[number].buffer is buffer), None)
-
-    def packed(self, number: int, packing: Packing) -> Buffer:
-        return self.k.packed(number, self.operands[number].type.dtype, packing)
+        is_constant = number < len(self.operands) and self.operands[number].is_constant
+        return number if is_constant and self.operands[number].type == self.operands_of(step)[position].type else None
 
     def _at(self, index: Index) -> Substitution:
         firsts = {counter: ZERO for counter, _ in self.fused.copies}

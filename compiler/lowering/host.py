@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, THREADS, Kernel
+from ..routines.products import Multiplying
 from ..routines.tracing import Routine
 from ..routines.updates import Overwrite
 from .device import Device
@@ -60,6 +62,7 @@ class Host:
         self.k = k = KernelBuilder("entry")
         self.target, self.weights = target, weights or Weights()
         self._device = device or Device()
+        self._lower_routine = functools.cache(target.lower_routine)
         self.places: dict[Value, Place] = {}
         self._kernels, self._results = Kernels(target), graph.results
         self._positions = {value: position for position, value in reversed(list(enumerate(graph.results)))}
@@ -174,7 +177,9 @@ class Host:
                 self.k.store(CALL, CallField.RANDOM_COUNTER, counter + 1)
             case Fused() as fused:
                 self._fused(fused, node)
-            case Routine(kernel):
+            case Routine(kernel) as routine:
+                if isinstance(routine.meaning, Multiplying):
+                    kernel = self._lower_routine(routine, tuple(map(Operand.of, node.inputs)))
                 self.places |= {value: self.allocate(value) for value in node.outputs}
                 self.launch(kernel, node.inputs, [self.places[value].address for value in node.outputs])
             case StateOperation() if self._state:

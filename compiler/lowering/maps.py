@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..ir.dims import Dim, dim
+from ..ir.dtypes import DType
 from ..ir.indexing import point, strides_of
 from ..ir.primitives import Elements
 from ..ir.scalars import Expr, cost_of, lift
@@ -27,9 +28,11 @@ def write(k: KernelBuilder, destination: Strided, source: Elements, vectorised: 
         k.store(destination.buffer, here.dim(offset_in(address)), here.expr(value), mask)
 
 
-def materialise(k: KernelBuilder, source: Elements, innermost: int | None = None) -> Strided:
-    """A dense copy in scratch, in the compute type. This is where a template's prologue runs."""
-    buffer = k.scratch("copy", source.type.dtype.compute, source.type.size)
+def materialise(
+    k: KernelBuilder, source: Elements, innermost: int | None = None, dtype: DType | None = None
+) -> Strided:
+    """A dense copy in scratch, by default in the compute type. This is where a template's prologue runs."""
+    buffer = k.scratch("copy", dtype or source.type.dtype.compute, source.type.size)
     copy = Strided(buffer, source.type, strides_of(source.shape, innermost))
     write(k, copy, source)
     return copy

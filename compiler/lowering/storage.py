@@ -30,8 +30,16 @@ class Strided:
     @staticmethod
     def behind(elements: Elements) -> Strided | None:
         """Where the elements lie, if they are just a strided view of a buffer."""
+        stored = Strided.narrow_behind(elements)
+        return stored if stored and stored.buffer.dtype.compute is stored.buffer.dtype else None
+
+    @staticmethod
+    def narrow_behind(elements: Elements) -> Strided | None:
+        """Likewise, where the buffer may be of a type that is only stored, such as float16."""
         index = point(elements.shape)
         load = elements[index]
+        if load.op == "cast" and load.args[0].dtype.compute is load.dtype:
+            (load,) = load.args
         parts = linear_parts(load.dims[0], index) if load.op == "load" and not find("load", load.dims[0]) else None
         return parts and Strided(load.attr, elements.type, parts[1], parts[0])
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from ..ir.graph import Primitive, Region
     from ..kernel.builder import KernelBuilder
     from ..kernel.ir import Kernel
-    from .group import Group
+    from ..routines.tracing import Routine
+    from .group import Group, Operand
     from .host import Program
     from .weights import Weights
 
@@ -45,6 +46,9 @@ class Target(Protocol):
 
     def lower_anchor(self, group: Group) -> bool:
         """Writes the kernel of a group with reductions; or declines, having written nothing."""
+
+    def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
+        """For one that holds products: its own kernel, or one with the target's tiles."""
 
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
         """The host program and its kernels. Programs for several targets may add to the same `weights`."""

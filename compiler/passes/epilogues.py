@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from ..ir.dims import Dim, Index, Shape, Symbol, choose, counter, dim, equal, lane
 from ..ir.graph import Node, Value, leaves_in
 from ..ir.indexing import point, reindex
+from ..ir.packed import Unpack
 from ..ir.primitives import Broadcast, Cast, Conv, Elementwise, Pool, Reduce, Reshape, Transpose
+from ..ir.quantized import Centre, Dequantize
 from ..ir.substitution import Substitution
 from ..ir.terms import of_kind
 
@@ -66,6 +68,8 @@ def grow(seed: Node, positions: Mapping[Node, int], taken: Container[Node]) -> C
 
 def only_widens(node: Node, steps: int = _MAX_WIDENING_STEPS) -> bool:
     """A wider type, and then a few cheap steps by broadcast parameters. Reading the narrow form saves more."""
+    if isinstance(node.primitive, Centre | Dequantize | Unpack):
+        return True
     if isinstance(node.primitive, Cast) and node.inputs[0].dtype.bytes < node.output.dtype.bytes:
         return True
     is_cheap = isinstance(node.primitive, Cast) or node.primitive in (Elementwise("sub"), Elementwise("mul"))
@@ -102,7 +106,7 @@ class _Tiles:
         if index is None:
             return self.origin
         match node.primitive:
-            case Elementwise() | Cast():
+            case Elementwise() | Cast() | Centre() | Dequantize(block=1):
                 return index
             case Broadcast(shape) if len(shape) == len(index):
                 return self._spread(index, node.inputs[0].shape, shape)
@@ -157,7 +161,7 @@ class _Rows:
         match node.primitive:
             case Reduce() if self._same_rows(node) and index in (None, self._element):
                 return self.origin
-            case Elementwise() | Cast():
+            case Elementwise() | Cast() | Centre() | Dequantize(block=1):
                 return index
             case Broadcast(shape) if index == self.origin and shape == self.domain:
                 return self._element

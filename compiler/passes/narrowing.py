@@ -1,7 +1,6 @@
 """Stores constants in narrower types where that loses no bit.
 
-Published float32 weights were mostly trained in half precision, and then take half the memory traffic. A zero point
-in a byte shows a template that its difference from a code is small.
+Published float32 weights were mostly trained in half precision, and then take half the memory traffic.
 """
 
 from __future__ import annotations
@@ -11,7 +10,7 @@ import numpy as np
 from ..ir.builder import append
 from ..ir.dtypes import DType
 from ..ir.graph import Node, Region, Value
-from ..ir.primitives import Broadcast, Cast, Constant, Elementwise, Generate, MatMul
+from ..ir.primitives import Cast, Constant, Generate, MatMul
 from .rewriter import rewrite
 
 # A smaller weight stays in cache, where widening costs more than it saves.
@@ -39,14 +38,8 @@ def _candidates(value: Value, size: int) -> tuple[DType, ...]:
         is_matrix = isinstance(user.primitive, MatMul) and user.inputs[0] is not value
         return is_matrix or isinstance(user.primitive, Generate)
 
-    def is_zero_point_of(user: Node) -> bool:
-        is_spread = isinstance(user.primitive, Broadcast)
-        return is_spread and all(reader.primitive == Elementwise("sub") for reader in user.output.uses)
-
     if value.dtype is DType.f32 and size >= _MIN_WEIGHTS and all(map(is_weight_of, value.uses)):
         return DType.bf16, DType.f16
-    if value.dtype is DType.i32 and size > 1 and all(map(is_zero_point_of, value.uses)):
-        return DType.u8, DType.i8
     return ()
 
 

@@ -11,22 +11,21 @@ from ..ir.graph import Primitive, Region
 from ..ir.primitives import Constant
 from ..ir.tied import Tied
 from ..ir.verifier import verify
-from ..routines.tracing import Routine
 from .attention import recognise_attention
 from .chains import chain_convolutions
-from .coded_pools import pool_codes
-from .coded_weights import pack_coded_weights
 from .copies import insert_copies
 from .dead_code import remove_dead_code
 from .folding import fold_constants
 from .fusion import fuse
 from .image_statistics import reduce_images_by_channel
 from .in_place import update_in_place
+from .integer_products import multiply_integers
 from .layout import choose_layouts
 from .narrowing import narrow_constants
-from .quantization import multiply_codes
+from .quantized_pools import pool_integers
 from .shapes import refine_shapes
 from .simplification import simplify
+from .sinking import sink_widening
 from .subexpressions import share_subexpressions
 from .tied_weights import tie_weights
 
@@ -35,9 +34,8 @@ _MAX_ROUNDS = 6
 _FOLDS_PER_WEIGHT = 8
 # Each with the primitive that it makes, where only some targets are good at that.
 _RECOGNISERS = (
-    (multiply_codes, None),
-    (pool_codes, None),
-    (pack_coded_weights, Routine),
+    (multiply_integers, None),
+    (pool_integers, None),
     (reduce_images_by_channel, None),
     (recognise_attention, Attention),
 )
@@ -77,7 +75,8 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
         narrow_constants(graph)
         if Tied in templates:
             tie_weights(graph)
-            remove_dead_code(graph)
+        sink_widening(graph)
+        remove_dead_code(graph)
     insert_copies(graph)
     fuse(graph, fusion)
     remove_dead_code(graph)

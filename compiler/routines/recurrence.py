@@ -14,18 +14,20 @@ from ..ir import tensors as t
 from ..ir.builder import message
 from ..ir.dims import Dim, Shape, dim
 from ..ir.graph import Value
-from ..ir.indexing import flatten, unflatten
+from ..ir.indexing import flatten
 from ..ir.integers import as_dim
-from ..ir.scalars import Expr
+from ..ir.scalars import Expr, Message, lift
 from ..ir.substitution import estimate
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder, Lanes
 from ..kernel.ir import Buffer
-from .tiles import PANEL, TILE, multiply, padded_to, row_tiles
-from .tracing import LANES, routine
+from .products import Matrices, Multiplying, Pack, routine_with_products
+from .tracing import LANES
 
 # Larger weights do not stay in one core's cache, so threads share out each step instead of the sequences.
 _RESIDENT_BYTES = 192 << 10
+# More in one item would leave a small batch to one thread.
+_MOST_SEQUENCES = 4
 
 
 @dataclass(frozen=True)
@@ -63,59 +65,8 @@ class Layer:
     alike: bool
 
 
-def recur(
-    layer: Layer, inputs: Value, weights: Value, states: Sequence[Value], parameters: Value, lengths: Value | None
-) -> list[Value]:
-    """Returns the hidden states [steps, directions, batch, units], and then each last state.
-
-    `inputs` are [steps, batch, directions, gates, units], `weights` [directions, gates, units, units],
-    each of `states` [directions, batch, units], and `parameters` [directions, any, units].
-    """
-    steps, batch, directions, gates, units = inputs.shape
-    sizes = _Sizes(steps, batch, directions, gates, units, int(parameters.shape[1]))
-    panels = [_packed(weights, stage) for stage in layer.stages]
-    is_large = estimate(weights.tensor.bytes) > _RESIDENT_BYTES * len(layer.is_reversed)
-    operands = [inputs, parameters, t.full([batch], 0, inputs.dtype) if lengths is None else lengths, *panels, *states]
-
-    def recurrence(k: KernelBuilder, projected: Buffer, vectors: Buffer, limits: Buffer, *buffers: Buffer) -> None:
-        stages, count = len(panels), len(states)
-        initial, history, final = buffers[stages : stages + count], buffers[stages + count], buffers[-count:]
-        if lengths is not None:
-            with k.loop(0, batch) as row:
-                length = k.bind(limits[row])
-                error = message("a sequence has the length {}, but there are {} steps", length, steps)
-                k.require(d.within(length, steps + 1), error)
-        with k.loop(0, directions * batch) as row:
-            for lanes in k.vectors(units, LANES):
-                for source, state in zip(initial, final, strict=True):
-                    k.store(state, row * units + lanes.index, source[row * units + lanes.index], lanes.mask)
-        sums = k.scratch("sums", inputs.dtype, d.product(sizes.sums))
-        stops = None if lengths is None else limits
-        loop = _Loop(k, layer, sizes, projected, vectors, stops, buffers[:stages], sums, history, final)
-        if is_large:
-            loop.by_steps()
-        else:
-            loop.by_sequences()
-
-    history = TensorType(inputs.dtype, (steps, directions, batch, units))
-    return routine(recurrence, operands, [history, *(state.tensor for state in states)])
-
-
-def _block(stage: Stage) -> int:
-    """How many units, with all the stage's gates, make a tile for one row."""
-    return LANES * max(TILE // len(stage.gates), 1)
-
-
-def _packed(weights: Value, stage: Stage) -> Value:
-    """[directions, blocks, depth, gates, units of a block], padded with zeros."""
-    block = _block(stage)
-    own = padded_to(t.narrow(weights, 1, stage.gates.start, len(stage.gates)), 2, block)
-    directions, gates, units, depth = own.shape
-    return t.transpose(t.reshape(own, (directions, gates, units // block, block, depth)), [0, 2, 4, 1, 3])
-
-
 @dataclass(frozen=True)
-class _Sizes:
+class Sizes:
     steps: Dim
     batch: Dim
     directions: Dim
@@ -129,7 +80,65 @@ class _Sizes:
 
     @property
     def sums(self) -> Shape:
-        return self.directions * self.batch, self.gates, d.round_up(self.units, PANEL)
+        return self.directions * self.batch, self.gates, self.units
+
+
+@dataclass(frozen=True)
+class Recurrence(Multiplying):
+    """The operands are the inputs, the parameters, the lengths, each stage's weights and the first states.
+
+    A stage's weights are [directions, units, its gates * units]. Without `bad_length`, the lengths mean nothing.
+    """
+
+    layer: Layer
+    sizes: Sizes
+    bad_length: Message | None
+
+
+def recur(
+    layer: Layer, inputs: Value, weights: Value, states: Sequence[Value], parameters: Value, lengths: Value | None
+) -> list[Value]:
+    """Returns the hidden states [steps, directions, batch, units], and then each last state.
+
+    `inputs` are [steps, batch, directions, gates, units], `weights` [directions, gates, units, units],
+    each of `states` [directions, batch, units], and `parameters` [directions, any, units].
+    """
+    steps, batch, directions, gates, units = inputs.shape
+    sizes = Sizes(steps, batch, directions, gates, units, int(parameters.shape[1]))
+    matrices = [_of_stage(weights, stage) for stage in layer.stages]
+    is_large = estimate(weights.tensor.bytes) > _RESIDENT_BYTES * len(layer.is_reversed)
+    limits = t.full([batch], 0, inputs.dtype) if lengths is None else lengths
+    bad_length = None if lengths is None else message("a sequence has the length {}, but there are {} steps", 0, steps)
+    stages, count = len(matrices), len(states)
+
+    def recurrence(
+        k: KernelBuilder, pack: Pack, projected: Buffer, vectors: Buffer, stops: Buffer, *buffers: Buffer
+    ) -> None:
+        initial, history, final = buffers[stages : stages + count], buffers[stages + count], buffers[-count:]
+        if bad_length is not None:
+            with k.loop(0, batch) as row:
+                length = k.bind(stops[row])
+                k.require(d.within(length, steps + 1), Message(bad_length.text, (length, steps)))
+        with k.loop(0, directions * batch) as row:
+            for lanes in k.vectors(units, LANES):
+                for source, state in zip(initial, final, strict=True):
+                    k.store(state, row * units + lanes.index, source[row * units + lanes.index], lanes.mask)
+        sums, packed = k.scratch("sums", projected.dtype, d.product(sizes.sums)), list(map(pack, buffers[:stages]))
+        loop = _Loop(k, layer, sizes, projected, vectors, stops if bad_length else None, packed, sums, history, final)
+        if is_large:
+            loop.by_steps()
+        else:
+            loop.by_sequences()
+
+    operands = [inputs, parameters, limits, *matrices, *states]
+    results = [TensorType(inputs.dtype, (steps, directions, batch, units)), *(state.tensor for state in states)]
+    return routine_with_products(Recurrence(recurrence, layer, sizes, bad_length), operands, results)
+
+
+def _of_stage(weights: Value, stage: Stage) -> Value:
+    own = t.narrow(weights, 1, stage.gates.start, len(stage.gates))
+    directions, gates, units, _ = own.shape
+    return t.swap_last_axes(t.reshape(own, (directions, gates * units, units)))
 
 
 @dataclass(frozen=True)
@@ -138,11 +147,11 @@ class _Loop:
 
     k: KernelBuilder
     layer: Layer
-    sizes: _Sizes
+    sizes: Sizes
     inputs: Buffer
     parameters: Buffer
     lengths: Buffer | None
-    panels: Sequence[Buffer]
+    weights: Sequence[Matrices]
     sums: Buffer
     history: Buffer
     states: Sequence[Buffer]
@@ -150,46 +159,47 @@ class _Loop:
     def by_sequences(self) -> None:
         """An item takes a few sequences through all their steps."""
         k, n = self.k, self.sizes
-        grid = [n.directions, d.ceildiv(n.batch, TILE)]
-        cost = n.steps * d.minimum(n.batch, TILE) * n.gates * n.units * (n.units // 8 + 4)
+        most = min(self.weights[0].mr, _MOST_SEQUENCES)
+        grid = [n.directions, d.ceildiv(n.batch, most)]
+        cost = n.steps * d.minimum(n.batch, most) * n.gates * n.units * (n.units // 8 + 4)
         with k.parallel(d.product(grid), cost) as item:
-            direction, band = (k.bind(i) for i in unflatten(item, grid))
-            rows = band * TILE, k.bind(d.minimum((band + 1) * TILE, n.batch))
+            direction, band = k.locate(item, grid)
+            first = band * most
+            count = k.bind(d.clamp(n.batch - first, 1, most))
             with k.loop(0, n.steps) as step:
-                with k.loop(*rows) as row:
+                with k.loop(first, first + count) as row:
                     self._prefetch(step, direction, row)
-                for stage, panels in zip(self.layer.stages, self.panels, strict=True):
-                    blocks = d.ceildiv(n.units, _block(stage))
-                    with k.loop(0, blocks) as block:
+                for stage, weights in zip(self.layer.stages, self.weights, strict=True):
+                    panels = d.ceildiv(len(stage.gates) * n.units, weights.nr)
+                    with k.loop(0, panels) as panel:
                         # To and fro, so that a step starts with the weights that the last one left in cache.
-                        turned = k.bind(d.choose(d.equal(step % 2, 0), block, blocks - 1 - block))
-                        self._multiply(stage, panels, direction, turned, *rows)
-                    with k.loop(*rows) as row:
+                        turned = k.position(lift(d.choose(d.equal(step % 2, 0), panel, panels - 1 - panel)), panels)
+                        self._multiply(stage, weights, direction, turned, first, count)
+                    with k.loop(first, first + count) as row:
                         self._finish(stage, step, direction, row)
 
     def by_steps(self) -> None:
-        """An item takes a block of units through one stage, so a thread keeps its share of the weights in cache."""
+        """An item takes a panel through one stage, so a thread keeps its share of the weights in cache."""
         k, n = self.k, self.sizes
         with k.loop(0, n.steps) as step:
-            for stage, panels in zip(self.layer.stages, self.panels, strict=True):
-                grid = [n.directions, d.ceildiv(n.units, _block(stage))]
-                with k.parallel(d.product(grid), n.batch * n.units * TILE * 2) as item:
-                    direction, block = (k.bind(i) for i in unflatten(item, grid))
-                    self._multiply(stage, panels, direction, block, dim(0), n.batch)
+            for stage, weights in zip(self.layer.stages, self.weights, strict=True):
+                grid = [n.directions, d.ceildiv(len(stage.gates) * n.units, weights.nr)]
+                with k.parallel(d.product(grid), n.batch * n.units * weights.nr // 8) as item:
+                    direction, panel = k.locate(item, grid)
+                    self._multiply(stage, weights, direction, panel, dim(0), n.batch)
                 grid = [n.directions, n.batch]
                 with k.parallel(d.product(grid), n.gates * n.units * 2) as item:
-                    self._finish(stage, step, *(k.bind(i) for i in unflatten(item, grid)))
+                    self._finish(stage, step, *k.locate(item, grid))
 
-    def _multiply(self, stage: Stage, panels: Buffer, direction: Dim, block: Dim, first: Dim, end: Dim) -> None:
+    def _multiply(self, stage: Stage, weights: Matrices, direction: Dim, panel: Dim, first: Dim, count: Dim) -> None:
         k, n = self.k, self.sizes
-        size, width = _block(stage), len(stage.gates) * _block(stage)
-        weights = k.pointer(panels, (direction * d.ceildiv(n.units, size) + block) * n.units * width)
-        for rows, columns in row_tiles(k, first, end, width, n.batch):
-            starts = [direction * n.batch + row for row in rows]
-            states = [k.pointer(self.states[stage.source], start * n.units) for start in starts]
-            for number, column, total in multiply(k, states, columns, n.units, lambda i, j: weights[i * width + j]):
-                gate, unit = unflatten(column - d.lane(LANES), d.shape_of([len(stage.gates), size]))
-                k.store(self.sums, flatten((starts[number], gate, block * size + unit + d.lane(LANES)), n.sums), total)
+        top = direction * n.batch + first
+
+        def state(row: Dim) -> Buffer:
+            return k.pointer(self.states[stage.source], (top + row) * n.units)
+
+        for row, columns, total in weights.multiply((direction,), panel, count, state):
+            k.store(self.sums, (top + row) * n.gates * n.units + columns.index, total, columns.mask)
 
     def _time(self, step: Dim, direction: Dim, row: Dim) -> tuple[Dim, Dim]:
         """A step's position in its sequence, and whether that is still within the sequence's length."""

@@ -24,11 +24,12 @@ from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from ...compiler.lowering.totals import across
+from .gemm.formats import plain_schedule
+from .gemm.k_axes import KAxes
+from .gemm.panels import panels_of
+from .gemm.row_tiles import RowTiles, even_parts
+from .gemm.schedule import Schedule
 from .machines import Machine
-from .panels import panels_of
-from .products import staged_results
-from .rows import RowTiles, even_parts
-from .tiles import Depth, cycles_of_tile
 
 _TILES_PER_BLOCK = 4
 # Enough independent work to hide the exponential's latency; the same on every CPU, since it orders a sum.
@@ -72,50 +73,51 @@ def _blocks_of_queries(group: Group, attention: Attention, operands: list[Elemen
     k, (q, keys, values, *extras) = group.k, operands
     (*heads, rows, depth), (length, features) = q.shape, values.shape[-2:]
     # Both products share the tiles of rows, so only the width can follow the head's.
-    mixer = replace(machine, tile_vectors=_vectors_for(features, machine))
-    width, value_width = machine.panel_width(DType.f32), mixer.panel_width(DType.f32)
+    schedule = plain_schedule(machine, DType.f32)
+    mixing = schedule.with_vectors(_vectors_for(features, schedule))
+    width, value_width = schedule.nr, mixing.nr
     queries = Strided.behind(q) or materialise(k, q)
     packed_keys, packed_values = panels_of(group, keys, width), panels_of(group, values, value_width)
     key_panels, value_panels = packed_keys.count, packed_values.count
-    pitch, tiles = k.bind(d.round_up(key_panels * width, _LANES), "pitch"), RowTiles(k, machine, (rows,))
+    pitch, tiles = k.bind(d.round_up(key_panels * width, _LANES), "pitch"), RowTiles(k, schedule, (rows,))
     blocks, block = even_parts(k, tiles.count, _TILES_PER_BLOCK)
-    most_rows = _TILES_PER_BLOCK * machine.tile_rows
+    most_rows = _TILES_PER_BLOCK * schedule.mr
 
     grid = [*heads, blocks]
-    with k.parallel(d.product(grid), block * key_panels * cycles_of_tile(machine, depth + features)) as item:
+    with k.parallel(d.product(grid), block * key_panels * schedule.cycles(depth + features)) as item:
         *head, which = k.locate(item, grid)
         first_tile, end_tile = k.bind(which * block), k.bind(d.minimum((which + 1) * block, tiles.count))
         top = tiles.first_row(first_tile)
         scores = k.private("scores", DType.f32, most_rows * pitch)
         factors = k.local("factors", DType.f32, most_rows)
-        staged = k.local("staged", DType.f32, machine.tile_rows * width)
+        staged = k.local("staged", DType.f32, schedule.mr * width)
 
         with k.loop(first_tile, end_tile) as number:
             tile = tiles.tile(number, queries.buffer, lambda row: queries.offset((*head, *row, ZERO)))
             with k.loop(0, key_panels) as panel:
                 result = k.pointer(scores, (tile.first - top) * pitch + panel * width)
                 tile.multiply(
-                    Depth((depth,), queries.strides[-1:]), packed_keys.panel(k, tuple(head), panel), result, pitch
+                    KAxes((depth,), queries.strides[-1:]), packed_keys.panel(k, tuple(head), panel), result, pitch
                 )
             with k.loop(tile.first, tile.first + tile.height) as row:
                 line = k.pointer(scores, (row - top) * pitch)
                 k.store(factors, row - top, _weigh(k, attention, (*head, row), line, length, extras))
 
         with k.loop(0, value_panels) as panel, k.loop(first_tile, end_tile) as number:
-            tile = replace(tiles.tile(number, scores, lambda row: (row[0] - top) * pitch), machine=mixer)
+            tile = replace(tiles.tile(number, scores, lambda row: (row[0] - top) * pitch), schedule=mixing)
             source = packed_values.panel(k, tuple(head), panel)
-            tile.multiply(Depth((length,), (d.dim(1),)), source, staged, value_width)
-            for row, columns, value in staged_results(k, staged, tile.height, panel, value_width, features):
+            tile.multiply(KAxes((length,), (d.dim(1),)), source, staged, value_width)
+            for row, columns, value in tile.results(staged, panel, features):
                 index = (*head, k.bind(tile.first + row), columns.index)
                 group.store(index, value * factors[tile.first + row - top], columns.mask)
 
 
-def _vectors_for(features: Dim, machine: Machine) -> int:
+def _vectors_for(features: Dim, schedule: Schedule) -> int:
     """The narrowest tile that covers a head in no more panels than the widest."""
     if features.value is None:
-        return machine.tile_vectors
-    vectors = d.ceildiv(d.maximum(features, 1), machine.lanes(DType.f32))
-    return int(d.ceildiv(vectors, d.ceildiv(vectors, machine.tile_vectors)))
+        return schedule.vectors
+    vectors = d.ceildiv(d.maximum(features, 1), schedule.lanes)
+    return int(d.ceildiv(vectors, d.ceildiv(vectors, schedule.vectors)))
 
 
 def _weigh(

@@ -20,8 +20,8 @@ from ...compiler.lowering.group import Group, Rows
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.storage import Strided
 from .conv import lower_conv
+from .gemm.row_tiles import even_parts
 from .machines import Machine
-from .rows import even_parts
 from .windows import lower_window
 
 _LINE = 16  # Words between the threads' entries, so that they share no cache line.

@@ -1,7 +1,8 @@
-"""Direct convolution: a product whose rows are the output's positions, read in place from the input."""
+"""Direct convolution: a product whose rows are the output's positions, read in place from the input, with no im2col."""
 
 from __future__ import annotations
 
+import functools
 import operator
 
 from ...compiler.ir import dims as d
@@ -9,95 +10,96 @@ from ...compiler.ir.dims import ZERO, Dim, Index, dim
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import replaced
 from ...compiler.ir.primitives import Conv, Elements, Window
-from ...compiler.ir.scalars import Dot, Expr, const
+from ...compiler.ir.scalars import Expr, const, when
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
+from .gemm.driver import Gemm, write_gemm
+from .gemm.formats import prepare
+from .gemm.operands import Factors
 from .machines import Machine
-from .matmul import TILED_TYPES
-from .pairs import fit_pairs, paired, store_paired
-from .panels import panels_of
-from .products import Product, multiply
-from .quads import Quads
-from .tiles import Depth, tiled_for
 
 # So few are not worth making the innermost axis: they fill no vector, and their planes all stay in cache.
 _FEW_CHANNELS = 4
 
 
 def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, conv, (x, w), dtype = group.k, anchor.primitive, group.operands_of(anchor), anchor.type.dtype.compute
+    conv, (x, w), dtype = anchor.primitive, group.factors_of(anchor), anchor.type.dtype.compute
     assert isinstance(conv, Conv)
-    if dtype not in TILED_TYPES or 0 in (*x.shape, *w.shape):
+    if dtype.bytes < 4 or not machine.microkernel(dtype) or 0 in (*x.shape, *w.shape):
         return False
-    window, features = conv.window, w.shape[0] // conv.groups
-    machine = tiled_for(machine, features, dtype)
-    width, depth_rank, zero = machine.panel_width(dtype), len(window.kernel) + 1, const(0, dtype)
-    if quads := Quads.of(group, machine, x, _as_matrices(w, 1)) if conv.groups == 1 else None:
-        codes = _padded(quads.codes, window, quads.zero.cast(quads.codes.type.dtype))
-        dot, source, right, machine = machine.byte_dot, quads.stored(codes, 1), quads.right, quads.machine
-    elif fit_pairs(x, w) and (conv.groups == 1 or w.shape[1] % 2 == 0):
-        dot, source = Dot.PAIRS, store_paired(k, _padded(x, window, zero), 1)
-        right = panels_of(group, _as_matrices(paired(w, 1), conv.groups), width, depth_rank)
-    else:
-        dot, source = None, _stored(k, x, _padded(x, window, zero))
-        right = panels_of(group, _as_matrices(w, conv.groups), width, depth_rank)
-    channels = quads.words if quads else d.ceildiv(w.shape[1], 2 if dot else 1)
+    window, features, pixels = conv.window, w.shape[0] // conv.groups, _as_pixels(x, conv.groups)
+    factors = Factors(
+        pixels,
+        as_matrices(w, conv.groups),
+        dtype,
+        conv.precision,
+        floats=functools.partial(_stored, group.k, pixels.widened(dtype), window),
+        tap_rank=len(window.kernel),
+        padded=functools.partial(_padded, window),
+    )
+    operands = prepare(group, machine, factors)
 
     def place(batch: Index, row: Index, column: Dim) -> Index:
         return tuple(map(operator.add, group.corner, (row[0], batch[0] * features + column, *row[1:])))
 
     def row_start(batch: Index, row: Index) -> Dim:
         image, _, *position = place(batch, row, ZERO)
-        return source.offset((image, batch[0] * channels, *map(operator.mul, position, window.strides)))
+        return operands.left.offset((image, *map(operator.mul, position, window.strides), batch[0], ZERO))
 
-    tap_strides = (stride * gap for stride, gap in zip(source.strides[2:], window.dilations, strict=True))
-    product = Product(
-        batch=(dim(conv.groups),),
-        rows=replaced(group.extents, 1),
-        depth=Depth.of((*window.kernel, channels), (*tap_strides, source.strides[1]), dot),
-        columns=features,
-        left=source.buffer,
-        row_start=row_start,
-        right=right,
-        index=place,
-        multiplier=quads.multiplier if quads else None,
-    )
-    multiply(group, machine, product)
+    tap_strides = tuple(map(operator.mul, operands.left.strides[1:-2], window.dilations))
+    k_axes = operands.k_axes(window.kernel, tap_strides)
+    rows = replaced(group.extents, 1)
+    write_gemm(group, Gemm(operands, (dim(conv.groups),), rows, k_axes, features, row_start, place))
     return True
 
 
-def _as_matrices(w: Elements, groups: int) -> Elements:
+def _as_pixels(x: Elements, groups: int) -> Elements:
+    """[images, *positions, groups, channels]."""
+    images, channels, *extents = x.shape
+    type = TensorType(x.type.dtype, (images, *extents, dim(groups), channels // groups))
+    return x.viewed(type, lambda at: (at[0], at[-2] * type.shape[-1] + at[-1], *at[1:-2]))
+
+
+def as_matrices(w: Elements, groups: int) -> Elements:
     """[groups, *taps, channels, features], with no axis for a single group."""
-    features, batch = w.shape[0] // groups, (dim(groups),) * (groups > 1)
+    features, batch = w.shape[0] // groups, (dim(groups),) if groups > 1 else ()
 
-    def element(index: Index) -> Expr:
+    def source(index: Index) -> Index:
         first = index[0] * features if batch else ZERO
-        return w[first + index[-1], index[-2], *index[len(batch) : -2]]
+        return first + index[-1], index[-2], *index[len(batch) : -2]
 
-    return Elements(TensorType(w.type.dtype, (*batch, *w.shape[2:], w.shape[1], features)), element)
+    return w.viewed(TensorType(w.type.dtype, (*batch, *w.shape[2:], w.shape[1], features)), source)
 
 
-def _stored(k: KernelBuilder, x: Elements, padded: Elements) -> Strided:
+def _stored(k: KernelBuilder, pixels: Elements, window: Window) -> Strided:
     """In place if there is no padding. A copy costs less than guarding each tap."""
-    stored = Strided.behind(x)
-    is_planar = x.shape[1].high <= _FEW_CHANNELS and not (stored and stored.strides[1] == 1 and x.shape[1] != 1)
-    if padded is x and stored and (is_planar or stored.strides[1] == 1):
+    stored, padded = Strided.behind(pixels), _padded(window, pixels, const(0, pixels.type.dtype.compute))
+    *_, groups, channels = pixels.shape
+    is_channels_last = stored is not None and (stored.strides[-1] if channels != 1 else stored.strides[-2]) == 1
+    is_planar = (groups * channels).high <= _FEW_CHANNELS and not is_channels_last
+    if padded is pixels and stored and (is_planar or is_channels_last):
         return stored
-    return materialise(k, padded, innermost=None if is_planar else 1)
+    if not is_planar:
+        return materialise(k, padded)
+    images, *extents, _, _ = padded.shape
+    type = TensorType(padded.type.dtype, (images, groups, channels, *extents))
+    planes = materialise(k, padded.viewed(type, lambda at: (at[0], *at[3:], *at[1:3])))
+    return Strided(planes.buffer, padded.type, (planes.strides[0], *planes.strides[3:], *planes.strides[1:3]))
 
 
-def _padded(x: Elements, window: Window, zero: Expr) -> Elements:
-    """With index 0 at the first window's corner."""
+def _padded(window: Window, pixels: Elements, border: Expr) -> Elements:
+    """With position 0 at the first window's corner."""
     last = window.source(tuple(n - 1 for n in window.extents), tuple(n - 1 for n in window.kernel))
-    if set(window.before) <= {0} and all(d.less(i, n) == 1 for i, n in zip(last, x.shape[2:], strict=True)):
-        return x
+    images, *extents, groups, channels = pixels.shape
+    if set(window.before) <= {0} and all(d.less(i, n) == 1 for i, n in zip(last, extents, strict=True)):
+        return pixels
 
     def element(index: Index) -> Expr:
-        source = tuple(i - before for i, before in zip(index[2:], window.before, strict=True))
-        return window.read(x, index[0], index[1], source, zero)
+        source = tuple(map(operator.sub, index[1:-2], window.before))
+        return when(d.product(map(d.within, source, extents)), pixels[index[0], *source, *index[-2:]], border)
 
-    extents = (d.maximum(i + before + 1, 0) for i, before in zip(last, window.before, strict=True))
-    return Elements(TensorType(x.type.dtype, (*x.shape[:2], *extents)), element)
+    reaches = (d.maximum(i + before + 1, 0) for i, before in zip(last, window.before, strict=True))
+    return Elements(TensorType(pixels.type.dtype, (images, *reaches, groups, channels)), element)

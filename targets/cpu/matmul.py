@@ -3,33 +3,46 @@
 from __future__ import annotations
 
 from ...compiler.ir.dims import ZERO
-from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import point
-from ...compiler.ir.primitives import Elements
-from ...compiler.ir.scalars import Dot, find
+from ...compiler.ir.primitives import Elements, MatMul
+from ...compiler.ir.scalars import find
 from ...compiler.lowering.group import Group
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
+from .gemm.driver import Gemm, write_gemm
+from .gemm.formats import prepare
+from .gemm.operands import Factors
 from .machines import Machine
-from .pairs import fit_pairs, paired, store_paired
-from .panels import panels_of
-from .products import Product, multiply
-from .quads import Quads
-from .tiles import Depth, tiled_for
 
-TILED_TYPES = (DType.f32, DType.f64, DType.i32)
-# With fewer columns than this, vectors along the depth do better than a panel that is mostly padding.
+# With fewer columns than this, vectors along K do better than a panel that is mostly padding.
 _MIN_COLUMNS = 3
 
 
 def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
-    (a, b), dtype = group.operands_of(anchor), anchor.type.dtype.compute
-    if dtype not in TILED_TYPES or b.shape[-1].high < _MIN_COLUMNS or 0 in (*a.shape, *b.shape):
+    (a, b), dtype = group.factors_of(anchor), anchor.type.dtype.compute
+    assert isinstance(anchor.primitive, MatMul)
+    if dtype.bytes < 4 or not machine.microkernel(dtype) or b.shape[-1].high < _MIN_COLUMNS:
         return False
-    if _reads_data_once(group, a, b):
+    if 0 in (*a.shape, *b.shape) or _reads_data_once(group, a, b):
         return False
-    _by_tiles(group, a, b, dtype, tiled_for(machine, b.shape[-1], dtype))
+
+    def floats() -> Strided:
+        return Strided.behind(a.widened(dtype)) or materialise(group.k, a.widened(dtype))
+
+    operands = prepare(group, machine, Factors(a, b, dtype, anchor.primitive.precision, floats))
+    # Leading axes along which the right operand does not change, from the last back, count as rows.
+    batch_rank = max((axis + 1 for axis, extent in enumerate(operands.right.distinct) if extent != 1), default=0)
+    gemm = Gemm(
+        operands,
+        batch=a.shape[:batch_rank],
+        rows=a.shape[batch_rank:-1],
+        k_axes=operands.k_axes(),
+        columns=b.shape[-1],
+        row_start=lambda batch, row: operands.left.offset((*batch, *row, ZERO)),
+        index=lambda batch, row, column: (*batch, *row, column),
+    )
+    write_gemm(group, gemm)
     return True
 
 
@@ -43,29 +56,3 @@ def _reads_data_once(group: Group, a: Elements, b: Elements) -> bool:
         return False
     varying = [axis for axis, i in enumerate(index[:-2]) if i != 0 and i.symbol in b[index].leaves]
     return all(extent == 1 for axis, extent in enumerate(a.shape[:-1]) if axis not in varying)
-
-
-def _by_tiles(group: Group, a: Elements, b: Elements, dtype: DType, machine: Machine) -> None:
-    k, last = group.k, len(a.shape) - 1
-    if quads := Quads.of(group, machine, a, b) if len(b.shape) == 2 else None:
-        dot, left, right, machine = machine.byte_dot, quads.stored(quads.codes, last), quads.right, quads.machine
-    elif fit_pairs(a, b):
-        dot, left = Dot.PAIRS, store_paired(k, a, last)
-        right = panels_of(group, paired(b, len(b.shape) - 2), machine.panel_width(dtype))
-    else:
-        dot, left = None, Strided.behind(a) or materialise(k, a)
-        right = panels_of(group, b, machine.panel_width(dtype))
-    # Leading axes along which the right operand does not change, from the last back, count as rows.
-    split = max((axis + 1 for axis, extent in enumerate(right.distinct) if extent != 1), default=0)
-    product = Product(
-        batch=a.shape[:split],
-        rows=a.shape[split:-1],
-        depth=Depth.of(left.type.shape[-1:], left.strides[-1:], dot),
-        columns=b.shape[-1],
-        left=left.buffer,
-        row_start=lambda batch, row: left.offset((*batch, *row, ZERO)),
-        right=right,
-        index=lambda batch, row, column: (*batch, *row, column),
-        multiplier=quads.multiplier if quads else None,
-    )
-    multiply(group, machine, product)

@@ -10,9 +10,10 @@ from ...compiler.ir.graph import Region
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Kernel
 from ...compiler.kernel.printer import print_kernel
-from ...compiler.lowering.group import Group
+from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.weights import Weights
+from ...compiler.routines.tracing import Routine
 from ...runtime.errors import Error
 from ...runtime.format import Image
 from ...runtime.precision import Precision
@@ -21,6 +22,7 @@ from ..llvm.linker import link
 from ..llvm.machine_code import compile_assembly
 from ..llvm.units import split_module
 from ..llvm.workers import compile_objects
+from .gemm.routines import with_tiles
 from .machines import Machine, find_machines
 from .templates import TEMPLATES, lower_anchor
 from .tied import read_tied_weights
@@ -51,6 +53,9 @@ class CpuTarget:
     def lower_anchor(self, group: Group) -> bool:
         return lower_anchor(group, self.machine, self.compact)
 
+    def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
+        return with_tiles(routine, operands, self.machine)
+
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
         return Host(graph, self, weights).write()
 
@@ -70,7 +75,8 @@ class CpuTarget:
 
     def image(self, entry: Kernel) -> Image:
         code, start = link(compile_objects(split_module(self.llvm(entry), ENTRY), self.machine.processor), ENTRY)
-        return Image(self.machine.cpu, self.machine.core, code, start)
+        assert self.machine.cpu is not None
+        return Image(self.machine.cpu, self.machine.part, code, start)
 
 
 def find_cpu_targets(names: Sequence[object], compact: bool, precision: Precision) -> list[CpuTarget]:

@@ -10,7 +10,6 @@ from ...compiler.ir.graph import Primitive
 from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
-from ...compiler.routines.tracing import Routine
 from .attention import lower_attention
 from .chains import lower_chain
 from .conv import lower_conv
@@ -27,7 +26,6 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     Attention: [lower_attention],
     # These need no choosing, and are listed so that the passes make them.
     Chain: [],
-    Routine: [],
     Tied: [],
 }
 

@@ -7,9 +7,9 @@ from ...compiler.ir.primitives import Elements
 from ...compiler.ir.scalars import Expr
 from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
+from .gemm.formats import plain_schedule
+from .gemm.packing import ConstantView, PlainPanels
 from .machines import Machine
-from .packing import StridedPanels
-from .tiles import tiled_for
 
 
 def read_tied_weights(group: Group, machine: Machine) -> None:
@@ -23,12 +23,12 @@ def read_tied_weights(group: Group, machine: Machine) -> None:
 def _from_panels(group: Group, number: int, machine: Machine) -> Elements:
     """Packings that compare equal are stored once."""
     type = group.operands[number].type
-    (depth, columns), dtype = map(int, type.shape), type.dtype.compute
-    width = tiled_for(machine, type.shape[1], dtype).panel_width(dtype)
-    panels = group.packed(number, StridedPanels(0, (depth, columns), (columns, 1), 0, width))
+    (steps, columns), dtype = map(int, type.shape), type.dtype.compute
+    width = plain_schedule(machine, dtype, type.shape[1]).nr
+    panels = group.packed(number, PlainPanels(ConstantView(0, (steps, columns), (columns, 1)), width, 0))
 
     def element(index: Index) -> Expr:
         step, column = index
-        return panels[(column // width * depth + step) * width + column % width]
+        return panels[(column // width * steps + step) * width + column % width]
 
     return Elements(type, element)

@@ -13,6 +13,7 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import flatten, replaced
 from ...compiler.ir.primitives import Conv, Elements, Pool, Window
+from ...compiler.ir.quantized import Quantized
 from ...compiler.ir.scalars import identity_of, truncated, when
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder, Lanes
@@ -21,9 +22,8 @@ from ...compiler.lowering.group import Group
 from ...compiler.lowering.loops import VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
-from .codes import bytes_of, has_one_zero_point, magnitude
+from .gemm.panels import Panels, panels_of
 from .machines import Machine
-from .panels import Panels, panels_of
 
 _MAX_RUN = 8
 _MAX_UNROLLED_TAPS = 11
@@ -53,13 +53,13 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
         return False
     if copies != 1:
         x = _repeated(x, copies)
-    stored = Strided.behind(bytes_of(x) if has_one_zero_point(x) else x)
+    stored = Strided.behind(x.values if isinstance(x, Quantized) and x.is_bytes_less_one_zero_point() else x)
     if stored is None or stored.strides[1] != 1:
         if isinstance(primitive, Pool) and not _is_worth_copying(window, channels):
             return False
         x = materialise(k, x, innermost=1).elements
     # Floats have a multiply-add, and hold small sums exactly.
-    is_floated = bool(filters) and dtype is DType.i32 and _largest_sum(operands, window) <= 2**24
+    is_floated = bool(filters) and dtype is DType.i32 and _largest_sum(group.factors_of(anchor), window) <= 2**24
     x, *filters = (_as_floats(y) if is_floated else y for y in (x, *filters))
     lanes = machine.lanes(DType.f32 if dtype.bytes < 4 else dtype)
     slide = _Slide(x, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None)
@@ -93,7 +93,8 @@ def _repeated(x: Elements, copies: Dim) -> Elements:
 
 
 def _largest_sum(operands: list[Elements], window: Window) -> float:
-    return math.prod(map(magnitude, operands)) * d.product(window.kernel).high
+    bits = [(x.values if isinstance(x, Quantized) else x).type.dtype.bits for x in operands]
+    return math.prod(2.0**count - 1 for count in bits) * d.product(window.kernel).high
 
 
 def _as_floats(x: Elements) -> Elements:

@@ -7,7 +7,7 @@ position of the patch, and transforms back, all in its own cache.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.arithmetic import equal, where
@@ -16,7 +16,8 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import point, unflatten
 from ...compiler.ir.primitives import Conv, Elements, Window
-from ...compiler.ir.scalars import Dot, Expr, const, lift
+from ...compiler.ir.quantized import Quantized
+from ...compiler.ir.scalars import Expr, const, lift
 from ...compiler.ir.substitution import TYPICAL_SIDE, estimate
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import THREADS, Buffer
@@ -25,11 +26,13 @@ from ...compiler.lowering.maps import channels_last, materialise
 from ...compiler.lowering.reductions import lower_reductions
 from ...compiler.lowering.storage import Strided
 from ...compiler.lowering.totals import across
-from .codes import constant_bytes, has_one_zero_point
+from .gemm.k_axes import KAxes
+from .gemm.microkernel import Lookahead
+from .gemm.packing import constant_view
+from .gemm.panels import Panel
+from .gemm.row_tiles import RowTiles, even_parts
+from .gemm.schedule import Schedule
 from .machines import Machine
-from .panels import Panel
-from .rows import RowTiles, even_parts
-from .tiles import Depth, Lookahead, cycles_of_tile, tiled_for
 from .toom_cook import F2, F4, TAPS, WHOLE_F4, WHOLE_RESULT_LIMIT, ToomCook
 from .winograd_filters import PairedFilters, TransformedFilters
 
@@ -59,7 +62,7 @@ class _Planes:
 
 
 def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
-    k, conv, (x, w), dtype = group.k, anchor.primitive, group.operands_of(anchor), anchor.type.dtype
+    k, conv, (x, w), dtype = group.k, anchor.primitive, group.factors_of(anchor), anchor.type.dtype
     assert isinstance(conv, Conv)
     window, (features, channels) = conv.window, w.shape[:2]
     is_plain = window.kernel == d.shape_of([TAPS, TAPS]) and {*window.strides, *window.dilations, conv.groups} == {1}
@@ -68,20 +71,22 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
         return False
     if min(int(features), int(channels)) < _MIN_CHANNELS or (scheme := _best_scheme(window.extents)) is None:
         return False
-    machine = tiled_for(machine, features, dtype)
-    width = machine.panel_width(dtype)
+    microkernel = machine.microkernel(DType.i16 if dtype is DType.i32 else dtype)
+    assert microkernel
+    schedule = machine.schedule(microkernel, features)
+    width = schedule.nr
 
     if dtype is DType.i32:
         if scheme is not F4:  # A smaller saving does not pay for widening the bytes.
             return False
-        source = materialise(k, Elements(replace(x.type, dtype=DType.i16), x.__getitem__), innermost=1)
-        _convolve(group, window, source, k.packed(number, dtype, PairedFilters(width)), WHOLE_F4, machine)
+        source = materialise(k, x, innermost=1)
+        _convolve(group, window, source, k.packed(number, dtype, PairedFilters(width)), WHOLE_F4, schedule)
         return True
 
     is_spoilt = k.scratch("spoilt", DType.i32, 1)
     k.store(is_spoilt, 0, 0)
     filters = group.packed(number, TransformedFilters(scheme, width))
-    _convolve(group, window, channels_last(k, x), filters, scheme, machine, is_spoilt)
+    _convolve(group, window, channels_last(k, x), filters, scheme, schedule, is_spoilt)
     # The transforms spread a NaN or an infinity over a whole patch, so then the definition has to decide.
     with k.branch(~equal(is_spoilt[0], 0)):
         lower_reductions(group, vectorised=True)
@@ -90,15 +95,20 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
 
 def _exact_filters(group: Group, x: Elements, w: Elements, machine: Machine) -> int | None:
     """The number of the operand, if it is signed bytes that are sure to give small enough results."""
-    weights = constant_bytes(group, w)
+    of_bytes = machine.microkernel(DType.i8)
     # With an instruction that adds up four products, the direct way is as fast.
-    if weights is None or machine.byte_dot not in (None, Dot.SMALL_QUADS) or not has_one_zero_point(x):
+    if not machine.microkernel(DType.i16) or (of_bytes and of_bytes.rate >= 4):
         return None
-    operand = group.operands[weights.number]
-    is_as_stored = (weights.start, d.shape_of(weights.strides), w.shape) == (0, operand.strides, operand.type.shape)
-    is_symmetric = operand.type.dtype is DType.i8 and w[point(w.shape)].op == "cast"
+    if not (isinstance(x, Quantized) and isinstance(w, Quantized) and x.is_bytes_less_one_zero_point()):
+        return None
+    if (weights := constant_view(group, w.values)) is None:
+        return None
+    number, view = weights
+    operand = group.operands[number]
+    is_as_stored = (view.start, d.shape_of(view.strides), w.shape) == (0, operand.strides, operand.type.shape)
+    is_symmetric = operand.type.dtype is DType.i8 and w.zero_point[point(w.shape)] is const(0, DType.i8)
     fits = 255 * operand.largest_filter < WHOLE_RESULT_LIMIT
-    return weights.number if is_as_stored and is_symmetric and fits and w.shape[1] % 2 == 0 else None
+    return number if is_as_stored and is_symmetric and fits and w.shape[1] % 2 == 0 else None
 
 
 def _convolve(
@@ -107,29 +117,29 @@ def _convolve(
     source: Strided,
     filters: Buffer,
     scheme: ToomCook,
-    machine: Machine,
+    schedule: Schedule,
     is_spoilt: Buffer | None = None,
 ) -> None:
     """Sets `is_spoilt` if a result is not finite."""
     k, x, narrow, dtype = group.k, source.type, source.buffer.dtype, filters.dtype
     features, channels, side = group.extents[1], x.shape[1], scheme.inputs
-    width, lanes, data_lanes = machine.panel_width(dtype), machine.lanes(dtype), machine.lanes(narrow)
+    width, lanes, data_lanes = schedule.nr, schedule.lanes, schedule.lanes * schedule.microkernel.kr
     terms = dtype.bytes // narrow.bytes
-    depth = Depth((channels // terms,), (dim(1),), Dot.PAIRS if terms == 2 else None)
+    k_axes = KAxes((channels // terms,), (dim(1),))
     patches = [x.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
-    tiles, panels = RowTiles(k, machine, (d.product(patches),)), d.ceildiv(features, width)
-    fitting = machine.cache_bytes // (side * side * int(depth.size + features) * machine.tile_rows * 4)
+    tiles, panels = RowTiles(k, schedule, (d.product(patches),)), d.ceildiv(features, width)
+    fitting = schedule.cache_bytes // (side * side * int(k_axes.size + features) * schedule.mr * 4)
     most_tiles = _SMALL_BLOCK_TILES if fitting >= _SMALL_BLOCK_TILES else _LARGE_BLOCK_TILES
     blocks, block = even_parts(k, tiles.count, most_tiles)
     # With too few blocks to share out, threads take different features and each transforms the same data.
     parts, part = even_parts(k, panels, d.ceildiv(panels, d.choose(d.less(blocks, 4 * THREADS), THREADS, 1)))
 
-    with k.parallel(parts * blocks, block * part * side * side * cycles_of_tile(machine, depth.size)) as item:
+    with k.parallel(parts * blocks, block * part * side * side * schedule.cycles(k_axes.size)) as item:
         which_part, which_block = k.locate(item, [parts, blocks])
         first_tile, end_tile = k.bind(which_block * block), k.bind(d.minimum((which_block + 1) * block, tiles.count))
         first_panel, own_panels = k.bind(which_part * part), k.bind(d.minimum(part, panels - which_part * part))
         top, bottom = tiles.first_row(first_tile), tiles.first_row(end_tile)
-        data_pitch, sums_pitch = (most_tiles * machine.tile_rows * n + _SKEW for n in (depth.size, panels * width))
+        data_pitch, sums_pitch = (most_tiles * schedule.mr * n + _SKEW for n in (k_axes.size, panels * width))
         data, sums = (k.private("planes", dtype, side * side * pitch) for pitch in (data_pitch, sums_pitch))
         zeros = k.private("zeros", narrow, channels)
         for vector in k.vectors(channels, data_lanes):
@@ -148,7 +158,9 @@ def _convolve(
                 is_inside = lift(Window.is_inside(at, x.shape), DType.bool)
                 return k.buffer_at(where(is_inside, address, zeros.address()), narrow)
 
-            planes = _Planes(k, k.buffer_at(data.address((patch - top) * depth.size), narrow), data_pitch * terms, side)
+            planes = _Planes(
+                k, k.buffer_at(data.address((patch - top) * k_axes.size), narrow), data_pitch * terms, side
+            )
             with k.loop(0, side) as column:
                 pixels = [pixel(row, column) for row in range(side)]
                 _transform(k, scheme.of_data, pixels, planes.column(column), channels, data_lanes)
@@ -157,14 +169,14 @@ def _convolve(
 
         pace = k.bind(d.ceildiv(width * dtype.bytes, d.maximum(end_tile - first_tile, 1)), "pace")
         with k.loop(0, side * side) as position, k.loop(0, own_panels) as panel:
-            right = k.pointer(filters, (position * panels + first_panel + panel) * depth.size * width)
+            right = k.pointer(filters, (position * panels + first_panel + panel) * k_axes.size * width)
             step = 1 + d.equal(panel + 1, own_panels) * (panels - own_panels)
             with k.loop(first_tile, end_tile) as which:
-                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row[0] - top) * depth.size)
-                following = right.address(step * depth.size * width)
-                ahead = Lookahead(following + (which - first_tile) * depth.size * pace, pace)
+                tile = tiles.tile(which, data, lambda row: position * data_pitch + (row[0] - top) * k_axes.size)
+                following = right.address(step * k_axes.size * width)
+                ahead = Lookahead(following + (which - first_tile) * k_axes.size * pace, pace)
                 result = k.pointer(sums, position * sums_pitch + ((tile.first - top) * panels + panel) * width)
-                tile.multiply(depth, Panel.stored(right, width), result, panels * width, ahead)
+                tile.multiply(k_axes, Panel.stored(right, width), result, panels * width, ahead)
 
         probe = k.variable(const(0, DType.i32), lanes, "probe")  # x - x is 0 unless x is not finite.
         with k.loop(top, bottom) as patch:

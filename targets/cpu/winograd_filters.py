@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .packing import as_panels, without_subnormals
+from .gemm.packing import as_panels, as_words, without_subnormals
 from .toom_cook import TAPS, WHOLE_F4, ToomCook
 
 
@@ -37,4 +37,4 @@ class PairedFilters:
 
     def __call__(self, filters: np.ndarray) -> np.ndarray:
         planes = _planes(filters, WHOLE_F4, np.int16, np.int16)
-        return as_panels(np.stack([planes[:, ::2], planes[:, 1::2]], -1).view(np.int32)[..., 0], self.width, 1)
+        return as_panels(as_words(planes, 16, 2), self.width, 1)

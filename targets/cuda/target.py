@@ -9,9 +9,10 @@ from typing import ClassVar
 
 from ...compiler.ir.graph import Region
 from ...compiler.kernel.ir import Kernel
-from ...compiler.lowering.group import Group
+from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.weights import Weights
+from ...compiler.routines.tracing import Routine
 from ...runtime.errors import Error
 from ...runtime.format import Image
 from ...runtime.precision import Precision
@@ -53,6 +54,9 @@ class CudaTarget:
     def lower_anchor(self, group: Group) -> bool:
         lower_group(group, GPUS[self.architectures[0]], self.tf32)
         return True
+
+    def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
+        return routine.kernel
 
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
         """With the GPU's code among its weights."""

@@ -14,7 +14,6 @@ from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.ir import CALL, Variable
 from ...runtime.abi import NUMBERS_PER_MESSAGE, CallField, Service, Status
 from .accesses import Accesses
-from .dots import add_dot, permute_bytes
 from .indices import Indices
 from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate, shuffle
 from .text import Body, Operand, literal, type_name
@@ -78,10 +77,9 @@ class Expressions:
                 return lane_of(body, args[0], literal(x.attr[0]))
             case "pick":
                 return shuffle(body, args[0], args[-1], list(x.attr))
-            case "dot":
-                return add_dot(body, x.attr, *(body.splat(arg, x.width) for arg in args))
-            case "permute":
-                return permute_bytes(body, *args)
+            case "instruction":
+                result: Operand = x.attr.emit(body, *(body.splat(arg, x.width) for arg in args))
+                return result
         return operate(body, x.op, *args)
 
     def address(self, pointer: str) -> Operand:

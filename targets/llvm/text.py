@@ -63,9 +63,7 @@ class Features:
 
     fma: bool
     half_conversions: bool
-    vnni: bool = False
     narrowing_stores: bool = False
-    widening_multiply: str = ""  # The name of NEON's intrinsic.
 
 
 class Module:

@@ -31,9 +31,9 @@ BUGS = {
         "attention",
     ),
     "a tile stores the padding of its last panel": (
-        "targets.cpu.products:multiply",
-        "value, columns.mask)",
-        "value)",
+        "targets.cpu.gemm.driver:write_gemm",
+        "result, columns.mask)",
+        "result)",
         "matmul",
     ),
     "a window reads one column too many": (

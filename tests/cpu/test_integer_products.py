@@ -9,21 +9,22 @@ import pytest
 import tensorkiln
 from devices import HERE, Device, require_host
 from numpy.lib.stride_tricks import sliding_window_view
+from portable import runnable_here
 from support import Graph
 from tensorkiln.api.compiling import Compilation
 from tensorkiln.targets.cpu.machines import MACHINES
 from tensorkiln.targets.cpu.target import CpuTarget
 
 AVX2 = MACHINES["x86-64-v3"]
-# The kind of dot product, the instruction, and the emulator's architecture and CPU.
+# The instruction, and the emulator's architecture and CPU.
 WAYS = {
-    "x86-64-v3": ("small_quads", "vpmaddubsw", None),
-    "x86-64-v3-vnni": ("quads", "vpdpbusd", None),
-    "x86-64-v4-vnni": ("quads", "vpdpbusd", None),
-    "aarch64": ("pairs", "smlal", ("aarch64", "cortex-a53")),
-    "cortex-a76": ("signed_quads", "sdot", ("aarch64", "cortex-a76")),
-    "neoverse-v1": ("octets", "usmmla", ("aarch64", "max")),
-    "armv7": ("pairs", "vmlal.s16", ("arm", "cortex-a7")),
+    "x86-64-v3": ("vpmaddubsw", None),
+    "x86-64-v3-vnni": ("vpdpbusd", None),
+    "x86-64-v4-vnni": ("vpdpbusd", None),
+    "aarch64": ("smlal", ("aarch64", "cortex-a53")),
+    "cortex-a76": ("sdot", ("aarch64", "cortex-a76")),
+    "neoverse-v1": ("usmmla", ("aarch64", "max")),
+    "armv7": ("vmlal.s16", ("arm", "cortex-a7")),
 }
 
 
@@ -43,17 +44,18 @@ def convolution(x, w, stride):
     return np.einsum("ncyxij,fcij->nfyx", patches[:, :, ::stride, ::stride], w)
 
 
-def less(codes, zero):
-    return codes.astype(np.int64) - zero
+def less(values, zero):
+    return values.astype(np.int64) - zero
 
 
 @contextlib.contextmanager
 def compiled(model, target):
     """The listing of its kernels, and a function that runs it. No emulator has VNNI, so AVX2 may have to stand in."""
-    machine, emulated = MACHINES[target], WAYS[target][2]
+    machine, emulated = MACHINES[target], WAYS[target][1]
     if emulated is None and not machine.runs_here:
         require_host(AVX2)
         machine = replace(machine, cpu=AVX2.cpu, processor=AVX2.processor, features=AVX2.features)
+        machine = replace(machine, microkernels=tuple(map(runnable_here, machine.microkernels)))
     compilation = Compilation(model, CpuTarget(machine))
     result = compilation.model()
     with Device(*emulated or (HERE,)) as device:
@@ -75,7 +77,7 @@ def test_matmul(target, a_zero, b_type, is_symmetric, depth, share):
     b_zero = extreme(b_type, 101) * (not is_symmetric)
     model = g.model(g.MatMulInteger(g.input("a", ["rows", depth], a_zero.dtype), b, a_zero, b_zero))
     with compiled(model, target) as (kernels, run):
-        assert set(re.findall(r"dot<(\w+)>", kernels)) == {WAYS[target][0]}
+        assert {name for name, _ in WAYS.values() if f" {name}(" in kernels} == {WAYS[target][0]}
         for a in (extreme(a_zero.dtype, rows, depth) for rows in (1, 4, 5, 29)):
             np.testing.assert_array_equal(*run({"a": a}), less(a, a_zero) @ less(b, b_zero))
 
@@ -121,7 +123,7 @@ def test_weights_that_are_all_extreme_or_unknown(is_constant):
 
 @pytest.mark.parametrize("target", WAYS)
 def test_the_inner_loop_has_the_instruction_and_spills_nothing(target):
-    g, instruction = Graph(), WAYS[target][1]
+    g, instruction = Graph(), WAYS[target][0]
     model = g.model(g.MatMulInteger(g.input("a", [120, 512], np.uint8), weights(np.int8, 0, 512, 192)))
     text = Compilation(model, CpuTarget(MACHINES[target])).listing("asm")
     loops = re.findall(r"^(\.LBB\w+):.*\n((?:\s.*\n)*?)\t(?:j\w+|b\.?\w\w|cbn?z)\t(?:\w+, )?\1$", text, re.MULTILINE)
@@ -133,9 +135,9 @@ def test_the_inner_loop_has_the_instruction_and_spills_nothing(target):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_quantizing_a_nan_gives_the_code_0(dtype):
+def test_quantizing_a_nan_gives_0(dtype):
     g = Graph()
-    codes = g.QuantizeLinear(g.input("x", [None]), 0.5, dtype(3))
-    model = g.model(g.DequantizeLinear(codes, 0.5, dtype(3)))
+    values = g.QuantizeLinear(g.input("x", [None]), 0.5, dtype(3))
+    model = g.model(g.DequantizeLinear(values, 0.5, dtype(3)))
     (result,) = tensorkiln.compile(model).run({"x": np.float32([np.nan, 1, np.inf])}).values()
     assert result.tolist() == [-1.5, 1, (np.iinfo(dtype).max - 3) / 2]

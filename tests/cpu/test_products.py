@@ -1,6 +1,7 @@
 """The matmul template, at the edges of its tiles and panels, and on every kind of operand."""
 
 import math
+import re
 
 import ml_dtypes
 import numpy as np
@@ -79,7 +80,7 @@ def test_dequantized_operands_are_multiplied_as_integers():
     codes, scales = rng.integers(-127, 128, (40, 600)).astype(np.int8), np.abs(normal(40))
     x = g.DequantizeLinear(g.input("x", ["rows", 600], np.uint8), 0.1, np.uint8(131))
     model = g.model(g.Gemm(x, g.DequantizeLinear(codes, scales, axis=0), transB=1))
-    assert "dot<" in Compilation(model, host_target()).listing("kernels")
+    assert re.search(r"= (vp\w+|pmaddwd|smlal|sdot|usmmla)\(", Compilation(model, host_target()).listing("kernels"))
     assert_agrees(model, {"x": rng.integers(0, 256, (9, 600)).astype(np.uint8)})
 
 

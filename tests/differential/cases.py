@@ -15,6 +15,7 @@ from differential.growing import OPSET, SMALL, STEPS, Grower, Misfit
 from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
 from onnx import helper
+from portable import runnable_here
 from tensorkiln.api.compiling import Compilation
 from tensorkiln.runtime.format import Image
 from tensorkiln.targets.cpu.machines import MACHINES
@@ -28,8 +29,8 @@ for _family in ("moving", "flow"):
 
 # The steps that templates serve, each with a kind of kernel or of packed weights that it should give.
 TEMPLATE_STEPS = {
-    steps_reducing.matmul: "StridedPanels",
-    steps_reducing.convolution: "StridedPanels",
+    steps_reducing.matmul: "PlainPanels",
+    steps_reducing.convolution: "PlainPanels",
     steps_reducing.depthwise_convolution: "conv",
     steps_reducing.pool: "pool",
     steps_spellings.wide_3x3: "TransformedFilters",
@@ -59,7 +60,7 @@ class _HastyTarget(CpuTarget):
         # The fast instruction selector would fold a scalar's load into a blend, which reads 16 bytes.
         source = re.sub(r"= load (float|double),", r"= load volatile \1,", self.llvm(entry))
         module = llvm.parse_assembly(header + source, llvm.create_context())
-        return Image(self.machine.cpu, self.machine.core, *link(machine.emit_object(module), ENTRY))
+        return Image(self.machine.cpu, self.machine.part, *link(machine.emit_object(module), ENTRY))
 
 
 class _NaiveTarget(_HastyTarget):
@@ -69,6 +70,9 @@ class _NaiveTarget(_HastyTarget):
 
     def lower_anchor(self, group):
         return False
+
+    def lower_routine(self, routine, operands):
+        return routine.kernel
 
 
 @dataclass(frozen=True)
@@ -88,8 +92,8 @@ class Build:
     def compile(self, model):
         machine = host_target().machine
         if other := MACHINES.get(self.tiles):
-            sizes = {name: getattr(other, name) for name in ("vector_bytes", "tile_rows", "tile_vectors", "byte_dot")}
-            machine = replace(machine, **sizes, features=replace(machine.features, vnni=False))
+            microkernels = tuple(map(runnable_here, other.microkernels))
+            machine = replace(machine, vector_bytes=other.vector_bytes, microkernels=microkernels)
         machine = replace(machine, cache_bytes=self.cache_bytes or machine.cache_bytes)
         target = _NaiveTarget if not self.optimised else CpuTarget if self.llvm_optimises else _HastyTarget
         return CheckedModel(Compilation(model, target(machine), fusion=self.optimised), self.threads)

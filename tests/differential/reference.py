@@ -29,8 +29,6 @@ _ROUNDING = "Add Cast DequantizeLinear Div LeakyRelu Mod Mul PRelu Reciprocal Sq
 MOVING, CHOOSING, ROUNDING = (set(names.split()) for names in (_MOVING, _CHOOSING, _ROUNDING))
 # The errors of these are relative to their largest result: in Winograd's patch, or in a tail that is flushed.
 _BLURRING = {"Attention", "Conv", "Gelu", "GRU", "LSTM", "RNN"}
-# A product with coded weights subtracts their zero point after its sum, as docs/accuracy.md says.
-_BLUR_OF_CODES = 32
 _UNITS_OF_NOISE = 2
 
 
@@ -49,7 +47,7 @@ def _has_integer_zero(x):
 
 class Reference:
     def __init__(self, model):
-        self._graph, self._evaluators, self._scale_counts = model.graph, {}, {}
+        self._graph, self._evaluators = model.graph, {}
 
     def values(self, feeds, trial=None):
         """Those of the main graph, by name. Trials come in pairs, with opposite noise."""
@@ -68,10 +66,6 @@ class Reference:
             operands = [values[name] if name else None for name in node.input]
             attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
             attributes = {name: x.decode() if isinstance(x, bytes) else x for name, x in attributes.items()}
-            if node.op_type == "DequantizeLinear":
-                self._scale_counts[node.output[0]] = operands[1].size
-            elif node.op_type == "Transpose":
-                self._scale_counts[node.output[0]] = self._scale_counts.get(node.input[0], 0)
             if node.op_type in ("If", "Loop", "Scan"):
                 self._inexact.update(node.output)
                 results = getattr(self, f"_{node.op_type.lower()}")(values, *operands, **attributes)
@@ -130,15 +124,8 @@ class Reference:
         terms = _most_terms(op, *operands)
         noisy = [self._noisy(x, dtype, working, terms) if x is not None and x.dtype == dtype else x for x in operands]
         results, blur = self._apply(node, noisy, attributes), op in _BLURRING
-        if op == "MatMul" and self._trial is not None and self._has_coded_weights(node):
-            results, blur = [np.where(np.isinf(x), np.nan, x) for x in results], _BLUR_OF_CODES
         # Gelu's bound in docs/accuracy.md counts no unit as less than that of 1.
         return [self._noisy(x, dtype, None, terms, blur, least=op == "Gelu") for x in results]
-
-    def _has_coded_weights(self, node):
-        """Rather than being a product of integers, which needs a left operand with one scale."""
-        a, b = (self._scale_counts.get(name, 0) for name in node.input)
-        return b > 0 and a != 1
 
     def _apply(self, node, operands, attributes):
         if node.op_type in MEANINGS:

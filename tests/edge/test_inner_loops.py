@@ -33,7 +33,8 @@ def tile_loops(target, operation):
     text = Compilation(g.model(OPERATIONS[operation](g)), chosen).listing("asm")
     loops = re.findall(r"^(\.LBB\w+):.*\n((?:\s.*\n)*?)\t(?:j\w+|b\.\w+|cbn?z)\t(?:\w+, )?\1$", text, re.MULTILINE)
     bodies = [[line for line in body.splitlines() if re.match(r"\t[a-z]", line)] for _, body in loops]
-    least = (chosen.machine.tile_rows - 1) * chosen.machine.tile_vectors
+    mr, vectors = chosen.machine.microkernels[0].tiles[0]
+    least = (mr - 1) * vectors
     tiles = [
         body
         for body in bodies

@@ -280,7 +280,7 @@ def test_packed_layers_share_their_code():
     for seed in range(3):
         x = g.MatMulNBits(x, codes(32, 1, 16, seed=seed), normal(32), K=32, N=32, block_size=32, domain="com.microsoft")
     program = Compilation(g.model(x), host_target()).program
-    assert [kernel.name for kernel in program.kernels].count("coded_matmul") == 1
+    assert [kernel.name for kernel in program.kernels].count("matmul") == 1
 
 
 @pytest.mark.parametrize(

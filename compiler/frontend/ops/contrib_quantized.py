@@ -1,4 +1,4 @@
-"""The operators that ONNX Runtime's quantiser writes."""
+"""The operators that ONNX Runtime's quantizer writes."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ def dynamic_quantize_matmul(
     a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
 ) -> Value:
     require_reals(a)
-    codes, scale, zero = dynamic_quantize_linear(t.cast(a, DType.f32))
-    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
+    values, scale, zero = dynamic_quantize_linear(t.cast(a, DType.f32))
+    return matmul_integer_to_float(values, b, scale, b_scale, zero, b_zero, bias)
 
 
 @operator("QGemm", domain=MICROSOFT)
@@ -98,10 +98,10 @@ def dynamic_quantize_lstm(
     require_reals(x, peepholes)
     require_integers(lengths)
 
-    def real(codes: Value, *parameters: Value) -> Value:
-        require_rank(codes, 3, 3, "its weights")
+    def real(values: Value, *parameters: Value) -> Value:
+        require_rank(values, 3, 3, "its weights")
         scale, zero = (t.unsqueeze(x, [1, 2] if x.rank == 1 else [1]) if x.rank else x for x in parameters)
-        return t.swap_last_axes(dequantize(codes, scale, zero))
+        return t.swap_last_axes(dequantize(values, scale, zero))
 
     return lstm(
         x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), bias, lengths, hidden, memory, peepholes,

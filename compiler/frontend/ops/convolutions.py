@@ -6,6 +6,7 @@ from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import check, refusal
 from ...ir.dims import Index
+from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Conv, Elements, Window
@@ -32,13 +33,20 @@ def conv(
     *, auto_pad: str, group: int, kernel_shape: Integers = None,
     pads: Integers = None, strides: Integers = None, dilations: Integers = None,
 ) -> Value:  # fmt: skip
+    result = convolution_of(x, w, auto_pad, group, kernel_shape, pads, strides, dilations)
+    return result if bias is None else result + per_channel(bias, result)
+
+
+def convolution_of(
+    x: Value, w: Value, auto_pad: str, group: int, kernel_shape: Integers, pads: Integers, strides: Integers,
+    dilations: Integers, accumulator: DType | None = None,
+) -> Value:  # fmt: skip
     w = check_filters(x, w, group, kernel_shape)
     window, _ = slide(x, w.shape[2:], auto_pad, pads, strides, dilations)
     channels = w.shape[1] * group
     t.agree(x.shape[1], channels, "the channels of the input and of the weights")
     check(d.equal(w.shape[0] % group, 0), f"its {{}} features do not divide into {group} groups", w.shape[0])
-    result = t.emit(Conv(window, group), t.refine(x, replaced(x.shape, 1, channels)), w)
-    return result if bias is None else result + per_channel(bias, result)
+    return t.emit(Conv(window, group, accumulator=accumulator), t.refine(x, replaced(x.shape, 1, channels)), w)
 
 
 @operator("CausalConvWithState")

@@ -8,13 +8,11 @@ from ...ir.builder import message
 from ...ir.dims import Dim
 from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ...ir.indexing import unflatten
-from ...ir.scalars import Expr
+from ...ir.scalars import Message
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
-from ...routines.tiles import PANEL, multiply, padded_to, row_tiles
-from ...routines.tracing import routine
+from ...routines.products import Multiplying, Pack, routine_with_products
 from ..registry import operator
 from .gathers import gather
 from .operands import require_rank, require_same_type, require_shape
@@ -30,40 +28,40 @@ def grouped_matmul(x: Value, weights: Value, choices: Value, bias: Value | None 
     weights = t.swap_last_axes(weights) if transB else weights
     groups, depth, columns = weights.shape
     x = require_shape(x, (choices.shape[0], depth), "its input")
-    count, panels, dtype = choices.tensor.size, d.ceildiv(columns, PANEL), x.dtype.compute
-    packed = t.transpose(t.reshape(padded_to(weights, 2, PANEL), (groups, depth, panels, PANEL)), [0, 2, 1, 3])
+    count, dtype = choices.tensor.size, x.dtype.compute
+    per_row = choices.shape[1]
+    no_such_group = message("there is no group {} among its {}", 0, groups)
 
-    def grouped(k: KernelBuilder, left: Buffer, right: Buffer, chosen: Buffer, result: Buffer) -> None:
-        starts, order = _sort(k, chosen, count, groups)
-        grid = [groups, panels]
-        with k.parallel(d.product(grid), d.ceildiv(count, d.maximum(groups, 1)) * depth * PANEL // 16) as item:
-            group, panel = (k.bind(i) for i in unflatten(item, grid))
-            matrix = k.pointer(right, item * depth * PANEL)
+    def grouped(k: KernelBuilder, pack: Pack, left: Buffer, right: Buffer, chosen: Buffer, result: Buffer) -> None:
+        starts, order = _sort(k, chosen, count, groups, no_such_group)
+        matrices = pack(right)
+        grid = [groups, d.ceildiv(columns, matrices.nr)]
+        with k.parallel(d.product(grid), d.ceildiv(count, d.maximum(groups, 1)) * depth * matrices.nr // 16) as item:
+            group, panel = k.locate(item, grid)
+            uses = k.pointer(order, k.bind(starts[group]))
+            size = k.position(starts[group + 1] - starts[group], count + 1)
 
-            def weight(position: Dim, column: Dim) -> Expr:
-                return matrix[position * PANEL + column].cast(dtype)
+            def row(number: Dim) -> Buffer:
+                return k.pointer(left, k.bind(uses[number]) // per_row * depth)
 
-            for places, vectors in row_tiles(k, k.bind(starts[group]), k.bind(starts[group + 1]), PANEL, count):
-                uses = [k.bind(order[place]) for place in places]
-                rows = [k.pointer(left, use // choices.shape[1] * depth) for use in uses]
-                for number, offset, total in multiply(k, rows, vectors, depth, weight):
-                    column = panel * PANEL + offset
-                    k.store(result, uses[number] * columns + column, total, d.less(column, columns))
+            for number, vector, total in matrices.multiply((group,), panel, size, row):
+                k.store(result, k.bind(uses[number]) * columns + vector.index, total, vector.mask)
 
-    (result,) = routine(grouped, [t.cast(x, dtype), packed, choices], [TensorType(dtype, (*choices.shape, columns))])
+    operands, type = [t.cast(x, dtype), weights, choices], TensorType(dtype, (*choices.shape, columns))
+    (result,) = routine_with_products(Multiplying(grouped), operands, [type])
     if bias is not None:
         result += t.cast(gather(require_shape(bias, (groups, columns), "its bias"), choices, axis=0), dtype)
     return t.cast(result, x.dtype)
 
 
-def _sort(k: KernelBuilder, chosen: Buffer, count: Dim, groups: Dim) -> tuple[Buffer, Buffer]:
+def _sort(k: KernelBuilder, chosen: Buffer, count: Dim, groups: Dim, error: Message) -> tuple[Buffer, Buffer]:
     """By counting. Returns where each group starts in the order, and the order."""
     starts, order = k.scratch("starts", DType.i64, groups + 2), k.scratch("order", DType.i64, count)
     with k.loop(0, groups + 2) as group:
         k.store(starts, group, 0)
     with k.loop(0, count) as use:
         group = k.bind(chosen[use])
-        k.require(d.within(group, groups), message("there is no group {} among its {}", group, groups))
+        k.require(d.within(group, groups), Message(error.text, (group, groups)))
         k.store(starts, group + 2, starts[group + 2] + 1)
     with k.loop(1, groups + 2) as group:
         k.store(starts, group, starts[group] + starts[group - 1])

@@ -20,6 +20,7 @@ from ...ir.dims import Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
+from ...ir.packed import field_at
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr
 from ..registry import operator
@@ -41,9 +42,8 @@ class _Blocks:
         """From `count` bytes. Each `run` of them gives all its lowest fields, then all its next, and so on."""
 
         def element(index: Index, data: Elements) -> Expr:
-            plane = index[1] // run
-            byte = data[index[0], start + plane // (8 // bits) * run + index[1] % run].cast(DType.i32)
-            return (byte >> plane % (8 // bits) * bits) & ((1 << bits) - 1)
+            block, position = index
+            return field_at(lambda byte: data[block, start + byte * run + position % run], position // run, bits)
 
         return t.generate(DType.i32, (self._data.shape[0], count * 8 // bits), element, self._data)
 
@@ -68,8 +68,10 @@ class _Blocks:
         return t.generate(DType.f32, (self._data.shape[0], self._size), element, *factors)
 
 
-def _looked_up(table: Sequence[float] | np.ndarray, codes: Value) -> Value:
-    return t.generate(DType.f32, codes.shape, lambda i, x, at: x[(as_dim(at[i]),)], t.constant(table, DType.f32), codes)
+def _looked_up(table: Sequence[float] | np.ndarray, levels: Value) -> Value:
+    return t.generate(
+        DType.f32, levels.shape, lambda i, x, at: x[(as_dim(at[i]),)], t.constant(table, DType.f32), levels
+    )
 
 
 def _five_bits(b: _Blocks, start: int) -> Value:
@@ -86,13 +88,13 @@ def _q3_k(b: _Blocks) -> Value:
     return b.scaled(b.real(108), scales - 32, (b.fields(32, 64, 2, 32) | b.fields(0, 32, 1, 32) << 2) - 4)
 
 
-def _with_minima(b: _Blocks, codes: Value) -> Value:
+def _with_minima(b: _Blocks, levels: Value) -> Value:
     """Eight scales and eight minima have six bits each. The last four of both take their top bits from the first."""
     scales, minima = (
         t.concat([first & 63, (b.fields(12, 4) >> shift & 15) | first >> 6 << 4], 1)
         for first, shift in ((b.fields(4, 4), 0), (b.fields(8, 4), 4))
     )
-    return b.scaled(b.real(0), scales, codes) - b.scaled(b.real(2), minima)
+    return b.scaled(b.real(0), scales, levels) - b.scaled(b.real(2), minima)
 
 
 def _q6_k(b: _Blocks) -> Value:
@@ -116,8 +118,8 @@ def _mxfp4(b: _Blocks) -> Value:
 
 
 def _nvfp4(b: _Blocks) -> Value:
-    codes = b.fields(0, 4)
-    scales = where(equal(codes, 255), 240, _looked_up(_HALVED_FLOAT8S, codes & 127))
+    levels = b.fields(0, 4)
+    scales = where(equal(levels, 255), 240, _looked_up(_HALVED_FLOAT8S, levels & 127))
     return b.scaled(scales, _looked_up(_DOUBLED_FLOAT4S, b.fields(4, 32, 4, 8)))
 
 

@@ -1,16 +1,16 @@
 """Matrix products and convolutions of quantized tensors.
 
-Each is the ordinary primitive on `quantization.centred` operands, so its sums are exact in int32.
+Each is the ordinary primitive on `quantization.centred` operands, with an accumulator of int32, so its sums are exact.
 """
 
 from __future__ import annotations
 
 from ...ir import tensors as t
-from ...ir.dtypes import DType
+from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
 from ..registry import operator
-from .convolutions import conv
-from .linear import matmul
+from .convolutions import convolution_of
+from .linear import product_of
 from .normalization import per_channel
 from .operands import stretched
 from .quantization import along_axis, centred, encode
@@ -26,12 +26,19 @@ def rescaled(sums: Value, multiplier: Value) -> Value:
     return t.cast(sums, DType.f32) * stretched(multiplier, sums.shape, "its scale")
 
 
+def _alike(left: Value, right: Value) -> tuple[Value, Value, DType | None]:
+    """Centred operands in one type, and the accumulator for that."""
+    if left.dtype is right.dtype is DType.i16:
+        return left, right, DType.i32
+    wide = DType.f32 if FLOATS & {left.dtype, right.dtype} else DType.i32
+    return t.cast(left, wide), t.cast(right, wide), None
+
+
 @operator("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     left, right = centred(a, None if a_zero is None else _per_row(a_zero, a)), centred(b, b_zero)
-    if left.dtype is not right.dtype:
-        left, right = t.cast(left, DType.f32), t.cast(right, DType.f32)
-    return matmul(left, right)
+    left, right, accumulator = _alike(left, right)
+    return product_of(left, right, accumulator)
 
 
 @operator("QLinearMatMul")
@@ -49,11 +56,11 @@ def conv_integer(
     *, auto_pad: str, group: int, kernel_shape: Integers = None,
     pads: Integers = None, strides: Integers = None, dilations: Integers = None,
 ) -> Value:  # fmt: skip
-    return conv(
+    x, w, accumulator = _alike(
         centred(x, None if x_zero is None else t.reshape(x_zero, ())),
         centred(w, None if w_zero is None else along_axis(w_zero, w, 0)),
-        auto_pad=auto_pad, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides, dilations=dilations,
-    )  # fmt: skip
+    )
+    return convolution_of(x, w, auto_pad, group, kernel_shape, pads, strides, dilations, accumulator)
 
 
 @operator("QLinearConv")

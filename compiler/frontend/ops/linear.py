@@ -19,9 +19,14 @@ from .operands import require_rank, stretched
 
 @operator("MatMul")
 def matmul(a: Value, b: Value) -> Value:
+    return product_of(a, b)
+
+
+def product_of(a: Value, b: Value, accumulator: DType | None = None) -> Value:
+    """Of matrices or vectors, as in NumPy."""
     require_rank(a, 1)
     require_rank(b, 1)
-    product = t.matmul(a if a.rank > 1 else t.unsqueeze(a, [0]), b if b.rank > 1 else t.unsqueeze(b, [1]))
+    product = t.matmul(a if a.rank > 1 else t.unsqueeze(a, [0]), b if b.rank > 1 else t.unsqueeze(b, [1]), accumulator)
     return t.squeeze(product, [product.rank - end for end, x in ((2, a), (1, b)) if x.rank == 1])
 
 

@@ -14,10 +14,12 @@ from ...ir.scalars import Expr, const
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder, Lanes
 from ...kernel.ir import Buffer
-from ...routines.tiles import PANEL
 from ...routines.tracing import routine
 from ..registry import operator
 from .operands import require_one_of, require_rank, require_same_type, require_shape, stretched
+
+# The columns of the state that one item carries.
+_WIDTH = 64
 
 
 def _by_head(x: Value, tokens: d.Shape, heads: int, what: str) -> Value:
@@ -111,10 +113,10 @@ def _recur(
                     place = flatten((item, step, reader, lanes.index), output.shape)
                     k.store(result, place, weighted_sum(query), lanes.mask)
 
-        grid = [batch, heads, d.ceildiv(width, PANEL)]
-        with k.parallel(d.product(grid), (length + 1) * depth * PANEL // 4) as position:
+        grid = [batch, heads, d.ceildiv(width, _WIDTH)]
+        with k.parallel(d.product(grid), (length + 1) * depth * _WIDTH // 4) as position:
             item, head, panel = (k.bind(i) for i in unflatten(position, grid))
-            for lanes in k.vectors(width, PANEL, panel, 1):
+            for lanes in k.vectors(width, _WIDTH, panel, 1):
                 follow(item, head, lanes)
 
     optional = (v if x is None else x for x in (decay, beta))  # What stands in for an absent one is never read.

@@ -1,4 +1,4 @@
-"""Linear quantization: between real numbers and their narrow codes."""
+"""Linear quantization: between real numbers and the narrow values that stand for them."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import clip, equal, maximum, minimum, round_even, where
 from ...ir.builder import refusal
-from ...ir.dims import Index
-from ...ir.dtypes import FLOATS, DType, value_range
+from ...ir.dims import Index, Shape
+from ...ir.dtypes import FLOATS, INTEGERS, DType, value_range
 from ...ir.folding import known
 from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.primitives import Elements
+from ...ir.quantized import Centre, Dequantize
 from ...ir.scalars import Expr
 from ..registry import operator
 from ..weights import element_type
@@ -22,27 +23,47 @@ from .contrib import MICROSOFT, require_numbers, require_reals
 from .operands import axis_in, require_rank, stretched
 
 
-def centred(codes: Value, zero_point: Value | None) -> Value:
-    """The codes less their zero point, which broadcasts to them. Integers become int32, so nothing is rounded."""
-    require_numbers(codes)
-    wide = DType.f32 if codes.dtype in FLOATS else DType.i32
-    if zero_point is None:
-        return t.cast(codes, wide)
-    if zero_point.dtype is not codes.dtype:
-        raise refusal(f"its zero point must be a {codes.dtype.numpy} like its data, not a {zero_point.dtype.numpy}")
-    spread, array = stretched(t.cast(zero_point, wide), codes.shape, "its zero point"), known(zero_point)
-    is_symmetric = array is not None and wide is DType.i32 and not array.any()
-    return t.cast(codes, wide) if is_symmetric else t.cast(codes, wide) - spread
+def _zero_point_for(values: Value, zero_point: Value | None, shape: Shape) -> Value:
+    """Stretched to `shape`. One that is absent or all zeros becomes a single 0, which costs a kernel nothing."""
+    if zero_point is not None:
+        if zero_point.dtype is not values.dtype:
+            raise refusal(
+                f"its zero point must be a {values.dtype.numpy} like its data, not a {zero_point.dtype.numpy}"
+            )
+        spread, array = stretched(zero_point, shape, "its zero point"), known(zero_point)
+        if array is None or array.astype(np.float32).any():
+            return spread
+    return t.full(shape, 0, values.dtype)
 
 
-def dequantize(codes: Value, scale: Value, zero_point: Value | None = None) -> Value:
-    """In float32."""
-    require_numbers(scale)
-    return t.cast(centred(codes, zero_point), DType.f32) * stretched(t.cast(scale, DType.f32), codes.shape, "its scale")
+def centred(values: Value, zero_point: Value | None) -> Value:
+    """Less their zero point, which broadcasts to them, and in a type in which that is exact."""
+    require_numbers(values)
+    if values.dtype in FLOATS and zero_point is None:
+        return t.cast(values, DType.f32)
+    zero_point = _zero_point_for(values, zero_point, values.shape)
+    if values.dtype in INTEGERS and values.dtype.bits <= 8:
+        return t.emit(Centre(), values, zero_point)
+    wide = DType.f32 if values.dtype in FLOATS else DType.i32
+    return t.cast(values, wide) - t.cast(zero_point, wide)
+
+
+def dequantize(values: Value, scale: Value, zero_point: Value | None = None, block: int = 1, axis: int = 0) -> Value:
+    """In float32. The scale and the zero point broadcast to the values, or to their blocks along an axis."""
+    require_numbers(values, scale)
+    if values.dtype not in INTEGERS:
+        factors, shifts = (x and _repeated(x, values, axis, block) for x in (scale, zero_point))
+        assert factors
+        return t.cast(centred(values, shifts), DType.f32) * stretched(
+            t.cast(factors, DType.f32), values.shape, "its scale"
+        )
+    blocks = values.shape if block == 1 else replaced(values.shape, axis, d.ceildiv(values.shape[axis], block))
+    parameters = _zero_point_for(values, zero_point, blocks), stretched(scale, blocks, "its scale")
+    return t.emit(Dequantize(values.dtype.bits, block, axis), values, *parameters)
 
 
 def encode(steps: Value, zero_point: Value | None, dtype: DType, saturate: bool = True) -> Value:
-    """The nearest codes to numbers that have been divided by their scale."""
+    """The nearest quantized values to numbers that have been divided by their scale."""
     require_numbers(zero_point)
     offset = None if zero_point is None else stretched(t.cast(zero_point, DType.f32), steps.shape, "its zero point")
     steps = t.cast(steps, DType.f32)
@@ -58,7 +79,7 @@ def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> 
 
 
 def along_axis(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or a zero point, shaped to broadcast to `x`."""
+    """A scale or a zero point, shaped to broadcast to `x`, or to its blocks."""
     if block_size < 0:
         raise refusal("its block_size must not be negative")
     if parameter.tensor.size == 1 and (not block_size or parameter.rank < 2):
@@ -71,6 +92,14 @@ def along_axis(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Va
     blocks = replaced(x.shape, axis, d.ceildiv(x.shape[axis], block_size))
     for given, wanted in zip(parameter.shape, blocks, strict=True):
         t.agree(given, wanted, "the extents of the scale or zero point and of the blocks")
+    return t.refine(parameter, blocks)
+
+
+def _repeated(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """What `along_axis` gave, for each element of its blocks."""
+    if block_size <= 1 or parameter.rank == 0:
+        return parameter
+    axis = axis_in(axis, x.rank)
 
     def element(index: Index, values: Elements) -> Expr:
         return values[replaced(index, axis, index[axis] // block_size)]
@@ -89,9 +118,11 @@ def quantize_linear(
     if zero_point is not None:
         if output_dtype and dtype is not zero_point.dtype:
             raise refusal("its output_dtype must be the type of its zero point")
-        dtype, zero_point = zero_point.dtype, along_axis(zero_point, x, axis, block_size)
+        dtype = zero_point.dtype
+        zero_point = _repeated(along_axis(zero_point, x, axis, block_size), x, axis, block_size)
     division = element_type(precision, "precision") if precision else DType.f32
-    divisor = stretched(t.cast(along_axis(scale, x, axis, block_size), division), x.shape, "its scale")
+    scale = _repeated(along_axis(scale, x, axis, block_size), x, axis, block_size)
+    divisor = stretched(t.cast(scale, division), x.shape, "its scale")
     steps = t.cast(t.cast(x, division), division.compute) / t.cast(divisor, division.compute)
     return encode(t.cast(steps, division), zero_point, dtype, bool(saturate))
 
@@ -106,7 +137,8 @@ def dequantize_linear(
         zero_point = along_axis(zero_point, x, axis, block_size)
     if not output_dtype and scale.dtype is DType.f8e8m0:
         raise refusal("with a scale of float8e8m0, it needs an output_dtype")
-    result = dequantize(x, along_axis(scale, x, axis, block_size), zero_point)
+    blocks = (block_size, axis_in(axis, x.rank)) if block_size > 1 and x.rank else ()
+    result = dequantize(x, along_axis(scale, x, axis, block_size), zero_point, *blocks)
     return t.cast(result, element_type(output_dtype, "output_dtype") if output_dtype else scale.dtype)
 
 
