@@ -42,7 +42,7 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise BadType(f"expected a path or bytes, not {type(path_or_bytes).__name__}")
-        # Libraries read these two of ONNX Runtime's private names.
+        # Libraries read these two of ONNX Runtime's private names, and the two that `_place` sets.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._sess_options = options = adopted(sess_options)
 
@@ -161,6 +161,8 @@ class InferenceSession:
             request = replace(request, order=(CUDA,))
         self._engine.place(request)
         self._on_gpu, self._cuda_options = self._engine.provider == CUDA, request.cuda_options if request else {}
+        self._providers = self.get_providers()
+        self._provider_options = self.get_provider_options()
 
     def _execute(
         self, feeds: Mapping[str, Any], options: RunOptions | None, out: dict[str, np.ndarray] | None = None

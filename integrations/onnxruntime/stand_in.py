@@ -7,15 +7,18 @@ import importlib.util
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
 from .environment import VERSION
 from .errors import CAUGHT_BY_APPLICATIONS
+from .real_tools import quantizing_functions
 
 _NAME = "onnxruntime"
 _NATIVE_MODULES = "_pybind_state", "onnxruntime_pybind11_state", "onnxruntime_inference_collection"
+# They call ONNX Runtime's native library, and not its Python interface.
+_BEYOND_REACH = "onnxruntime_genai", "sherpa_onnx"
 
 
 def _register(name: str, contents: Mapping[str, Any], folders: list[str] | None = None) -> ModuleType:
@@ -46,9 +49,33 @@ def take_the_name(interface: Mapping[str, Any]) -> None:
     # The tools of a real ONNX Runtime that are plain Python, such as `quantization`, stay within reach.
     real = importlib.util.find_spec(_NAME)
     folders = list(real.submodule_search_locations or []) if real else []
-    _register(_NAME, {**interface, "capi": register_capi(_NAME, interface)}, folders)
+    capi = register_capi(_NAME, {**interface, "__getattr__": quantizing_functions(tuple(folders))})
+    _register(_NAME, {**interface, "capi": capi}, folders)
+    sys.meta_path.insert(0, _Adviser(has_real_tools=real is not None))
+    for name in sys.modules.keys() & _BEYOND_REACH:
+        _warn_of(name, stacklevel=4)
     if not any(importlib.metadata.distributions(name=_NAME)):
         sys.meta_path.append(_Finder())
+
+
+def _warn_of(name: str, stacklevel: int) -> None:
+    cause = f"{name} calls ONNX Runtime's native library itself"
+    warnings.warn(f"{cause}, so its models do not run in Tensorkiln, despite install()", stacklevel=stacklevel)
+
+
+class _Adviser:
+    """Finds nothing, but speaks up when something is imported that the stand-in cannot serve."""
+
+    def __init__(self, has_real_tools: bool) -> None:
+        self._has_real_tools = has_real_tools
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in _BEYOND_REACH and PathFinder.find_spec(name):
+            _warn_of(name, stacklevel=3)
+        if name == f"{_NAME}.transformers" and not self._has_real_tools:
+            cause = f"{name}, which Optimum imports, is among ONNX Runtime's own Python tools"
+            remedy = "install onnxruntime to have them, and sessions will still run in Tensorkiln"
+            raise ModuleNotFoundError(f"{cause}; {remedy}", name=name)
 
 
 class _Distribution(importlib.metadata.Distribution):

@@ -31,6 +31,8 @@ assert importlib.metadata.version("onnxruntime").split(".")[0] == onnxruntime.__
 assert importlib.metadata.packages_distributions()["onnxruntime"] == ["onnxruntime"]
 assert importlib.util.find_spec("onnxruntime.training") is None
 assert InferenceSession("model.kiln").run(["z"], {"x": [[1, 2]]})[0].tolist() == [[-1, -2]]
+session = InferenceSession("model.kiln")
+assert (session._providers, session._provider_options) == (["CPUExecutionProvider"], {"CPUExecutionProvider": {}})
 assert not {"onnx", "llvmlite", "tensorkiln.compiler"} & set(sys.modules)
 """
 
@@ -45,7 +47,15 @@ def test_libraries_find_it_where_onnx_runtime_is_not_installed(tmp_path):
     for name in {file.parts[0] for file in numpy.files} - {".."}:
         (tmp_path / name).symlink_to(numpy.locate_file(name))
     (tmp_path / "tensorkiln").symlink_to(Path(tensorkiln.__file__).parent)
-    python(AS_A_LIBRARY, tmp_path, "-S", "-E", "-Werror")
+    (tmp_path / "onnxruntime_genai.py").touch()
+    advice = """
+for name, words in {"onnxruntime.transformers": "install onnxruntime", "onnxruntime_genai": "do not run in"}.items():
+    try:
+        sys.exit(f"imported {__import__(name)}")
+    except (ImportError, UserWarning) as remark:
+        assert words in str(remark)
+"""
+    python(AS_A_LIBRARY + advice, tmp_path, "-S", "-E", "-Werror")
 
 
 def test_it_hides_an_installed_onnx_runtime_but_for_its_tools(tmp_path):
@@ -61,7 +71,23 @@ assert "libonnxruntime" not in (maps := open("/proc/self/maps").read()) and "onn
     assert "MatMulInteger" in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
 
 
+@pytest.mark.long
+def test_the_quantizer_for_four_bits_gives_what_it_gives_without_the_stand_in(tmp_path):
+    pytest.importorskip("onnx_ir", reason="needs onnx_ir")
+    g = Graph()
+    onnx.save(g.model(g.MatMul(g.input("x", [1, 64]), normal(64, 8))), tmp_path / "model.onnx")
+    quantize = """
+import sys, onnx, onnxruntime
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+(quantizer := MatMulNBitsQuantizer(onnx.load("model.onnx"), block_size=32)).process()
+print(quantizer.model.model.SerializeToString(), onnxruntime.InferenceSession.__module__.partition(".")[0])
+"""
+    real, ours = (python(x + quantize, tmp_path) for x in ("", "import tensorkiln.onnxruntime as o; o.install()"))
+    assert b"MatMulNBits" in real and ours == real.replace(b" onnxruntime\n", b" tensorkiln\n") != real
+
+
 def test_installing_too_late_warns(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
     monkeypatch.setattr(sys, "modules", sys.modules.copy())
     with pytest.warns(UserWarning, match="before those imports"):
         tensorkiln.onnxruntime.install()
