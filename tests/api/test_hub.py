@@ -80,6 +80,12 @@ def test_a_model_comes_with_its_external_data_from_the_same_commit(hub, tmp_path
         assert_close(np.float32(*json.loads(result.stdout).values()), normal(1, 32) @ normal(32, 16))
 
 
+@pytest.mark.parametrize("revision", ["refs/pr/1", "refs%2Fpr%2F1"])
+def test_the_revision_may_be_a_pull_request(hub, revision):
+    hub["refs%2Fpr%2F1/onnx/m.onnx"] = product().SerializeToString()
+    assert "float32[1, 16]" in command("run", f"hf://owner/repo@{revision}/onnx/m.onnx").stdout
+
+
 def test_what_cannot_be_fetched_or_trusted_is_refused(hub, tmp_path, monkeypatch):
     tensorkiln.compile(model := product()).save("m.kiln")
     hub["main/native.onnx"] = (tmp_path / "m.kiln").read_bytes()
@@ -89,6 +95,8 @@ def test_what_cannot_be_fetched_or_trusted_is_refused(hub, tmp_path, monkeypatch
         "owner/repo/absent.onnx": "it has no such file",
         "owner/other/m.onnx": "no such repository",
         "owner/repo": "must be hf://OWNER/REPO/FILE.onnx",
+        "owner/repo/../other/m.onnx": "must be hf://OWNER/REPO/FILE.onnx",
+        "owner@v1/m.onnx": "must be hf://OWNER/REPO/FILE.onnx",
         "owner/repo/native.onnx": "is native code",
         "owner/repo/outside.onnx": "lies outside its folder",
     }.items():
