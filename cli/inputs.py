@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..api.seeded import seeded_feeds
+from ..runtime.model import Model
 from ..runtime.signature import Port
 from ..tools.values import outline
+from ..tools.wording import counted, listed, shown
 from .files.hints import Hints
 from .files.reading import read_values
 from .models import is_compiled
@@ -39,9 +44,24 @@ class Inputs:
         if self.files:
             return read_values(self.files, ports, self.hints(path))
         if feeds := seeded_feeds(ports, dims):
-            listed = ", ".join(f"{name} {outline(value)}" for name, value in feeds.items())
-            remark(f"No --input given, so using seeded random inputs: {listed}")
+            outlines = ", ".join(f"{name} {outline(value)}" for name, value in feeds.items())
+            remark(f"No --input given, so using seeded random inputs: {outlines}")
         return feeds
+
+    def remark_on_categories(self, model: Model, feeds: Mapping[str, Any]) -> None:
+        """An encoder gives zeros or its default for a category that it does not know, so a typo would pass."""
+        for name, known in model._facts.get("categories", {}).items() if self.files else ():
+            given = np.asarray(feeds.get(name, ()))
+            if given.dtype.kind not in "OUiu":
+                continue
+            texts = list(map(str, given.flat))
+            if not (unknown := set(texts) - set(known)):
+                continue
+            first = next(text for text in texts if text in unknown)
+            count = counted(sum(text in unknown for text in texts), "value")
+            close = difflib.get_close_matches(first, known, 1)
+            hint = f"the nearest is {shown(close[0])}" if close else f"it knows {listed(known)}"
+            remark(f"The model has no category for {count} of {name!r}, the first of them {shown(first)}; {hint}.")
 
 
 def _holds(path: str, word: str) -> bool:

@@ -66,6 +66,13 @@ def _fetch(context: click.Context, parameter: click.Parameter, path: str | None)
     return fetch(path)
 
 
+def named_file(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
+    """For what cannot share standard output with the command's report."""
+    if path == "-":
+        raise Error(f"{parameter.opts[0]} cannot write to standard output; give it a name, or ./- for that very one")
+    return path
+
+
 def finite(context: click.Context, parameter: click.Parameter, number: float | None) -> float | None:
     if number is not None and not math.isfinite(number):
         raise click.BadParameter(f"{number} is not a finite number.")

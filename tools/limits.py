@@ -37,7 +37,7 @@ class Limits:
     operations: float
     bytes: float
 
-    def least_seconds(self, operations: int, size: int) -> float:
+    def least_seconds(self, operations: float, size: float) -> float:
         return max(operations / self.operations, size / self.bytes)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..api.compiling import Compilation, assemble
 from ..api.summary import kind_of
+from ..compiler.ir.graph import Node
 from ..compiler.lowering.timing import Reading, TimingHost
 from ..runtime.abi import Kind
 from ..runtime.signature import Port
@@ -32,6 +34,24 @@ class KernelTime:
     bytes: int
 
 
+def origins_of(node: Node) -> tuple[str, ...]:
+    """A kernel that the compiler added, as one that widens weights, goes by the nearest nodes that it serves."""
+    nearest = [node]
+    while nearest and not any(x.origins for x in nearest):
+        nearest = list(dict.fromkeys(user for x in nearest for value in x.outputs for user in value.uses))
+    if not nearest:  # It gives an output of the model.
+        nearest = [value.node for value in node.inputs if value.node]
+    return tuple(dict.fromkeys(origin for x in nearest for origin in x.origins))
+
+
+def totals_by_kind(kernels: Sequence[KernelTime]) -> dict[str, dict[str, float]]:
+    """The slowest kind first."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for x in kernels:
+        totals[x.kind].update({"kernels": 1, "seconds": x.seconds, "operations": x.operations, "bytes": x.bytes})
+    return {kind: dict(total) for kind, total in sorted(totals.items(), key=lambda pair: -pair[1]["seconds"])}
+
+
 def profile(
     compilation: Compilation, feeds: Mapping[str, Any], threads: int | None, seconds: float = 1.0
 ) -> list[KernelTime]:
@@ -51,7 +71,7 @@ def profile(
         starts -= min(starts[starts > 0], default=0)
     medians = enumerate(zip(host.timed, np.median(runs, 0).tolist(), strict=True))
     return [
-        KernelTime(number, kind_of(node), node.origins, start / 1e9, nanoseconds / 1e9, *map(int, counts))
+        KernelTime(number, kind_of(node), origins_of(node), start / 1e9, nanoseconds / 1e9, *map(int, counts))
         for number, (node, (start, nanoseconds, *counts)) in medians
         if counts[0]
     ]

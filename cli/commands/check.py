@@ -22,7 +22,7 @@ _CAUSES = {
     "wrong": "They do not account for it, so the two engines compute this layer differently.",
     "amplified": (
         "The layer itself is right: from Tensorkiln's inputs, the reference gets Tensorkiln's result. It magnifies a "
-        "tiny difference in them, as rounding, comparing and quantizing do. If that is acceptable, raise --rtol."
+        "tiny difference in them, as rounding, comparing and quantizing do. If that is acceptable, {remedy}."
     ),
     "fusion": (
         "The difference goes away once its inputs are outputs too, which changes what is fused. So it arises in "
@@ -149,9 +149,10 @@ def _show(verdict: Verdict, kiln: str | None) -> None:
         header = ["output", "", "error", "absolute", "changed decisions", ""]
         rows = (_row(name, difference, verdict.tolerance) for name, difference in verdict.outputs.items())
         show_table([header, *rows], "<<>><<", has_header=True)
-        click.echo(f"An error of up to {verdict.tolerance.rtol:g} passes.")
+        if not all(map(_is_exact, verdict.outputs.values())):
+            click.echo(f"An error of up to {verdict.tolerance.rtol:g} passes.")
     if verdict.layer:
-        _show_layer(verdict.layer, kiln)
+        _show_layer(verdict.layer, kiln, _remedy(verdict))
     for note in verdict.notes:
         click.echo(printable(f"Note: {note}."))
 
@@ -171,7 +172,25 @@ def _row(name: str, difference: Difference, tolerance: Tolerance) -> list[Cell]:
     return [name, ("ok", "green") if has_passed else ("differs", "red"), *errors, decisions, example]
 
 
-def _show_layer(layer: Finding, kiln: str | None) -> None:
+def _is_exact(difference: Difference) -> bool:
+    """Whether it is of integers, booleans or text, on which --rtol has no effect."""
+    from ...tools.checking.decisions import VALUE
+
+    return any(decisions.kind == VALUE for decisions in difference.decisions)
+
+
+def _remedy(verdict: Verdict) -> str:
+    """The flags with which the outputs that failed would pass."""
+    failed = [x for x in verdict.outputs.values() if not x.passes(verdict.tolerance)]
+    remedies = ["raise --rtol"] if any(x.error > verdict.tolerance.rtol for x in failed) else []
+    if changed := max((decisions.changed for x in failed for decisions in x.decisions), default=0):
+        steps = max((x.absolute for x in failed if _is_exact(x)), default=0)
+        by_steps = f"--atol {steps:g} or " if steps and all(map(_is_exact, failed)) else ""
+        remedies.append(f"allow it with {by_steps}--max-changes {changed}")
+    return ", and ".join(remedies) or "raise --rtol"
+
+
+def _show_layer(layer: Finding, kiln: str | None, remedy: str) -> None:
     if layer.node is None:
         show_heading("No layer can be blamed")
         text = f"Compiled afresh with {layer.tensor!r} as its only output, the model agrees. "
@@ -180,5 +199,5 @@ def _show_layer(layer: Finding, kiln: str | None) -> None:
     else:
         show_heading(f"The first tensor that differs is {layer.tensor!r}, from {layer.node}")
         text = f"Its error is {layer.error:.1e}, and that of its inputs {layer.input_error:.1e}. "
-        text += _CAUSES[layer.cause].format(kernel=", ".join(layer.kernel) or "those before it")
+        text += _CAUSES[layer.cause].format(kernel=", ".join(layer.kernel) or "those before it", remedy=remedy)
     click.echo(textwrap.fill(printable(text), _LINE_WIDTH, break_long_words=False, break_on_hyphens=False))

@@ -11,7 +11,13 @@ from ..units import duration
 
 
 @click.command("demo", epilog=options.examples("demo", "demo -o model.onnx"))
-@click.option("-o", "--output", metavar="FILE.onnx", help="Also save the model, to try the other commands on.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE.onnx",
+    callback=options.named_file,
+    help="Also save the model, to try the other commands on.",
+)
 @options.threads
 @options.as_json
 def command(output: str | None, threads: int | None, as_json: bool) -> None:

@@ -29,7 +29,12 @@ _LINE_WIDTH, _LONGEST_TEXT, _MOST_SHAPES = 100, 200, 4
     ),
 )
 @options.model("MODEL")
-@click.option("--html", metavar="FILE", help="Also write a page with the kernels, the memory plan and a profile.")
+@click.option(
+    "--html",
+    metavar="FILE",
+    callback=options.named_file,
+    help="Also write a page with the kernels, the memory plan and a profile.",
+)
 @options.inputs
 @options.dims
 @options.shapes

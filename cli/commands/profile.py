@@ -7,7 +7,7 @@ import click
 
 from ...runtime.errors import Error
 from .. import options
-from ..terminal import progress, show_json, show_table
+from ..terminal import progress, show_heading, show_json, show_table
 from ..units import duration
 
 if TYPE_CHECKING:
@@ -28,7 +28,12 @@ if TYPE_CHECKING:
 @options.shapes
 @options.precision
 @options.threads
-@click.option("--trace", metavar="FILE.json", help="Also write a trace for Perfetto or chrome://tracing.")
+@click.option(
+    "--trace",
+    metavar="FILE.json",
+    callback=options.named_file,
+    help="Also write a trace for Perfetto or chrome://tracing.",
+)
 @options.as_json
 def command(
     path: str,
@@ -46,7 +51,7 @@ def command(
     from ...runtime.model import thread_count
     from ...targets.registry import host_target
     from ...tools.limits import measure_limits
-    from ...tools.profiling import profile
+    from ...tools.profiling import profile, totals_by_kind
     from ..models import is_compiled, require_other
 
     if is_compiled(path):
@@ -67,30 +72,32 @@ def command(
     kernels.sort(key=lambda kernel: -kernel.seconds)
     if as_json:
         rows = [{"kind": kernel.kind, "seconds": kernel.seconds, **_facts(kernel)} for kernel in kernels]
-        show_json({"kernels": rows, "limits_per_second": vars(limits)})
+        show_json({"kernels": rows, "kinds": totals_by_kind(kernels), "limits_per_second": vars(limits)})
     else:
-        _show(kernels, limits)
+        _show(kernels, totals_by_kind(kernels), limits)
 
 
-def _show(kernels: list[KernelTime], limits: Limits) -> None:
+def _show(kernels: list[KernelTime], kinds: dict[str, dict[str, float]], limits: Limits) -> None:
     total = sum(kernel.seconds for kernel in kernels)
 
-    def row(kernel: KernelTime) -> list[str]:
-        seconds = max(kernel.seconds, 1e-9)
-        speeds = (f"{amount / seconds / 1e9:.1f}" for amount in (kernel.operations, kernel.bytes))
-        attained = limits.least_seconds(kernel.operations, kernel.bytes) / seconds
-        nodes = ", ".join(origin.replace(" node ", " ", 1) for origin in kernel.origins)
-        return [
-            duration(seconds),
-            f"{seconds / (total or seconds):.1%}",
-            *speeds,
-            f"{attained:.0%}",
-            kernel.kind,
-            nodes,
-        ]
+    def figures(seconds: float, operations: float, size: float) -> list[str]:
+        seconds = max(seconds, 1e-9)
+        speeds = (f"{amount / seconds / 1e9:.1f}" for amount in (operations, size))
+        attained = limits.least_seconds(operations, size) / seconds
+        return [duration(seconds), f"{seconds / (total or seconds):.1%}", *speeds, f"{attained:.0%}"]
 
-    header = ["time", "share", "GFLOP/s", "GB/s", "limit", "kernel", "ONNX nodes"]
-    show_table([header, *map(row, kernels)], ">>>>><<", has_header=True)
+    def row(kernel: KernelTime) -> list[str]:
+        nodes = ", ".join(origin.replace(" node ", " ", 1) for origin in kernel.origins)
+        return [*figures(kernel.seconds, kernel.operations, kernel.bytes), kernel.kind, nodes]
+
+    header = ["time", "share", "GFLOP/s", "GB/s", "limit"]
+    show_table([[*header, "kernel", "ONNX nodes"], *map(row, kernels)], ">>>>><<", has_header=True)
+    if len(kinds) < len(kernels):
+        show_heading("By kind")
+        rows = (
+            [*figures(x["seconds"], x["operations"], x["bytes"]), kind, str(x["kernels"])] for kind, x in kinds.items()
+        )
+        show_table([[*header, "kind", "kernels"], *rows], ">>>>><>", has_header=True)
     speed = sum(kernel.operations for kernel in kernels) / (total or 1)
     click.echo(
         f"{len(kernels)} kernels take {duration(total)}, at {speed / 1e9:.0f} GFLOP/s. This machine's limits are "

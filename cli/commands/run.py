@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 )
 @options.model("MODEL")
 @options.inputs
-@click.option("-o", "--output", metavar="FILE", help="Write the outputs here, as .npz, .npy, .json or .csv.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="Write the outputs here, as .npz, .npy, .json or .csv; - prints JSON."
+)
 @options.dims
 @options.shapes
 @options.tensors
@@ -46,9 +48,13 @@ def command(
     from ..files.writing import to_json, write_values
     from ..models import open_model, require_other, show_outputs
 
+    if output == "-":
+        output = None
+        as_json = True
     require_other(output, [path, *inputs.files], "-o")
     model = open_model(path, dims, shapes, threads, tensors, precision)
     feeds = inputs.feeds(path, model._signature.inputs, dims)
+    inputs.remark_on_categories(model, feeds)
     start = time.perf_counter()
     outputs = model.run(feeds)
     elapsed = time.perf_counter() - start

@@ -14,7 +14,14 @@ from ..terminal import remark
     short_help="Write out the C runtime and the program kiln-run.",
     epilog=options.examples("runtime -o kiln"),
 )
-@click.option("-o", "--output", metavar="DIR", required=True, help="The folder to write to; it is made if need be.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    required=True,
+    callback=options.named_file,
+    help="The folder to write to; it is made if need be.",
+)
 def command(output: str) -> None:
     """Write out the C runtime, a CMakeLists.txt and the program kiln-run."""
     from ...runtime.files import replacing

@@ -43,6 +43,13 @@ _TO_PLAIN = {
 }
 
 
+class Absent:
+    """In place of a key that one JSON record lacks. That matters only if the model takes it."""
+
+    def __repr__(self) -> str:
+        return "nothing"
+
+
 @dataclass(frozen=True)
 class Cells:
     """Texts, or values from JSON, that are to be of one type. `place` says where each stands in its file."""
@@ -73,6 +80,9 @@ def convert(runs: Sequence[Cells], hints: Hints, has_points: bool) -> list[np.nd
         parse = _text if run.dtype == object else _real if "float" in run.dtype.name else _integer
         values = []
         for position, value in enumerate(run.values):
+            if isinstance(value, Absent):
+                remedy = "fill it in, or drop the row" if parse is _integer else "write null if it is missing"
+                raise Unreadable(f"{run.place(position)} is absent, though other rows have it; {remedy}")
             try:
                 values.append(parse(value, mark))
             except ValueError as error:
@@ -88,6 +98,8 @@ def convert(runs: Sequence[Cells], hints: Hints, has_points: bool) -> list[np.nd
         hints.note(f"{grouped}, which was read as thousands, since {evidence}")
     if padded := next(_padded(runs), None):
         hints.note(f"{padded}, and its spaces were kept")
+    if texts := next((run for run in runs if run.dtype == object and None in run.values), None):
+        hints.note(f"read null as empty text, the first at {texts.place(texts.values.index(None))}")
     if blanks:
         run, position = blanks[0]
         hints.note(f"read {counted(len(blanks), 'missing value')} as NaN, the first at {run.place(position)}")
@@ -183,6 +195,8 @@ def _integer(value: object, mark: str) -> int:
 
 
 def _text(value: object, mark: str) -> str:
+    if value is None:
+        return ""  # As a blank in a CSV file.
     if not isinstance(value, str):
         raise ValueError("where the model takes text; put it in quotes")
     if STRAY_BYTE.search(value):

@@ -14,7 +14,7 @@ import numpy as np
 from ...runtime.abi import Kind
 from ...runtime.signature import Port, numpy_dtype
 from ...tools.wording import counted, listed, shown
-from .cells import Cells, convert
+from .cells import Absent, Cells, convert
 from .hints import Hints, Unreadable
 from .tables import Table, arrays_of, find_name, fold, width_of
 
@@ -22,6 +22,7 @@ from .tables import Table, arrays_of, find_name, fold, width_of
 _WRAPPERS = ("inputs", "instances", "dataframe_split", "dataframe_records", "data")
 _SPACE = re.compile(r"\s*")
 _MOST_AXES = 32
+_MOST_CELLS_PER_VALUE = 100
 
 
 def read_json(text: str, ports: Sequence[Port], hints: Hints) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def _feeds(document: Any, ports: Sequence[Port], hints: Hints) -> dict[str, Any]
         return arrays_of(_table(names, document["data"]), ports, hints)
     is_lone_map = len(ports) == 1 and bool(ports[0].key_code)
     if _all_are(dict, document) and not is_lone_map:
-        document = _columns_of(document, "row", range(1, len(document) + 1))
+        document = _columns_of(document)
     if not isinstance(document, dict) or (is_lone_map and find_name(ports[0].name, [*document]) is None):
         if len(ports) != 1:
             example = ", ".join(f"{json.dumps(port.name)}: [...]" for port in ports[:2])
@@ -130,14 +131,12 @@ def _is_flat(columns: Mapping[str, Any]) -> bool:
     return bool(columns) and not any(isinstance(cell, list | dict) for cell in cells)
 
 
-def _columns_of(records: Sequence[Mapping[str, Any]], noun: str, labels: Sequence[object]) -> dict[str, list[Any]]:
+def _columns_of(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """By key, in whatever order each record has them."""
     keys = dict.fromkeys(key for record in records for key in record)
-    for label, record in zip(labels, records, strict=True):
-        if len(record) < len(keys):
-            key = next(key for key in keys if key not in record)
-            raise Unreadable(f"{noun} {label!r} lacks {shown(key)}, which others have; write null if it is missing")
-    return {key: [record[key] for record in records] for key in keys}
+    if len(keys) * len(records) > _MOST_CELLS_PER_VALUE * sum(map(len, records)):
+        raise Unreadable(f"its objects have few keys in common, so they are no table; it has {listed([*keys])}")
+    return {key: [record.get(key, Absent()) for record in records] for key in keys}
 
 
 def _columns_of_grid(grid: dict[str, dict[str, Any]], ports: Sequence[Port], hints: Hints) -> dict[str, list[Any]]:
@@ -154,8 +153,8 @@ def _columns_of_grid(grid: dict[str, dict[str, Any]], ports: Sequence[Port], hin
     if has_columns_outside is None and len(outer) * len(inner) > 1:
         raise Unreadable('its outer keys may be rows or columns; save it with to_json(orient="records")')
     if not has_columns_outside:
-        return _columns_of([*grid.values()], "row", outer)
-    rows = _columns_of([*grid.values()], "column", outer)
+        return _columns_of([*grid.values()])
+    rows = _columns_of([*grid.values()])
     return {name: [row[number] for row in rows.values()] for number, name in enumerate(outer)}
 
 

@@ -14,6 +14,7 @@ from ..ir import builder, limits
 from ..ir.builder import append
 from ..ir.control import Inputs, Yield
 from ..ir.graph import Region
+from .categories import categories_by_input
 from .census import count_nodes
 from .contents import count_contents
 from .interface import Shapes, checked_shapes, chosen_outputs, declare_inputs, output_port
@@ -93,5 +94,6 @@ def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
         "version": model.model_version,
         "opsets": opsets_of(model.opset_import),
         "properties": {str(entry.key): str(entry.value) for entry in model.metadata_props},
+        "categories": categories_by_input(model.graph),
         **count_contents(model),
     }

@@ -134,6 +134,17 @@ def test_a_layer_that_only_magnifies_rounding_is_not_called_wrong(monkeypatch):
     assert (layer["cause"], layer["node"]) == ("amplified", "Floor node 'floor'") and 0 < layer["input_error"] < 1e-5
 
 
+@pytest.mark.parametrize("remedy", ["--atol 1", "--max-changes 2"])
+def test_the_advice_for_an_integer_output_works(monkeypatch, remedy):
+    g = Graph()
+    save(g, g.Cast(g.Add(g.input("x", [2]), 1e-6, name="nudge"), to=onnx.TensorProto.INT8))
+    np.savez("inputs.npz", x=np.float32([3, 4]))
+    plant(monkeypatch, "nudge", lambda node: setattr(node, "op_type", "Sub"))
+    advice = " ".join(check("model.onnx", "--input", "inputs.npz").stdout.split())
+    assert remedy in advice and "--rtol" not in advice and "An error of up to" not in advice
+    assert check("model.onnx", "--input", "inputs.npz", *remedy.split()).exit_code == 0
+
+
 def test_random_numbers_leave_the_question_open():
     g = Graph()
     x = g.input("x", [5])

@@ -16,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 from support import Graph, assert_close, normal, oracle
 from tensorkiln.cli.main import main
+from tensorkiln.tools.limits import Limits
 
 HOSTILE = 'x\x1b[2J\n@}"; evil'
 
@@ -78,6 +79,10 @@ def test_each_stage_can_be_listed(model, stage, text):
         ("check model.onnx model.onnx", "two models must be a .kiln and the .onnx"),
         ("check model.onnx --reference onnxruntime --reference inputs.npz", "takes one engine"),
         ("bench model.onnx --input inputs.npz --dim batch=2", "input 'x' has an extent of 3 on axis 0"),
+        ("demo -o -", "-o cannot write to standard output"),
+        ("runtime -o -", "-o cannot write to standard output"),
+        ("inspect model.onnx --html -", "--html cannot write to standard output"),
+        ("profile model.onnx --trace -", "--trace cannot write to standard output"),
         ("run model.onnx --threads 0", "threads must be a positive integer"),
         ("compile model.onnx --target z80", "unknown target 'z80'"),
         ("compile model.onnx -o model.onnx", "is the model itself"),
@@ -121,6 +126,27 @@ def test_profile_lists_each_kernel_with_its_nodes(model):
         product, softmax = json.load(file)["traceEvents"]
     assert product["args"]["operations"] == 2 * 3 * 6 * 20
     assert softmax["ts"] > product["ts"] and softmax["args"]["nodes"][0].startswith("Softmax")
+
+
+def test_profile_names_nodes_for_every_kernel_and_adds_up_each_kind(model, monkeypatch):
+    monkeypatch.setattr("tensorkiln.tools.limits.measure_limits", lambda threads: Limits(1e11, 1e10))
+    g, branch = Graph(), Graph()
+    x = g.MatMul(g.input("x", [2, 64]), normal(64, 64))
+    y = g.MatMul(x, normal(64, 32))
+    narrow = g.constant(normal(32, 512).astype(np.float16).astype(np.float32))
+    either = branch.graph(branch.MatMul(y, narrow))
+    onnx.save(g.model(g.If(g.input("c", [], bool), then_branch=either, else_branch=either)), "mixed.onnx")
+    found = json.loads(command("profile", "mixed.onnx", "--json").stdout)
+    assert all(kernel["nodes"] for kernel in found["kernels"])
+    assert sum(x["operations"] for x in found["kinds"].values()) == 2 * 2 * (64 * 64 + 64 * 32 + 32 * 512)
+    assert sum(x["kernels"] for x in found["kinds"].values()) == len(found["kernels"])
+    assert re.search(r"By kind\n.*\n(.*\n)*.* matmul +[23]\n", command("profile", "mixed.onnx").stdout)
+
+
+def test_outputs_go_to_standard_output_and_not_to_a_file_called_minus(model):
+    outputs = json.loads(command("run", "model.onnx", "--input", "inputs.npz", "-o", "-").stdout)
+    assert_close([np.float32(*outputs.values())], oracle(model, {"x": normal(3, 6)}))
+    assert not os.path.exists("-")
 
 
 def test_a_chosen_tensor_replaces_the_outputs(model):

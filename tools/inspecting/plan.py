@@ -15,6 +15,7 @@ from ...compiler.lowering.host import Host
 from ...compiler.lowering.target import Target
 from ...compiler.lowering.timing import operations_of
 from ...runtime.signature import DTYPE_NAMES, Signature
+from ..profiling import origins_of
 
 
 class _PlanningHost(Host):
@@ -73,7 +74,7 @@ def plan_of(graph: Region, signature: Signature, target: Target, shapes: InputSh
         constants = [x.tensor for x in node.inputs if x.made_by(Constant)]
         return {
             "kind": kind_of(node),
-            "nodes": list(node.origins),
+            "nodes": list(origins_of(node)),
             "inside": list(around[node]),
             "reads": reads,
             "inputs": names,
