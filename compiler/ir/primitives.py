@@ -238,7 +238,8 @@ class Broadcast(View):
     def source_index(self, index: Index, source: Shape) -> Index:
         added = len(index) - len(source)
         axes = zip(index[added:], self.shape[added:], source, strict=True)
-        return tuple(i if old == new else i * (1 - equal(old, 1)) for i, new, old in axes)
+        # The factor is one atom, or the terms of an index would double with each broadcast that it passes.
+        return tuple(i if old == new else i * less(1, old) for i, new, old in axes)
 
     def fold(self, array: np.ndarray) -> np.ndarray:
         return np.broadcast_to(array, [int(extent) for extent in self.shape])

@@ -8,6 +8,7 @@ from ..ir import limits
 from ..ir.attention import Attention
 from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
+from ..ir.halves import Demote
 from ..ir.primitives import Constant
 from ..ir.tied import Tied
 from ..ir.verifier import verify
@@ -17,6 +18,7 @@ from .copies import insert_copies
 from .dead_code import remove_dead_code
 from .folding import fold_constants
 from .fusion import fuse
+from .halves import widen_halves
 from .image_statistics import reduce_images_by_channel
 from .in_place import update_in_place
 from .integer_products import multiply_integers
@@ -64,6 +66,8 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
 def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive]]) -> None:
     refine_shapes(graph)
     clean_up(graph)
+    if Demote in templates and widen_halves(graph):
+        clean_up(graph)
     if fusion:
         for recognise, result in _RECOGNISERS:
             if result is not None and result not in templates:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ...compiler.ir.attention import Attention
 from ...compiler.ir.fused import Chain, Step
 from ...compiler.ir.graph import Primitive
+from ...compiler.ir.halves import Demote
 from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
@@ -26,6 +27,7 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     Attention: [lower_attention],
     # These need no choosing, and are listed so that the passes make them.
     Chain: [],
+    Demote: [],
     Tied: [],
 }
 

@@ -122,9 +122,9 @@ def quantize_linear(
         zero_point = _repeated(along_axis(zero_point, x, axis, block_size), x, axis, block_size)
     division = element_type(precision, "precision") if precision else DType.f32
     scale = _repeated(along_axis(scale, x, axis, block_size), x, axis, block_size)
-    divisor = stretched(t.cast(scale, division), x.shape, "its scale")
-    steps = t.cast(t.cast(x, division), division.compute) / t.cast(divisor, division.compute)
-    return encode(t.cast(steps, division), zero_point, dtype, bool(saturate))
+    divisor = stretched(t.round_to(scale, division), x.shape, "its scale")
+    steps = t.cast(t.round_to(x, division), division.compute) / t.cast(divisor, division.compute)
+    return encode(t.round_to(steps, division), zero_point, dtype, bool(saturate))
 
 
 @operator("DequantizeLinear")
