@@ -12,8 +12,20 @@ if TYPE_CHECKING:
     from .runtime.errors import Error
     from .runtime.model import Model, load
     from .runtime.stream import Stream
+    from .tools.quantizing.quantizer import quantize
 
-__all__ = ["Error", "InferenceSession", "Model", "Stream", "backend", "compile", "load", "operator", "opset"]
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "Model",
+    "Stream",
+    "backend",
+    "compile",
+    "load",
+    "operator",
+    "opset",
+    "quantize",
+]
 
 # A wheel has `onnxruntime.py` and `dask.py` beside this file. In a checkout they would hide the real packages from
 # any Python that is started there, so they wait in a folder of their own.
@@ -30,6 +42,7 @@ _HOMES = {
     "compile": ".api.compiling",
     "operator": ".api.extending",
     "opset": ".api.extending",
+    "quantize": ".tools.quantizing.quantizer",
 }
 
 
