@@ -29,6 +29,7 @@ setup(
     package_data={
         "tensorkiln": ["py.typed"],
         "tensorkiln.runtime": ["*.pyi", "native/*.[ch]", "native/tool/*"],
+        "tensorkiln.targets.wasm": ["loader.*"],
         "tensorkiln.tools.inspecting": ["page.*"],
     },
     include_package_data=False,

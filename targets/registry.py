@@ -10,9 +10,14 @@ from ..runtime.precision import Precision
 from .cpu.machines import find_machine
 from .cpu.target import CpuTarget, find_cpu_targets
 from .cuda.target import find_cuda_targets
+from .wasm.target import WasmTarget, find_wasm_targets
 
 # Each gives nothing for the names of another kind, but for the last, which refuses them.
-_KINDS: list[Callable[[Sequence[object], bool, Precision], Sequence[Target]]] = [find_cuda_targets, find_cpu_targets]
+_KINDS: list[Callable[[Sequence[object], bool, Precision], Sequence[Target]]] = [
+    find_wasm_targets,
+    find_cuda_targets,
+    find_cpu_targets,
+]
 
 
 def find_targets(names: object, favor: object = "speed", precision: object = "highest") -> list[Target]:
@@ -26,3 +31,8 @@ def find_targets(names: object, favor: object = "speed", precision: object = "hi
 
 def host_target(precision: object = "highest") -> CpuTarget:
     return CpuTarget(find_machine("host"), precision=Precision.named(precision))
+
+
+def usual_form(target: Target) -> str:
+    """What a model for it is written as, unless something else is asked for: "kiln" or "module"."""
+    return "module" if isinstance(target, WasmTarget) else "kiln"

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,30 +16,40 @@ from ..units import amount
 
 if TYPE_CHECKING:
     from ...api.compiling import Compilation
+    from ...targets.bare.systems import System
 
-_SUFFIXES = {None: ".kiln", "object": ".o"}
+_LISTINGS = ("graph", "kernels", "llvm", "asm", "ptx")
+_SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
 
 
 @click.command(
     "compile",
-    short_help="Compile a model to a .kiln, or to an object file.",
+    short_help="Compile a model to a .kiln, an object file or a JavaScript module.",
     epilog=options.examples(
         "compile model.onnx -o model.kiln",
         "compile model.onnx --target x86-64-v3 --target aarch64",
         "compile model.onnx --dim batch=1..32 --emit object",
+        "compile model.onnx --emit object --target aarch64 --system ios",
+        "compile model.onnx --target wasm32 -o web/model.mjs",
         "compile model.onnx --emit graph",
     ),
 )
 @options.model("MODEL.onnx")
-@click.option("-o", "--output", metavar="FILE", help="By default MODEL.kiln or MODEL.o here; for a listing, stdout.")
+@click.option("-o", "--output", metavar="FILE", help="By default named after MODEL, here; for a listing, stdout.")
 @click.option("--target", "names", multiple=True, metavar="T", help="See `tensorkiln targets`. Repeat it for several.")
 @options.dims_or_ranges
 @options.shapes
 @options.tensors
 @click.option(
     "--emit",
-    type=click.Choice(["object", "graph", "kernels", "llvm", "asm", "ptx"]),
+    type=click.Choice(["object", *_LISTINGS]),
     help="Instead write an object file and its header, which need no runtime; or list a stage as text.",
+)
+@click.option(
+    "--system",
+    "system_name",
+    type=click.Choice(_SYSTEMS),
+    help="What an object is for; by default this system, or linux with a --target.",
 )
 @click.option("--prefix", metavar="NAME", help="What an object's C names start with; by default its file's name.")
 @click.option(
@@ -55,6 +67,7 @@ def command(
     shapes: options.Shapes,
     tensors: list[str] | None,
     emit: str | None,
+    system_name: str | None,
     prefix: str | None,
     favor: str | None,
     precision: str | None,
@@ -62,9 +75,9 @@ def command(
 ) -> None:
     """Compile a model to a .kiln, which runs without the compiler."""
     from ...api.compiling import Compilation
-    from ...runtime.files import replacing
     from ...targets.bare.interface import require_identifier
-    from ...targets.registry import find_targets
+    from ...targets.bare.systems import SYSTEMS, host_system
+    from ...targets.registry import find_targets, usual_form
     from ..models import require_other
 
     default = "cuda" if emit == "ptx" else "host"
@@ -72,46 +85,59 @@ def command(
     first, *others = targets = find_targets(names or default, favor, precision or "highest")
     if emit is not None and others:
         raise Error(f"--emit {emit} takes one target; only a .kiln holds several")
-    if prefix is not None and emit != "object":
-        raise Error("--prefix names the function of an object file, so it needs --emit object")
-    if output == "-":
-        if emit in _SUFFIXES:
-            raise Error(f"-o - prints a listing, but a {_SUFFIXES[emit]} file is not text; name a file")
-        output = None
-    if output is None and emit in _SUFFIXES:
-        output = Path(path).stem + _SUFFIXES[emit]
-    if output is None and as_json:
-        raise Error(f"--json reports the files that were written, so with --emit {emit} it needs -o FILE")
-    require_other(output, [path], "-o")
+    form = emit or usual_form(first)
+    if form == "object" and usual_form(first) == "module":
+        raise Error(f"{first.name} makes a JavaScript module and no object file; leave out --emit object")
+    for flag, value in {"--prefix": prefix, "--system": system_name}.items():
+        if value is not None and form != "object":
+            raise Error(f"{flag} describes an object file, so it needs --emit object")
     if prefix is not None:
         require_identifier(prefix)
+    system = host_system() if system_name is None and set(names) <= {"host"} else SYSTEMS[system_name or "linux"]
+
+    suffix = {"kiln": ".kiln", "module": ".mjs", "object": system.object_format.suffix}.get(form)
+    if output is None:
+        output = Path(path).stem + suffix if suffix else "-"
+    if output == "-" and suffix:
+        raise Error(f"-o - prints a listing, but a {suffix} file is not text; name a file")
+    if output == "-" and as_json:
+        raise Error(f"--json reports the files that were written, so with --emit {emit} it needs -o FILE")
+    if form == "module" and not output.endswith(".mjs"):
+        raise Error(f"-o names the module, as in web/model.mjs, and its other files go beside it; not {output!r}")
+    require_other(output, [path], "-o")
 
     pins = {name: span.start for name, span in dims.items() if len(span) == 1}
     bounds = {name: span for name, span in dims.items() if name not in pins}
     report: dict[str, Any] = {"files": [output], "targets": [target.name for target in targets]}
     with progress("Compiling"):
         compilation = Compilation(path, first, pins, shapes=shapes, bounds=bounds, outputs=tensors)
-        if emit is None:
-            compilation.model(others=others).save(str(output))
-        elif emit == "object":
-            report |= _write_object(compilation, str(output), prefix)
+        if form == "kiln":
+            compilation.model(others=others).save(output)
+        elif form == "object":
+            report |= _write_object(compilation, output, prefix, system)
+        elif form == "module":
+            report |= _write_module(compilation, output)
         else:
-            listing = compilation.listing(emit)
-    if output is None:
+            listing = compilation.listing(form)
+    if output == "-":
         click.echo(listing, nl=False)
         return
-    if emit not in _SUFFIXES:
-        with replacing(output) as file:
-            file.write(listing.encode())
-    report["bytes"] = os.path.getsize(output)
+    if form in _LISTINGS:
+        _write({output: listing.encode()})
+    report["bytes"] = sum(map(os.path.getsize, report["files"]))
     if as_json:
         show_json(report)
-        return
-    files = " and ".join(map(_with_size, report["files"]))
+    else:
+        _describe(report)
+
+
+def _describe(report: dict[str, Any]) -> None:
+    *most, last = map(_with_size, report["files"])
+    files = f"{', '.join(most)} and {last}" if most else last
     remark(f"Wrote {files} for {', '.join(report['targets'])}.")
-    if emit == "object":
-        size = report["arena_bytes"]
-        remark(f"{report['function']} needs an arena {f'of {size} bytes' if size else 'whose size has no bound'}.")
+    if "function" in report:
+        arena = f"of {report['arena_bytes']} bytes" if report["arena_bytes"] else "whose size has no bound"
+        remark(f"{report['function']} needs an arena {arena}, and at most {report['stack_bytes']} bytes of stack.")
 
 
 def _with_size(path: str) -> str:
@@ -119,17 +145,37 @@ def _with_size(path: str) -> str:
     return f"{path!r} ({amount(os.path.getsize(path), 'B')})" if os.path.isfile(path) else repr(path)
 
 
-def _write_object(compilation: Compilation, output: str, prefix: str | None) -> dict[str, Any]:
-    from ...api.objects import compile_object
+def _write(files: Mapping[str, bytes | bytearray | memoryview]) -> None:
+    """None takes its place until all are whole."""
     from ...runtime.files import replacing
+
+    with ExitStack() as drafts:
+        for path, contents in files.items():
+            drafts.enter_context(replacing(path)).write(contents)
+
+
+def _write_object(compilation: Compilation, output: str, prefix: str | None, system: System) -> dict[str, Any]:
+    from ...api.objects import compile_object
 
     stem, suffix = os.path.splitext(output)
     if suffix == ".h" or os.path.isdir(output):
         raise Error(f"-o names the object file, as in model.o, and the header goes beside it; not {output!r}")
     if prefix is None:
         prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9_]", "_", os.path.basename(stem)))
-    model, header = compile_object(compilation, prefix), f"{stem}.h"
-    with replacing(header) as header_file, replacing(output) as object_file:
-        header_file.write(model.header.encode())
-        object_file.write(model.object_file)
-    return {"files": [output, header], "function": f"{prefix}_run", "arena_bytes": model.arena_bytes}
+    model = compile_object(compilation, prefix, system)
+    files: dict[str, bytes | bytearray] = {output: model.object_file, f"{stem}.h": model.header.encode()}
+    _write(files)
+    needs = {"arena_bytes": model.arena_bytes, "stack_bytes": model.stack_bytes}
+    return {"files": list(files), "function": f"{prefix}_run", **needs}
+
+
+def _write_module(compilation: Compilation, output: str) -> dict[str, Any]:
+    from ...api.objects import compile_web_module
+
+    stem = output.removesuffix(".mjs")
+    parts = compile_web_module(compilation, os.path.basename(stem))
+    with suppress(OSError):  # Writing then says what is wrong.
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+    files = {stem + suffix: contents for suffix, contents in parts.items()}
+    _write(files)
+    return {"files": list(files)}

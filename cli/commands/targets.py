@@ -10,15 +10,17 @@ from ..terminal import show_json, show_table
 @options.as_json
 def command(as_json: bool) -> None:
     """List what `compile --target` takes."""
-    from ...targets.cpu.machines import MACHINES
+    from ...targets.cpu.machines import MACHINES, find_machine
     from ...targets.cuda.gpus import DEFAULT_ARCHITECTURES, GPUS
+    from ...targets.wasm.target import WASM32
 
-    examples = {name: machine.examples for name, machine in MACHINES.items()}
+    examples = {machine.name: machine.examples for machine in (*MACHINES.values(), WASM32)}
     examples["cuda"] = f"The same as cuda:{','.join(f'sm_{number}' for number in DEFAULT_ARCHITECTURES)}"
     examples |= {f"cuda:sm_{number}": f"NVIDIA {gpu.examples}" for number, gpu in GPUS.items()}
     runnable = [name for name, machine in MACHINES.items() if machine.runs_here]
+    host = [find_machine("host").name] if runnable else []
     if as_json:
-        show_json({"host": next(iter(runnable), None), "cpus_that_run_here": runnable, "targets": examples})
+        show_json({"host": next(iter(host), None), "cpus_that_run_here": runnable, "targets": examples})
         return
-    remarks = dict.fromkeys(runnable, "runs here") | dict.fromkeys(runnable[:1], "host")
+    remarks = dict.fromkeys(runnable, "runs here") | dict.fromkeys(host, "host")
     show_table([(name, (remarks.get(name, ""), "green"), text) for name, text in examples.items()], "<<<")

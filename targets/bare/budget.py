@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...compiler.ir import dims as d
+from ...compiler.ir.arithmetic import where
 from ...compiler.ir.control import Loop
 from ...compiler.ir.dims import Dim
 from ...compiler.ir.graph import Region
 from ...compiler.ir.integers import as_dim
-from ...compiler.ir.scalars import Expr, lift
+from ...compiler.ir.scalars import lift
 from ...compiler.ir.substitution import Substitution
 from ...compiler.kernel import ir
 from ...compiler.kernel.ir import THREADS
 from ...runtime.abi import ALIGNMENT, Service
-from .services import BLOCK_HEADER_BYTES
+from .blocks import BLOCK_HEADER_BYTES, power_of_two_from
 
 # A size that can reach this was never given a bound worth having.
 _BOUNDLESS = 2**34
 
 
 class Budget:
-    """Also rounds up the sizes of the program's blocks, so that a spare one fits again."""
+    """For up to so many threads. `arena_bytes` is enough for every run, and none takes less than `least_bytes`."""
 
-    def __init__(self, graph: Region, entry: ir.Kernel, ranges: Mapping[Dim, range]) -> None:
-        self._known = {THREADS: d.dim(1)} | {x: _between(x, sizes[0], sizes[-1]) for x, sizes in ranges.items()}
+    def __init__(self, graph: Region, entry: ir.Kernel, ranges: Mapping[Dim, range], threads: int = 1) -> None:
+        self.threads = threads
+        self._known = {x: _between(x, sizes[0], sizes[-1]) for x, sizes in ranges.items()}
+        self._known[THREADS] = _between(THREADS, 1, threads)
         # Besides the block that a statement in a loop makes now, only a carried value can hold one of its earlier ones.
         self._copies_in_loops = 1 + sum(len(node.outputs) for node in graph.walk() if isinstance(node.primitive, Loop))
-        self._blocks: dict[ir.Request, int] = {}
+        self.blocks: dict[ir.Request, int] = {}
+        self.least_bytes = 0
         total = ALIGNMENT + self._block(entry.body, 1)
         self.arena_bytes = total if total < _BOUNDLESS else None
-        for request, most in self._blocks.items():
-            request.arguments = (lift(most) if self.arena_bytes else _power_of_two_from(*request.arguments),)
+
+    def least(self, x: Dim) -> int:
+        return max(self._narrow(x).low, 0)
 
     def most(self, x: Dim) -> int | None:
         return high if (high := self._narrow(x).high) < _BOUNDLESS else None
@@ -48,23 +53,36 @@ class Budget:
                 self._known[s.target.dim] = _between(s.target.dim, low, high)
             elif isinstance(s, ir.Request) and s.service in (Service.ARENA, Service.ALLOCATE):
                 total += copies * self._request(s)
+            elif isinstance(s, ir.Request) and s.service is Service.SPLICE:
+                total += _BOUNDLESS
             total += sum(self._block(x, self._copies_in_loops if isinstance(s, ir.For) else copies) for x in s.blocks)
         return total
 
     def _request(self, request: ir.Request) -> int:
-        most = self._narrow(d.round_up(d.maximum(as_dim(*request.arguments), 0), ALIGNMENT)).high
+        size = self._narrow(d.round_up(d.maximum(as_dim(*request.arguments), 0), ALIGNMENT))
         if request.service is Service.ARENA:
-            return most
-        self._blocks[request] = most
-        return most + BLOCK_HEADER_BYTES
+            self.least_bytes += size.low
+            return size.high
+        self.blocks[request] = size.high
+        return size.high + BLOCK_HEADER_BYTES
+
+
+def round_blocks_to_bounds(budgets: Sequence[Budget]) -> None:
+    """Gives each block that the program asks for one size, so that a free one fits again. The fewest threads first."""
+    *fewer, most = budgets
+    for request, largest in most.blocks.items():
+        size = lift(largest)
+        for budget in reversed(fewer):
+            if budget.blocks[request] != largest:
+                size = where(lift(THREADS) <= budget.threads, budget.blocks[request], size)
+        request.arguments = (size,)
+
+
+def round_blocks_to_powers_of_two(budget: Budget) -> None:
+    """To the same end, where sizes have no bound."""
+    for request in budget.blocks:
+        request.arguments = (power_of_two_from(*request.arguments),)
 
 
 def _between(symbol: Dim, low: int, high: int) -> Dim:
     return d.dim(low) if low >= high else d.symbol(symbol.symbol.name, low, high)
-
-
-def _power_of_two_from(size: Expr) -> Expr:
-    smeared = size.apply("max", size, 1) - 1
-    for shift in (1, 2, 4, 8, 16, 32):
-        smeared = smeared | (smeared >> shift)
-    return smeared + 1

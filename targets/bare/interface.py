@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...runtime.abi import Kind, Status
@@ -41,16 +41,26 @@ class Argument:
             yield f"{const}int64_t {self.name}_dims[{len(self.dims)}]"
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What a header tells. `arenas` has the bytes for up to so many threads, or nothing if there is no bound."""
+
+    platform: str
+    arenas: Mapping[int, int]
+    most_threads: int
+    stack_bytes: int
+
+
 def require_identifier(prefix: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
         raise Error(f"the prefix {prefix!r} must be a letter followed by letters, digits or _")
 
 
-def require_plain_tensors(signature: Signature) -> None:
+def require_plain_tensors(signature: Signature, what: str) -> None:
     for port in signature.inputs + signature.outputs:
         if port.kind is not Kind.TENSOR or port.is_optional or port.dims is None or port.dtype.kind == "O":
             raise ModelError(
-                f"an object file takes and gives only tensors of numbers with a known rank, but {port.name!r} is "
+                f"{what} takes and gives only tensors of numbers with a known rank, but {port.name!r} is "
                 f"{port.describe()}; compile a .kiln instead"
             )
 
@@ -68,13 +78,8 @@ def arguments_of(signature: Signature, limits: Sequence[int | None]) -> list[Arg
     return arguments
 
 
-def header(prefix: str, target: str, arguments: list[Argument], arena_bytes: int | None) -> str:
+def header(prefix: str, arguments: list[Argument], facts: Facts, cpu_check: str) -> str:
     upper = prefix.upper()
-    arena = (
-        "/* This model's sizes have no bound, so choose an arena's size yourself, or use --dim NAME=LOW..HIGH. */"
-        if arena_bytes is None
-        else f"/* Enough for every run, at any alignment. */\n#define {upper}_ARENA_BYTES {arena_bytes}"
-    )
     ports = "\n".join(
         f"/* {_inert(x.port.name)}: {_inert(x.port.describe())} */"
         + ("" if x.most is None else f"\n#define {upper}_{x.name.upper()}_ELEMENTS {x.most}")
@@ -84,18 +89,23 @@ def header(prefix: str, target: str, arguments: list[Argument], arena_bytes: int
     rows = [*(", ".join(x.parameters()) for x in arguments), f"void *arena, size_t arena_bytes, {prefix}_error *error"]
     parameters = ",\n    ".join(rows)
     return f"""\
-/* A model that Tensorkiln compiled for {target}. Its object file needs no library. */
+/* A model that Tensorkiln compiled for {facts.platform}. Its object file needs no library. */
 #ifndef {upper}_KILN_MODEL_H
 #define {upper}_KILN_MODEL_H
 
 #include <stddef.h>
 #include <stdint.h>
 
+{cpu_check}
+
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
-{arena}
+{_arena_macros(upper, facts.arenas)}
+
+/* The most stack that a run takes on any one thread, besides what a pool's own functions take. */
+#define {upper}_STACK_BYTES {facts.stack_bytes}
 
 /* Tensors are dense and row-major. Where a dim is open, ELEMENTS is the most that there can be. */
 {ports}
@@ -112,11 +122,39 @@ typedef struct {prefix}_error {{
 int {prefix}_run(
     {parameters});
 
+/* The caller's threads, of which a run uses up to {facts.most_threads}.
+ * `run` calls `work(job, i)` for each i below `count`, on any threads and in any order, and returns once all those
+ * calls have. `count` is never above `threads`. */
+typedef struct {prefix}_pool {{
+    size_t threads;
+    void (*run)(void *context, void (*work)(void *job, size_t i), void *job, size_t count);
+    void *context;
+}} {prefix}_pool;
+
+/* The same run, with the same results, on a pool. */
+int {prefix}_run_on(
+    const {prefix}_pool *pool,
+    {parameters});
+
 #ifdef __cplusplus
 }}
 #endif
 #endif
 """
+
+
+def _arena_macros(upper: str, arenas: Mapping[int, int]) -> str:
+    if not arenas:
+        return (
+            "/* This model's sizes have no bound, so choose an arena's size yourself, or use --dim NAME=LOW..HIGH. */"
+        )
+    *fewer, most = arenas
+    choices = "".join(f"(threads) <= {count} ? {arenas[count]} : " for count in fewer if arenas[count] != arenas[most])
+    return (
+        "/* Enough for every run, at any alignment: on the calling thread, and on a pool. */\n"
+        f"#define {upper}_ARENA_BYTES {arenas[1]}\n"
+        f"#define {upper}_ARENA_BYTES_ON(threads) ({choices}{arenas[most]})"
+    )
 
 
 def _c_type(port: Port) -> str:

@@ -1,37 +1,43 @@
-"""Joins a program, its weights and the services that it calls into one ELF object."""
+"""Joins a program, its weights and the services that it calls into one object file."""
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...compiler.ir.arithmetic import equal
+from ...compiler.ir.arithmetic import clip, equal
 from ...compiler.ir.dims import MAX_EXTENT, Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.graph import Region
 from ...compiler.ir.scalars import Expr, lift
 from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
-from ...compiler.kernel.ir import CALL
 from ...compiler.lowering.records import Record
 from ...compiler.lowering.target import Target
+from ...compiler.lowering.weights import Weights
 from ...runtime.abi import ALIGNMENT, NUMBER_MARK, CallField, Kind, Status, ValueField
-from ...runtime.errors import Error, ModelError
+from ...runtime.errors import Error
 from ...runtime.signature import Signature
+from ..cpu.machines import Machine
 from ..cpu.target import CpuTarget
-from ..llvm.elf import Elf
 from ..llvm.functions import emit_procedures
-from ..llvm.linker import require_self_contained
-from ..llvm.machine_code import compile_object
-from . import interface, services
-from .budget import Budget
+from ..llvm.machine_code import Processor, compile_with_frames
+from ..llvm.relocations import LinkError
+from . import calls, interface, services
+from .budget import Budget, round_blocks_to_bounds, round_blocks_to_powers_of_two
+from .cpu_checks import cpu_check
 from .interface import Argument
-from .services import State, refuse_if
+from .procedures import State, begin_call, procedure, refuse_if
+from .stack import stack_bytes
+from .systems import System
 
-_START, _WEIGHTS = "model.start", "model.weights"
+_WEIGHTS = "model.weights"
+# The header has the size of an arena for each of these.
+_THREAD_COUNTS = (1, 2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -39,80 +45,85 @@ class BareModel:
     object_file: bytearray
     header: str
     arena_bytes: int | None
+    stack_bytes: int
 
 
 def compile_bare(
-    graph: Region, signature: Signature, ranges: Mapping[Dim, range], target: Target, prefix: str
+    graph: Region, signature: Signature, ranges: Mapping[Dim, range], target: Target, prefix: str, system: System
 ) -> BareModel:
     if not isinstance(target, CpuTarget):
         raise Error("a GPU model needs the runtime, so it cannot be an object file; compile it to a .kiln")
-    interface.require_plain_tensors(signature)
+    machine = target.machine
+    abi = system.abi(machine)
+    interface.require_plain_tensors(signature, "an object file")
     program = target.program(graph)
-    _require_served(program.entry)
-    budget = Budget(graph, program.entry, ranges)
-    tensors = [*graph.nodes[0].outputs, *graph.results]
-    arguments = interface.arguments_of(signature, [budget.most(value.tensor.size) for value in tensors])
 
-    size = f"i{target.machine.processor.architecture.pointer_bits}"
+    budgets = [Budget(graph, program.entry, ranges, threads) for threads in _THREAD_COUNTS]
+    arenas = {budget.threads: budget.arena_bytes for budget in budgets if budget.arena_bytes}
+    if len(arenas) == len(budgets):
+        round_blocks_to_bounds(budgets)
+    else:
+        round_blocks_to_powers_of_two(budgets[0])
+        arenas = {}
+    tensors = [*graph.nodes[0].outputs, *graph.results]
+    arguments = interface.arguments_of(signature, [budgets[0].most(value.tensor.size) for value in tensors])
+
+    source = abi.conforming(_source(program.entry, machine, arguments, prefix))
+    object_file, frames = _with_weights(source, system.processor(machine), program.weights)
+    if undefined := [name for name in system.object_format.undefined(object_file) if name not in abi.library]:
+        raise LinkError(f"the code calls {', '.join(undefined)}, which nothing defines")
+    stack = max(stack_bytes(source, frames, f"{prefix}_{name}") for name in ("run", "run_on"))
+    facts = interface.Facts(f"{machine.name} and {system.name}", arenas, _THREAD_COUNTS[-1], stack)
+    header = interface.header(prefix, arguments, facts, cpu_check(prefix, machine, system))
+    return BareModel(object_file, header, arenas.get(1), stack)
+
+
+def _source(entry: ir.Kernel, machine: Machine, arguments: list[Argument], prefix: str) -> str:
+    size = f"i{machine.processor.architecture.pointer_bits}"
     types = [size if text.startswith("size_t") else "ptr" for x in arguments for text in x.parameters()]
     types += ["ptr", size, "ptr"]
-    start = services.procedure(_START, len(types), lambda k, *words: _start(k, program.entry, arguments, *words))
-    source = emit_procedures([start, *services.services()], target.machine.features) + services.SERIAL_LOOP
-    # LLVM only reserves the room for the weights, since it would take minutes to parse them.
-    source += f"@{_WEIGHTS} = internal constant [{program.weights.size} x i8] zeroinitializer, align {ALIGNMENT}\n"
-    object_file = bytearray(compile_object(source + _exported(f"{prefix}_run", types), target.machine.processor))
 
-    require_self_contained(elf := Elf(object_file))
-    symbol = elf.symbol(_WEIGHTS)
-    program.weights.write(np.frombuffer(object_file, np.uint8)[elf.sections[symbol.section].offset + symbol.offset :])
-    header = interface.header(prefix, target.machine.name, arguments, budget.arena_bytes)
-    return BareModel(object_file, header, budget.arena_bytes)
+    def start(k: KernelBuilder, weights: Expr, pool: Expr, *words: Expr) -> int:
+        *given, arena, arena_bytes, message = words
+        threads = k.variable(1)
+        with k.branch(~equal(pool, 0)):
+            offered = k.buffer_at(pool, DType[f"u{size[1:]}"])[0]
+            k.assign(threads, clip(offered, 1, _THREAD_COUNTS[-1]).cast(DType.i64))
+        fields: dict[int, Expr | int] = {CallField.WEIGHTS: weights, CallField.THREADS: threads.value}
+        begin_call(k, arena, arena_bytes, fields | {State.MESSAGE: message, State.POOL: pool})
+        refuse_if(k, equal(arena, 0), Status.BAD_INPUT, "the arena is null")
+        _launch(k, entry, arguments, given)
+        return 0
 
-
-def _require_served(entry: ir.Kernel) -> None:
-    kernels = {entry, *(s.kernel for s in ir.statements(entry.body) if isinstance(s, ir.Launch))}
-    requested = {s.service for kernel in kernels for s in ir.statements(kernel.body) if isinstance(s, ir.Request)}
-    if not requested <= services.SERVED:
-        raise ModelError(
-            "the model uses sequences, strings or a Loop with scan outputs, which need the runtime; compile a .kiln"
-        )
-
-
-def _exported(name: str, types: list[str]) -> str:
-    """Puts the call and the table on the stack, so that the object has no data to relocate, and widens the words."""
-    lines = [f"%call = alloca [{max(State) + 1} x i64], align 8", f"%table = alloca [{max(services.SERVED) + 1} x ptr]"]
-    for service in sorted(services.SERVED):
-        lines.append(f"%{service.name} = getelementptr ptr, ptr %table, i32 {service.value}")
-        lines.append(f"store ptr @{services.name_of(service)}, ptr %{service.name}")
-    for field, pointer in {CallField.TABLE: "%table", CallField.WEIGHTS: f"@{_WEIGHTS}"}.items():
-        lines.append(f"%{field.name} = getelementptr i64, ptr %call, i32 {field.value}")
-        lines += [
-            f"%{field.name}.word = ptrtoint ptr {pointer} to i64",
-            f"store i64 %{field.name}.word, ptr %{field.name}",
-        ]
-    widen = {"ptr": "ptrtoint", "i32": "zext", "i64": "bitcast"}
-    lines += [f"%word{n} = {widen[type]} {type} %given{n} to i64" for n, type in enumerate(types)]
-    lines += [
-        f"call i64 @{_START}(ptr %call, {', '.join(f'i64 %word{n}' for n in range(len(types)))})",
-        f"%place = getelementptr i64, ptr %call, i32 {CallField.STATUS.value}",
-        "%status = load i32, ptr %place",
-        "ret i32 %status",
+    needed = services.needed_by(entry)
+    procedures = [procedure(calls.START, 2 + len(types), start), *services.procedures(needed)]
+    parts = [
+        emit_procedures(procedures, machine.features),
+        calls.FAIL,
+        calls.parallel_loop(size),
+        calls.callers_pool(size),
+        calls.exported(f"{prefix}_run", types, needed, [f"@{_WEIGHTS}", "null"]),
+        calls.exported(f"{prefix}_run_on", ["ptr", *types], needed, [f"@{_WEIGHTS}"]),
     ]
-    parameters = ", ".join(f"{type} %given{n}" for n, type in enumerate(types))
-    return "\n  ".join([f"define dso_local i32 @{name}({parameters}) #0 {{", *lines]) + "\n}\n"
+    return "".join(parts)
 
 
-def _start(k: KernelBuilder, entry: ir.Kernel, arguments: list[Argument], *words: Expr) -> int:
+def _with_weights(source: str, processor: Processor, weights: Weights) -> tuple[bytearray, dict[str, int]]:
+    """LLVM would take minutes to parse them, so it only reserves their room, which starts with a mark."""
+    mark = hashlib.sha256(source.encode()).hexdigest()[:32]
+    rest = f"[{max(weights.size - len(mark), 0)} x i8]"
+    contents = f'{{[{len(mark)} x i8], {rest}}} {{[{len(mark)} x i8] c"{mark}", {rest} zeroinitializer}}'
+    source += f"@{_WEIGHTS} = internal constant {contents}, align {ALIGNMENT}\n"
+    code, frames = compile_with_frames(source, processor)
+    object_file = bytearray(code)
+    room = np.frombuffer(object_file, np.uint8)[code.index(mark.encode()) :]
+    room[: len(mark)] = 0
+    weights.write(room)
+    return object_file, frames
+
+
+def _launch(k: KernelBuilder, entry: ir.Kernel, arguments: list[Argument], given: list[Expr]) -> None:
     """Describes the typed arguments as the runtime would, and runs the program."""
-    *given, arena, arena_bytes, message = words
-    padding = -arena & (ALIGNMENT - 1)
-    state: dict[int, Expr | int] = {CallField.THREADS: 1, State.MESSAGE: message, State.START: arena + padding}
-    state[State.ROOM] = arena_bytes - padding
-    for field in (*CallField, *State):
-        if field not in (CallField.TABLE, CallField.WEIGHTS):
-            k.store(CALL, field, state.get(field, 0))
-    refuse_if(k, equal(arena, 0), Status.BAD_INPUT, "the arena is null")
-
     records = Record(k, k.local("records", DType.i64, len(arguments) * len(ValueField)).address())
     remaining = iter(given)
     for position, argument in enumerate(arguments):
@@ -121,7 +132,6 @@ def _start(k: KernelBuilder, entry: ir.Kernel, arguments: list[Argument], *words
             records.following(position)[part] = lift(fields.get(part, 0))
     outputs = records.following(sum(argument.is_input for argument in arguments))
     k.emit(ir.Launch(entry, (records.address, outputs.address)))
-    return 0
 
 
 def _describe(k: KernelBuilder, argument: Argument, words: Iterator[Expr]) -> dict[ValueField, Expr | int]:

@@ -4,68 +4,28 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable
-from enum import IntEnum, auto
+from collections.abc import Callable, Iterable, Mapping
 
 from ...compiler.ir.arithmetic import equal, where
-from ...compiler.ir.dims import MAX_EXTENT
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.integers import as_dim
-from ...compiler.ir.scalars import Expr, lift, make
+from ...compiler.ir.scalars import Expr, lift
 from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import CALL, Buffer
 from ...compiler.lowering.records import Record
-from ...runtime.abi import ALIGNMENT, NUMBER_MARK, NUMBERS_PER_MESSAGE, CallField, Service, Status, ValueField
+from ...runtime.abi import ALIGNMENT, NUMBER_MARK, Service, Status, ValueField
+from ...runtime.errors import ModelError
 from ..llvm.functions import Procedure
+from . import blocks
+from .procedures import State, procedure, refuse_if, return_if
 
 MESSAGE_BYTES = 256
-BLOCK_HEADER_BYTES = ALIGNMENT
 _LONGEST_NUMBER = 21
 
 
-class State(IntEnum):
-    """The words that follow those of the `kiln_call`. Memory is handed out upwards from START, and USED so far."""
-
-    START = len(CallField)
-    ROOM = auto()
-    USED = auto()
-    SPARES = auto()
-    MESSAGE = auto()
-
-
-class _Block(IntEnum):
-    """The words before a block. NEXT links the spare ones."""
-
-    BYTES = -1
-    REFERENCES = -2
-    NEXT = -3
-
-
-def procedure(name: str, count: int, write: Callable[..., Expr | int]) -> Procedure:
-    """`write` takes a builder and `count` words, and returns the result of reaching its end. A return gives 0."""
-    k = KernelBuilder(name)
-    parameters = tuple(ir.Variable(f"word{number}", DType.i64) for number in range(count))
-    result = lift(write(k, *(parameter.value for parameter in parameters)))
-    return Procedure(name, parameters, k.finish().body, result)
-
-
-def refuse_if(k: KernelBuilder, condition: Expr, status: Status, text: str, *numbers: Expr) -> None:
-    with k.branch(condition):
-        padding = [lift(0)] * (NUMBERS_PER_MESSAGE - len(numbers))
-        k.request(Service.FAIL, status, make("text", DType.i64, attr=text), *numbers, *padding)
-        k.emit(ir.Return())
-
-
-def _return_if(k: KernelBuilder, condition: Expr) -> None:
-    with k.branch(condition):
-        k.emit(ir.Return())
-
-
-def _fail(k: KernelBuilder, status: Expr, text: Expr, a: Expr, b: Expr, c: Expr, d: Expr) -> int:
-    _return_if(k, ~equal(CALL[CallField.STATUS], Status.OK))
-    k.store(CALL, CallField.STATUS, status)
-    _return_if(k, equal(CALL[State.MESSAGE], 0))
+def _message(k: KernelBuilder, text: Expr, a: Expr, b: Expr, c: Expr, d: Expr) -> int:
+    return_if(k, equal(CALL[State.MESSAGE], 0))
     source, message = k.buffer_at(text, DType.u8), k.buffer_at(CALL[State.MESSAGE], DType.u8)
     numbers, length = [k.variable(number) for number in (a, b, c, d)], k.variable(0)
     with k.repeat(MESSAGE_BYTES) as position:
@@ -108,48 +68,6 @@ def _arena(k: KernelBuilder, size: Expr) -> Expr:
     return CALL[State.START] + used
 
 
-def _allocate(k: KernelBuilder, size: Expr) -> Expr:
-    """Takes a spare block of just this size, or else more of the arena."""
-    link, block = k.variable(CALL.address(State.SPARES)), k.variable(0)
-    with k.repeat(MAX_EXTENT):
-        holder = k.buffer_at(link.value, DType.i64)
-        k.assign(block, holder[0])
-        k.break_if(equal(block.value, 0))
-        spare = k.buffer_at(block.value, DType.i64)
-        with k.branch(equal(spare[_Block.BYTES], size)):
-            k.store(holder, 0, spare[_Block.NEXT])
-            k.emit(ir.Break())
-        k.assign(link, spare.address(_Block.NEXT))
-    with k.branch(equal(block.value, 0)):
-        start = k.request(Service.ARENA, size + BLOCK_HEADER_BYTES)
-        _return_if(k, equal(start, 0))
-        k.assign(block, start + BLOCK_HEADER_BYTES)
-    header = k.buffer_at(block.value, DType.i64)
-    k.store(header, _Block.BYTES, size)
-    k.store(header, _Block.REFERENCES, 1)
-    return block.value
-
-
-def _count_reference(k: KernelBuilder, block: Expr, change: int) -> Buffer:
-    _return_if(k, equal(block, 0))
-    header = k.buffer_at(block, DType.i64)
-    k.store(header, _Block.REFERENCES, header[_Block.REFERENCES] + change)
-    return header
-
-
-def _retain(k: KernelBuilder, block: Expr) -> Expr:
-    _count_reference(k, block, 1)
-    return block
-
-
-def _release(k: KernelBuilder, block: Expr) -> int:
-    header = _count_reference(k, block, -1)
-    with k.branch(equal(header[_Block.REFERENCES], 0)):
-        k.store(header, _Block.NEXT, CALL[State.SPARES])
-        k.store(CALL, State.SPARES, block)
-    return 0
-
-
 def _output(k: KernelBuilder, output: Expr, like: Expr, size: Expr) -> Expr:
     """The dims go where the output's point, if they do, even when the buffer is too small for them."""
     offer, tensor = Record(k, output), Record(k, like)
@@ -163,34 +81,38 @@ def _output(k: KernelBuilder, output: Expr, like: Expr, size: Expr) -> Expr:
     return offer[ValueField.DATA]
 
 
-_WRITERS: dict[Service, Callable[..., Expr | int]] = {
-    Service.FAIL: _fail,
+Writer = Callable[..., Expr | int]
+_WRITERS: dict[Service, Writer] = {
     Service.ARENA: _arena,
-    Service.ALLOCATE: _allocate,
-    Service.RETAIN: _retain,
-    Service.RELEASE: _release,
+    Service.ALLOCATE: blocks.allocate,
+    Service.RETAIN: blocks.retain,
+    Service.RELEASE: blocks.release,
     Service.OUTPUT: _output,
+    Service.SPLICE: blocks.splice,
     Service.POLL: lambda k: 0,  # Nothing can cancel it.
     Service.BLAME: lambda k, origin: 0,
 }
-SERVED = {Service.PARALLEL, *_WRITERS}
-
-# Kernels cannot call through a pointer, so this one is written in LLVM's own language.
-SERIAL_LOOP = """
-define internal i64 @service.parallel(ptr %call, i64 %task, i64 %closure, i64 %count, i64 %cost) #0 {
-  %function = inttoptr i64 %task to ptr
-  call void %function(ptr %call, i64 %closure, i64 0, i64 %count, i64 0)
-  ret i64 0
-}
-"""
+_ALWAYS = {Service.PARALLEL, Service.FAIL, Service.ARENA}
+_FOR_SEQUENCES = {Service.ALLOCATE, Service.RETAIN, Service.RELEASE}
 
 
 def name_of(service: Service) -> str:
     return f"service.{service.name.lower()}"
 
 
-def services() -> list[Procedure]:
+def needed_by(entry: ir.Kernel) -> list[Service]:
+    kernels = {entry, *(s.kernel for s in ir.statements(entry.body) if isinstance(s, ir.Launch))}
+    requested = {s.service for kernel in kernels for s in ir.statements(kernel.body) if isinstance(s, ir.Request)}
+    if not requested <= {*_ALWAYS, *_WRITERS}:
+        raise ModelError("the model uses strings, which need the runtime; compile a .kiln")
+    return sorted(_ALWAYS | requested | (_FOR_SEQUENCES if Service.SPLICE in requested else set()))
+
+
+def procedures(needed: Iterable[Service], replacements: Mapping[str, Writer | None] | None = None) -> list[Procedure]:
+    """But for the two in `calls.py`. The `replacements` are by name, and None leaves one out."""
+    writers = {name_of(service): _WRITERS.get(service) for service in needed} | {"service.message": _message}
     return [
-        procedure(name_of(service), len(inspect.signature(write).parameters) - 1, write)
-        for service, write in _WRITERS.items()
+        procedure(name, len(inspect.signature(write).parameters) - 1, write)
+        for name, write in {**writers, **(replacements or {})}.items()
+        if write
     ]

@@ -10,6 +10,7 @@ from .relocations import LinkError
 
 _NO_BITS, _ARM_UNWINDING = 8, 0x70000001
 _WRITABLE, _ALLOCATED = 1, 2
+_RELOCATE = dict(x.relocations for x in ARCHITECTURES.values() if x.relocations)
 
 
 def link(objects: bytes | Sequence[bytes], entry: str) -> tuple[bytes, int]:
@@ -19,12 +20,11 @@ def link(objects: bytes | Sequence[bytes], entry: str) -> tuple[bytes, int]:
     layouts = {elf: _place(elf, image) for elf in elves}
     shared = {x.name: starts[x.section] + x.offset for elf, starts in layouts.items() for x in elf.exported}
     for elf, starts in layouts.items():
-        require_self_contained(elf, shared)
-        relocate = next(x.relocate for x in ARCHITECTURES.values() if x.elf_machine == elf.machine)
+        _require_self_contained(elf, shared)
         for number, start in starts.items():
             for offset, kind, symbol, addend in elf.relocations(number):
                 target = starts[symbol.section] + symbol.offset if symbol.section else shared[symbol.name]
-                relocate(image, kind, start + offset, target + addend)
+                _RELOCATE[elf.machine](image, kind, start + offset, target + addend)
     return bytes(image), shared[entry]
 
 
@@ -39,7 +39,7 @@ def _place(elf: Elf, image: bytearray) -> dict[int, int]:
     return starts
 
 
-def require_self_contained(elf: Elf, elsewhere: Container[str] = ()) -> None:
+def _require_self_contained(elf: Elf, elsewhere: Container[str]) -> None:
     if any(section.size and (section.flags & _WRITABLE or section.kind == _NO_BITS) for section in elf.sections):
         raise LinkError("the code has writable data")
     if undefined := [name for name in elf.undefined if name not in elsewhere]:

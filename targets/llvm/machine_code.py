@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,8 +23,17 @@ class Processor:
     tuning: str = ""
 
     @property
+    def architecture_name(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
     def architecture(self) -> Architecture:
-        return ARCHITECTURES[self.triple.partition("-")[0]]
+        return ARCHITECTURES[self.architecture_name]
+
+
+def with_attributes(source: str, attributes: str) -> str:
+    """For every function. They join the module's one group, since a second definition would replace it."""
+    return source.replace("\nattributes #0 = {", f"\nattributes #0 = {{ {attributes}")
 
 
 @cache
@@ -34,17 +46,17 @@ def _initialise() -> None:
 
 def _optimised(source: str, processor: Processor) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
     _initialise()
+    addressing = "pic" if processor.architecture.relocations else "static"
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.features, opt=2, reloc="pic", codemodel="small"
+        cpu=processor.name, features=processor.features, opt=2, reloc=addressing, codemodel="small"
     )
     header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    if processor.tuning:
-        header += f'attributes #0 = {{ "tune-cpu"="{processor.tuning}" }}\n'
     source += processor.architecture.helpers(source)
     module = llvm.parse_assembly(header + source, llvm.create_context())
     module.verify()
     # Loops come tiled, unrolled, vectorised and hoisted, so there is little left to do.
     passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
@@ -60,3 +72,20 @@ def compile_object(source: str, processor: Processor) -> bytes:
 def compile_assembly(source: str, processor: Processor) -> str:
     machine, module = _optimised(source, processor)
     return str(machine.emit_assembly(module))
+
+
+def compile_with_frames(source: str, processor: Processor) -> tuple[bytes, dict[str, int]]:
+    """Also the bytes of stack that each function takes, which LLVM tells only by a warning on standard error."""
+    machine, module = _optimised(with_attributes(source, '"warn-stack-size"="0"'), processor)
+    with tempfile.TemporaryFile() as warnings:
+        standard_error = os.dup(2)
+        os.dup2(warnings.fileno(), 2)
+        try:
+            code = bytes(machine.emit_object(module))
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+        warnings.seek(0)
+        sizes = re.findall(rb"stack frame size \((\d+)\) exceeds limit \(0\) in function '(.+)'", warnings.read())
+    assert sizes, "LLVM reported no stack frame"
+    return code, {name.decode(): int(size) for size, name in sizes}

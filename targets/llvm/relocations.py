@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
+from typing import NamedTuple
 
 
 class LinkError(AssertionError):
     """A fault of the compiler: the code needs something that an image cannot have."""
+
+
+class Relocations(NamedTuple):
+    """`apply` takes an image, the kind of a relocation, its place and its target."""
+
+    elf_machine: int
+    apply: Callable[[bytearray, int, int, int], None]
 
 
 def relocate_x86(image: bytearray, kind: int, place: int, target: int) -> None:

@@ -118,7 +118,7 @@ def test_two_models_link_into_one_program_and_keep_to_their_arenas(tmp_path):
         CHECK(!model_2nd_run(x, &trips, y, arena, MODEL_2ND_ARENA_BYTES, NULL) && MODEL_2ND_ARENA_BYTES < 8192);
         """,
     )
-    assert call(tool("nm", HERE), "-gj", tmp_path / "a.o").split() == ["first_run"]
+    assert call(tool("nm", HERE), "-gj", tmp_path / "a.o").split() == ["first_run", "first_run_on"]
 
 
 def test_without_bounds_the_caller_chooses_the_arena(tmp_path):
@@ -140,7 +140,7 @@ def test_a_models_names_stay_out_of_the_c(tmp_path):
     g, names = Graph(), ["*/ #error\n??/", "int", "a.b", "A/B", "a_b_dims", "é"]
     model = g.model(g.Sum(*(g.input(name, ["*/ #error \\\n"]) for name in names)))
     assert compile_to(tmp_path / "net.o", model).exit_code == 0
-    assert len(re.findall(r"const float \*in", (tmp_path / "net.h").read_text())) == len(names)
+    assert len(set(re.findall(r"const float \*in\w*", (tmp_path / "net.h").read_text()))) == len(names)
     for compiler, language in (("gcc", "c"), ("g++", "c++")):
         call(tool(compiler), "-Wall", "-Wpedantic", "-Werror", "-fsyntax-only", "-x", language, tmp_path / "net.h")
 

@@ -1,0 +1,43 @@
+"""ONNX's node tests as JavaScript modules: a seeded sample, and all of them among the long tests."""
+
+import random
+import re
+
+import onnx
+import pytest
+from javascript import Node, try_to_compile
+from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, plain
+
+SAMPLE = 12
+
+
+def pytest_generate_tests(metafunc):
+    names = [name for name in cases_of(metafunc.config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
+    sample = set(random.Random(0).sample(names, SAMPLE))
+    metafunc.parametrize("name", [pytest.param(x, marks=[pytest.mark.long] * (x not in sample)) for x in names])
+
+
+@pytest.fixture(scope="module")
+def node():
+    with Node() as process:
+        yield process
+
+
+def has_only_numbers(model):
+    types = [value.type for value in (*model.graph.input, *model.graph.output)]
+    return all(x.HasField("tensor_type") and x.tensor_type.elem_type != onnx.TensorProto.STRING for x in types)
+
+
+def test_node(name, node, tmp_path, pytestconfig):
+    case = cases_of(pytestconfig)[name]
+    model = onnx.load_from_string(case.model)
+    result = try_to_compile(tmp_path, model)
+    if not has_only_numbers(model):
+        assert "compile a .kiln" in result.output
+        return
+    assert result.exit_code == 0, result.output
+    constants = {x.name for x in model.graph.initializer}
+    names = [x.name for x in model.graph.input if x.name not in constants]
+    for inputs, outputs in case.data_sets:
+        (actual,) = node.run(tmp_path / "model.mjs", dict(zip(names, plain(inputs), strict=True)), threads=1)
+        assert_matches([actual[x.name] for x in model.graph.output], plain(outputs), case)
