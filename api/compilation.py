@@ -87,7 +87,7 @@ class Compilation:
         if self.state:
             self.signature = keep_state(self.graph, self.signature, self.state, self.ranges, target.precision)
         self._shared_caches = share_caches(self.graph, self.signature) if Routine in target.templates else {}
-        optimise(self.graph, fusion, target.templates)
+        optimise(self.graph, fusion, target.templates, target.precision)
 
     @cached_property
     def program(self) -> Program:

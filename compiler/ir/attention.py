@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ...runtime.precision import Precision
 from .dims import Dim, Index, product
 from .dtypes import DType
 from .primitives import Elements, Reduction
@@ -27,6 +28,7 @@ class Attention(Reduction):
 
     score: Expr
     zeroes_nans: bool
+    precision: Precision = field(default=Precision.HIGHEST, kw_only=True)
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, *extras: TensorType) -> tuple[TensorType]:
         assert q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and (q.shape[-1], v.shape[-2]) == k.shape[-2:]

@@ -76,6 +76,10 @@ class KernelBuilder:
         return Substitution(meanings).dim(x)
 
     @property
+    def is_in_parallel(self) -> bool:
+        return self._worker is not None
+
+    @property
     def worker(self) -> Dim:
         """Inside a parallel loop: which thread this is."""
         assert self._worker is not None

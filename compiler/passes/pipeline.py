@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from ...runtime.precision import Precision
 from ..ir import limits
 from ..ir.attention import Attention
 from ..ir.fused import Chain
@@ -24,6 +25,7 @@ from .in_place import update_in_place
 from .integer_products import multiply_integers
 from .layout import choose_layouts
 from .narrowing import narrow_constants
+from .permissions import permit_rounding
 from .quantized_pools import pool_integers
 from .shapes import refine_shapes
 from .simplification import simplify
@@ -50,7 +52,12 @@ def clean_up(graph: Region) -> None:
             return
 
 
-def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primitive]] = ()) -> None:
+def optimise(
+    graph: Region,
+    fusion: bool = True,
+    templates: Container[type[Primitive]] = (),
+    precision: Precision = Precision.HIGHEST,
+) -> None:
     """Afterwards every tensor is computed by a `Fused` group or a `Routine`, and has its layout.
 
     `templates` are the primitives for which the target has one.
@@ -58,12 +65,12 @@ def optimise(graph: Region, fusion: bool = True, templates: Container[type[Primi
     remove_dead_code(graph)
     weights = sum(node.primitive.array.nbytes for node in graph.walk() if isinstance(node.primitive, Constant))
     with limits.folding(_FOLDS_PER_WEIGHT * weights):
-        _run_passes(graph, fusion, templates)
+        _run_passes(graph, fusion, templates, precision)
     update_in_place(graph)
     verify(graph)
 
 
-def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive]]) -> None:
+def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive]], precision: Precision) -> None:
     refine_shapes(graph)
     clean_up(graph)
     if Demote in templates and widen_halves(graph):
@@ -81,6 +88,7 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
             tie_weights(graph)
         sink_widening(graph)
         remove_dead_code(graph)
+    permit_rounding(graph, precision)
     insert_copies(graph)
     fuse(graph, fusion)
     remove_dead_code(graph)

@@ -63,7 +63,7 @@ class _Blocking:
     @staticmethod
     def of(k: KernelBuilder, gemm: Gemm, tiles: Dim) -> _Blocking:
         schedule, right, steps = gemm.operands.schedule, gemm.operands.right, gemm.k_axes.size
-        row_bytes = gemm.operands.left.buffer.dtype.bytes * d.maximum(steps, 1)
+        row_bytes = schedule.microkernel.accumulator.bytes * d.maximum(steps, 1)
         # With few tiles to pass it, a group is a few panels only: it is streamed rather than kept.
         most_panels = d.minimum(schedule.cache_bytes // 4 // (row_bytes * schedule.nr), tiles)
         most_tiles = _BAND_BYTES // (row_bytes * schedule.mr)

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ....compiler.ir.dims import Dim
-from ....compiler.ir.dtypes import FLOATS, DType
+from ....compiler.ir.dtypes import DType
 from ....compiler.lowering.group import Bindings
 from .bytes import as_bytes
-from .operands import MOST_TERMS, Factors, Operands, in_words, store_words
+from .operands import Factors, Operands, in_words, store_words
 from .panels import panels_of
+from .scaled import as_scaled
 from .schedule import Core, Schedule
 from .weight_only import as_weight_only
 
 
 def prepare(bindings: Bindings, core: Core, factors: Factors) -> Operands:
     """A format that declines has written nothing."""
-    for as_format in (as_bytes, as_weight_only, _as_halves):
+    for as_format in (as_bytes, as_weight_only, _as_halves, as_scaled):
         if operands := as_format(bindings, core, factors):
             return operands
     schedule = plain_schedule(core, factors.accumulator, factors.columns)
@@ -28,7 +27,7 @@ def plain_schedule(core: Core, dtype: DType, columns: Dim | None = None) -> Sche
     """For operands of the accumulator's own type."""
     microkernel = core.microkernel(dtype)
     assert microkernel
-    return replace(core.schedule(microkernel, columns), kc=MOST_TERMS if dtype in FLOATS else None)
+    return core.schedule(microkernel, columns)
 
 
 def _as_halves(bindings: Bindings, core: Core, factors: Factors) -> Operands | None:

@@ -24,11 +24,12 @@ class KStep(NamedTuple):
 
 @dataclass(frozen=True)
 class KAxes:
-    """Where the words of a sum lie in a row of the left operand. A block of K has a `first` step of its own."""
+    """Where the words of a sum lie in a row of the left operand. A block of K has a `first` step and an `ordinal`."""
 
     extents: Shape
     strides: Shape
     first: KStep = KStep(ZERO, ZERO)  # noqa: RUF009
+    ordinal: Dim = ZERO
 
     @staticmethod
     def of(extents: Shape, strides: Shape) -> KAxes:
@@ -61,7 +62,8 @@ class KAxes:
             rest = self.extents[cut] - number * piece
             length = dim(piece) if self.extents[cut] % piece == 0 else d.minimum(piece, rest)
             length = k.bind(length * d.product(d.less(0, count) for count in counts))
-            yield KAxes((length, *inner), self.strides[cut:], self.at(*outer, number * piece, *[0] * len(inner)))
+            first = self.at(*outer, number * piece, *[0] * len(inner))
+            yield KAxes((length, *inner), self.strides[cut:], first, flatten((*outer, number), counts))
 
     def by_words(self, k: KernelBuilder, count: int) -> Iterator[list[KStep]]:
         """With `count` steps in each body. They divide the innermost axis."""

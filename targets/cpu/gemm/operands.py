@@ -23,9 +23,6 @@ from .panels import Panel, Panels
 from .row_tiles import RowTile
 from .schedule import Schedule
 
-# A longer chain of floats loses too many digits.
-MOST_TERMS = 1 << 20
-
 
 @dataclass(frozen=True)
 class Factors:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import mul
 
 from ....compiler.ir import dims as d
 from ....compiler.ir.arithmetic import fma, where
@@ -22,8 +24,8 @@ from .microkernel import Lookahead
 from .panels import Panel
 from .schedule import Schedule
 
-# What the sums of a block of K are multiplied by, from the start of their row and their columns in the panel.
-BlockScale = Callable[[KAxes, Buffer, Dim], Expr]
+# What the sums of a block of K are multiplied by in turn, from the start of their row and their columns in the panel.
+BlockScales = Callable[[KAxes, Buffer, Dim], Sequence[Expr]]
 
 
 def even_parts(k: KernelBuilder, total: Dim, most: DimLike) -> tuple[Dim, Dim]:
@@ -103,7 +105,7 @@ class RowTile:
 
     def multiply(
         self, k_axes: KAxes, panel: Panel, result: Buffer, pitch: DimLike, ahead: Lookahead | None = None,
-        scale: BlockScale | None = None,
+        scales: BlockScales | None = None,
     ) -> None:  # fmt: skip
         """Stores the product with a panel. Up to a whole tile's rows of `result` are overwritten."""
         k, schedule, lanes = self.k, self.schedule, self.schedule.lanes
@@ -111,14 +113,24 @@ class RowTile:
             rows, width = self.starts[:height], schedule.vectors_for(height) * lanes
             with k.loop(0, schedule.nr, width) as first_column:
                 columns = [first_column + start + d.lane(lanes) for start in range(0, width, lanes)]
-                for block in k_axes.blocks(k, schedule.kc):
+                for block in k_axes.blocks(k, schedule.steps_per_block(k_axes.size)):
                     sums = schedule.microkernel.sums(k, rows, block, panel, columns, ahead)
-                    for is_first in k.either(d.equal(block.first.number, 0)):
+                    for is_first in k.either(d.equal(block.ordinal, 0)):
                         for row, totals in enumerate(sums):
                             for column, total in zip(columns, totals, strict=True):
-                                factor = scale(block, rows[row], column) if scale else None
+                                factors = scales(block, rows[row], column) if scales else ()
                                 earlier = None if is_first else result[row * pitch + column]
-                                k.store(result, row * pitch + column, _added(total.cast(result.dtype), factor, earlier))
+                                k.store(
+                                    result, row * pitch + column, _added(total.cast(result.dtype), factors, earlier)
+                                )
+
+    def each_row(self) -> Iterator[tuple[Dim, Buffer]]:
+        """A loop over the rows, with each one's number and start."""
+        k, table = self.k, self.k.local("starts", DType.i64, len(self.starts))
+        for number, start in enumerate(self.starts):
+            k.store(table, number, start.address())
+        with k.loop(0, self.height) as row:
+            yield row, k.buffer_at(table[row], self.starts[0].dtype)
 
     def results(self, staged: Buffer, panel: Dim, columns: Dim) -> Iterator[tuple[Dim, Lanes, Expr]]:
         """Each row and vector of columns of a product. As a loop, an epilogue is written once with every register."""
@@ -135,10 +147,12 @@ class RowTile:
             yield from [tallest] if needs_tallest else self._by_height(lower)
 
 
-def _added(total: Expr, factor: Expr | None, earlier: Expr | None) -> Expr:
-    if factor is None:
-        return total if earlier is None else earlier + total
-    return total * factor if earlier is None else fma(total, factor, earlier)
+def _added(total: Expr, factors: Sequence[Expr], earlier: Expr | None) -> Expr:
+    if earlier is None:
+        return functools.reduce(mul, factors, total)
+    if not factors:
+        return earlier + total
+    return fma(functools.reduce(mul, factors[:-1], total), factors[-1], earlier)
 
 
 def _heights(full: int, rows: Dim) -> list[int]:

@@ -6,20 +6,22 @@ from dataclasses import dataclass, replace
 
 from ....compiler.ir import dims as d
 from ....compiler.ir.dims import Dim
-from ....compiler.ir.dtypes import DType
+from ....compiler.ir.dtypes import FLOATS, DType
 from .microkernel import MicroKernel, TileShape
 
 # What a tile of another shape than the best costs. One of a single vector waits for its loads.
 _SLOWDOWN, _SLOWDOWN_OF_ONE_VECTOR = 1.1, 1.6
 # So many sums at once hide the latency of a multiply-add.
 _CHAINS, _WIDEST_PANEL = 8, 64
+# The error of a chain of floats can grow in proportion to its length.
+_LONGEST_CHAIN, _BLOCK_OF_A_LONG_CHAIN = 8192, 1024
 
 
 @dataclass(frozen=True)
 class Schedule:
     """A tile has `mr` rows of `vectors` vectors. A panel has `nr` columns, which may be those of several tiles.
 
-    `kc` is the most steps that one chain takes before it is added to the others, so it decides the rounding.
+    `kc` is the steps of a block of K, where each block has scales of its own.
     """
 
     microkernel: MicroKernel
@@ -29,6 +31,12 @@ class Schedule:
     nr: int
     cache_bytes: int
     kc: int | None = None
+
+    def steps_per_block(self, steps: Dim) -> int | None:
+        """The most that one chain takes before it is added to the others. This decides the rounding."""
+        if self.kc is None and self.microkernel.accumulator in FLOATS and steps.high > _LONGEST_CHAIN:
+            return _BLOCK_OF_A_LONG_CHAIN
+        return self.kc
 
     def vectors_for(self, height: int) -> int:
         """A low tile has registers to spare, and so takes more of a wide panel at once."""

@@ -22,7 +22,7 @@ from ....compiler.lowering.group import Bindings
 from ....compiler.lowering.maps import materialise
 from .k_axes import KAxes
 from .microkernel import Lookahead
-from .operands import MOST_TERMS, Factors, Operands, PanelProduct, zero_extended
+from .operands import Factors, Operands, PanelProduct, zero_extended
 from .packing import ConstantView, as_panels, constant_view
 from .panels import COLUMN, STEP, Panel, Panels, panels_of
 from .row_tiles import RowTile
@@ -44,7 +44,7 @@ def as_weight_only(bindings: Bindings, core: Core, factors: Factors) -> Operands
     block += -block % per_word
     schedule = core.schedule(microkernel, factors.columns).for_one_row(factors.columns)
     is_one_block = block >= int(factors.run)
-    schedule = replace(schedule, kc=MOST_TERMS if is_one_block else block)
+    schedule = replace(schedule, kc=None if is_one_block else block)
     is_signed = right.values.type.dtype in SIGNED
     words = bindings.k.packed(number, DType.u32, _FieldPanels(view, bits, is_signed, schedule.nr))
     zero_point = _by_blocks(bindings, right.zero_point, block, schedule.nr)
@@ -104,8 +104,8 @@ class _WeightOnly(Operands):
         def multiply(tile: RowTile, number: Dim, panel: Panel, staged: Buffer, ahead: Lookahead) -> None:
             scales = self.scales.panel(tile.k, (), number) if self.scales.sizes else Panel(self.scales.element, staged)
 
-            def scale(block: KAxes, row: Buffer, columns: Dim) -> Expr:
-                return scales.read(block.first.number, columns)
+            def scale(block: KAxes, row: Buffer, columns: Dim) -> list[Expr]:
+                return [scales.read(block.first.number, columns)]
 
             tile.multiply(k_axes, panel, staged, self.schedule.nr, ahead, scale)
 
