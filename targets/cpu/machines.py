@@ -55,7 +55,8 @@ def _x86(
 
 
 def _with_vnni(plain: Machine, examples: str, cpu: Cpu, extension: str) -> Machine:
-    processor = replace(plain.processor, features=f"{plain.processor.features},+{extension}")
+    # Without the last, LLVM splits `vpdpwssd` into two instructions.
+    processor = replace(plain.processor, features=f"{plain.processor.features},+{extension},+fast-dpwssd")
     named = replace(plain, name=f"{plain.name}-vnni", examples=examples, cpu=cpu)
     return replace(named, processor=processor, microkernels=x86.vnni(plain.microkernels[0].tiles))
 
