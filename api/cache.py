@@ -19,11 +19,11 @@ import numpy as np
 
 from ..runtime import _native, format
 from ..runtime.bundles import Encoded
+from ..runtime.digests import compiler_digest, digest_of
 from ..runtime.errors import Error
 from ..runtime.model import Model
 from ..runtime.pages import fresh_pages
 from ..runtime.threads import map_on_threads
-from .digests import compiler_digest, digest_of
 
 _DEFAULT_MEGABYTES = 4096
 # Eviction looks at every file.

@@ -22,6 +22,7 @@ from ..compiler.routines.tracing import Routine
 from ..runtime import format
 from ..runtime.model import Model
 from ..runtime.signature import Signature
+from ..targets.llvm.workers import pooling
 from ..targets.registry import find_targets
 from .collection import collecting_rarely
 from .summary import Sizes, summarise
@@ -95,11 +96,12 @@ class Compilation:
 
     def model(self, threads: int | None = None, others: Sequence[Target] = ()) -> Model:
         """With an image for each of the `others` too. They share the weights that they pack alike."""
-        programs = {target: target.program(self.graph, self.program.weights) for target in others}
-        summary = summarise(self.graph, Sizes(self.graph, self.program, ranges=self.ranges))
-        pairs = {"state": self.state, "shared_caches": self._shared_caches}
-        metadata = self._imported.metadata | {"summary": summary} | {key: x for key, x in pairs.items() if x}
-        return assemble(self.program, self.target, self.signature, metadata, threads, programs)
+        with pooling():
+            programs = {target: target.program(self.graph, self.program.weights) for target in others}
+            summary = summarise(self.graph, Sizes(self.graph, self.program, ranges=self.ranges))
+            pairs = {"state": self.state, "shared_caches": self._shared_caches}
+            metadata = self._imported.metadata | {"summary": summary} | {key: x for key, x in pairs.items() if x}
+            return assemble(self.program, self.target, self.signature, metadata, threads, programs)
 
     def listing(self, stage: str) -> str:
         """The graph, or one of the target's later stages, as text."""

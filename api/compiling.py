@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from ..runtime import _native
 from ..runtime.model import Model, thread_count
 from .cache import Cache
+from .collection import collecting_rarely
 from .forking import holding_forks
 from .origin import Origin
-from .recompiling import CompiledModel, instruction_sets
+from .recompiling import CompiledModel
 
 if TYPE_CHECKING:
     from ..compiler.frontend.interface import Shapes
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from .compilation import assemble as assemble
 
 _QUIET_SECONDS = 5
+_EARLY_WORKERS = 3
 
 
 def compile(
@@ -65,9 +68,9 @@ def compile(
     store = Cache.open() if cache and not has_custom_operators() else None
     origin = Origin.of(source, store)
     if origin is None or store is None:
-        model = _build(source, threads, given)
+        model = _build(source, threads, given, origin, store)
     else:
-        key = repr((origin.digest, options, instruction_sets(), _assembler(target)))
+        key = repr((origin.digest, options, _native.this_cpu(), _assembler(target)))
         model = store.load(key, threads) or _build_once(source, threads, given, origin, store, key)
     return model if origin is None else CompiledModel(model, origin, options | {"cache": cache})
 
@@ -96,7 +99,7 @@ def _build_once(
         if model := cache.load(key, threads):
             origin.remember(cache)
             return model
-        model = _build(source, threads, options)
+        model = _build(source, threads, options, origin, cache)
         # The file may have been written to meanwhile.
         if origin.is_still(source):
             cache.save(key, model)
@@ -104,9 +107,15 @@ def _build_once(
         return model
 
 
-def _build(source: Source, threads: int | None, options: dict[str, Any]) -> Model:
-    with _announced(source):
-        with holding_forks():
+def _build(
+    source: Source, threads: int | None, options: dict[str, Any], origin: Origin | None, cache: Cache | None
+) -> Model:
+    with holding_forks():
+        from ..targets.llvm.workers import pooling
+    with _announced(source), pooling(cache) as pool:
+        if origin and origin.is_large:
+            pool.hire(_EARLY_WORKERS)  # They get ready while the model is read.
+        with holding_forks(), collecting_rarely():
             from .compilation import build
         return build(source, threads, **options)
 

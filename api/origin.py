@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.bundles import Bundle, Encoded, find_external
+from ..runtime.digests import digest_of
 from ..runtime.errors import Error
 from ..runtime.files import map_file
-from .digests import digest_of
 from .forking import holding_forks
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ class Origin:
         except (Error, ValueError):
             return None
         return _holding(digest, tuple(bundle.files), _parts(bundle))
+
+    @property
+    def is_large(self) -> bool:
+        return self.path is not None or not _are_small(self.parts)
 
     def remember(self, cache: Cache) -> None:
         """Spares the next reading of this file its parsing. Only for one that `is_still` what it was."""

@@ -24,10 +24,10 @@ class CompiledModel(Model):
         # The caller chose a GPU, or a CPU that is not this one, and gets that wherever it goes.
         if self._facts["target"].startswith("cuda") or not self._runs_here:
             return restore, arguments, *state
-        return _arrive, (restore, arguments, self._origin, self._options, instruction_sets()), *state
+        return _arrive, (restore, arguments, self._origin, self._options, _instruction_sets()), *state
 
 
-def instruction_sets() -> list[int]:
+def _instruction_sets() -> list[int]:
     return [int(cpu) for cpu in Cpu if _native.cpu_runs(cpu)]
 
 
@@ -35,7 +35,7 @@ def _arrive(
     restore: Callable[..., Model], arguments: tuple[Any, ...], origin: Origin, options: dict[str, Any], home: list[int]
 ) -> Model:
     model = restore(*arguments)
-    is_at_home = home == instruction_sets() or (options["target"] != "host" and model._runs_here)
+    is_at_home = home == _instruction_sets() or (options["target"] != "host" and model._runs_here)
     try:
         if not is_at_home and (source := origin.source()) is not None:
             from .compiling import compile

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..runtime.bundles import Encoded
+from ..runtime.digests import digest_of
 from ..runtime.files import FilePath, map_file
 from .cache import Cache
-from .digests import digest_of
 
 T = TypeVar("T")
 

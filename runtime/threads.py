@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from . import _native
+
 T = TypeVar("T")
 R = TypeVar("R")
 # More would only queue for memory.
 _MOST_THREADS = 8
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_on_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -35,7 +32,7 @@ def map_on_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
     helpers = []
     with suppress(RuntimeError):
-        for _ in range(min(usable_cpus(), _MOST_THREADS, len(items)) - 1):
+        for _ in range(min(_native.core_count(), _MOST_THREADS, len(items)) - 1):
             helper = threading.Thread(target=work, daemon=True)
             helper.start()
             helpers.append(helper)

@@ -27,7 +27,7 @@ from google.protobuf.message import DecodeError
 with atheris.instrument_imports(include=["tensorkiln"], enable_loader_override=False):
     from tensorkiln.compiler.frontend.importer import import_model
 from mutations import MAX_SEED_BYTES, Mutator, seeds_of
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.compiler.ir.verifier import verify
 from tensorkiln.targets.registry import host_target
 

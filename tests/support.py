@@ -9,7 +9,7 @@ import onnx
 import pytest
 import tensorkiln
 from onnx import helper, numpy_helper
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

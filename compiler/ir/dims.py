@@ -23,6 +23,8 @@ Monomial: TypeAlias = tuple["Atom", ...]
 DimLike: TypeAlias = "Dim | int"
 Shape: TypeAlias = tuple["Dim", ...]
 Index: TypeAlias = tuple["Dim", ...]
+# Pairs of a typical extent and the value that something then has.
+Estimates: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Atom(Term):
@@ -48,9 +50,10 @@ class Symbol(Atom, Leaf):
 
     limit: Dim | None
     source: str
+    estimates: Estimates
 
     def _build(self, *parts: Any) -> None:
-        self.name, self.low, self.high, self.limit, self.source, lanes = parts
+        self.name, self.low, self.high, self.limit, self.source, lanes, self.estimates = parts
         self._inherit(self.name, [] if self.limit is None else [self.limit])
         self.leaves, self.width = frozenset({self}), lanes
 
@@ -222,18 +225,18 @@ def shape_of(extents: Iterable[DimLike]) -> Shape:
     return tuple(map(dim, extents))
 
 
-def symbol(name: str, low: int = 0, high: int = MAX_EXTENT, source: str = "") -> Dim:
-    return Symbol.intern(name, low, high, None, source, 1).dim
+def symbol(name: str, low: int = 0, high: int = MAX_EXTENT, source: str = "", estimates: Estimates = ()) -> Dim:
+    return Symbol.intern(name, low, high, None, source, 1, estimates).dim
 
 
 def counter(name: str, limit: DimLike) -> Dim:
     """A symbol that runs over [0, limit)."""
-    return Symbol.intern(name, 0, max(dim(limit).high - 1, 0), dim(limit), "", 1).dim
+    return Symbol.intern(name, 0, max(dim(limit).high - 1, 0), dim(limit), "", 1, ()).dim
 
 
 def lane(width: int) -> Dim:
     """The number of each lane in a vector. Whatever depends on it is a vector."""
-    return dim(0) if width == 1 else Symbol.intern(f"lane{width}", 0, width - 1, None, "", width).dim
+    return dim(0) if width == 1 else Symbol.intern(f"lane{width}", 0, width - 1, None, "", width, ()).dim
 
 
 def total(terms: Iterable[DimLike]) -> Dim:

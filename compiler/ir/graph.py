@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
@@ -62,14 +63,18 @@ def _field_names(kind: type) -> tuple[str, ...]:
 
 def substituted(item: Any, substitution: Substitution) -> Any:
     """A parameter or a type with the substitution made in every term."""
-    if isinstance(item, Dim | Expr):
-        return substitution.dim(item) if isinstance(item, Dim) else substitution.expr(item)
-    if isinstance(item, tuple):
-        return tuple(substituted(part, substitution) for part in item)
-    if is_dataclass(item) and not isinstance(item, type):
-        parts = {part.name: substituted(getattr(item, part.name), substitution) for part in fields(item)}
-        return replace(item, **parts)
-    return item
+    kind: type = type(item)
+    if kind is Dim:
+        return substitution.dim(item)
+    if kind is Expr:
+        return substitution.expr(item)
+    is_tuple = isinstance(item, tuple)
+    names = () if is_tuple else _field_names(kind)
+    old = item if is_tuple else [getattr(item, name) for name in names]
+    new = [substituted(part, substitution) for part in old]
+    if all(map(operator.is_, old, new)):
+        return item
+    return tuple(new) if is_tuple else kind(**dict(zip(names, new, strict=True)))
 
 
 class Value(Arithmetic):

@@ -28,6 +28,7 @@ class Term:
     `bulk` counts the terms that spelling it out would take, and `depth` how deeply they nest.
     """
 
+    parts: tuple[Any, ...]
     key: int
     leaves: frozenset[Leaf]
     width: int
@@ -41,9 +42,13 @@ class Term:
         if term is None:
             spend()
             term = cls.__new__(cls)
+            term.parts = parts
             term._build(*parts)
             term = _TERMS.setdefault(identity, term)
         return term  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.intern, self.parts
 
     @property
     def is_intricate(self) -> bool:

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 
 from ...runtime.abi import Service
 from ..ir import dims as d
@@ -18,10 +17,7 @@ from ..ir.integers import as_dim
 from ..ir.scalars import Expr, Message, fault, lift, when
 from ..ir.substitution import Substitution
 from . import ir
-from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable
-
-# One object for each name, as with symbols, so that kernels that were written alike compare equal.
-_buffer, _variable = cache(Buffer), cache(Variable)
+from .ir import THREADS, Block, Buffer, Kernel, Packing, Statement, Variable, buffer_named, variable_named
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class KernelBuilder:
     # Memory
 
     def parameter(self, hint: str, dtype: DType) -> Buffer:
-        self._buffers.append(_buffer(self._fresh(hint), dtype))
+        self._buffers.append(buffer_named(self._fresh(hint), dtype))
         return self._buffers[-1]
 
     def scratch(self, hint: str, dtype: DType, size: DimLike) -> Buffer:
@@ -103,12 +99,12 @@ class KernelBuilder:
         return buffer
 
     def local(self, hint: str, dtype: DType, size: int) -> Buffer:
-        buffer = _buffer(self._fresh(hint), dtype)
+        buffer = buffer_named(self._fresh(hint), dtype)
         self.emit(ir.Local(buffer, size))
         return buffer
 
     def buffer_at(self, address: Expr, dtype: DType) -> Buffer:
-        buffer = _buffer(self._fresh("p"), dtype)
+        buffer = buffer_named(self._fresh("p"), dtype)
         self.emit(ir.Point(buffer, address))
         return buffer
 
@@ -126,7 +122,7 @@ class KernelBuilder:
 
     def variable(self, initial: Expr | Number, width: int = 1, hint: str = "v") -> Variable:
         value = lift(initial)
-        variable = _variable(self._fresh(hint), value.dtype, max(width, value.width))
+        variable = variable_named(self._fresh(hint), value.dtype, max(width, value.width))
         self.emit(ir.Declare(variable, value))
         return variable
 
@@ -164,7 +160,7 @@ class KernelBuilder:
         return tuple(map(bound, unflatten(item, d.shape_of(grid)), d.shape_of(grid)))
 
     def request(self, service: Service, *arguments: Expr | Number) -> Expr:
-        result = _variable(self._fresh(service.name.lower()), DType.i64)
+        result = variable_named(self._fresh(service.name.lower()), DType.i64, 1)
         self.emit(ir.Request(result, service, tuple(map(lift, arguments))))
         return result.value
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ...runtime.abi import MAX_THREADS, Service
 from ..ir.dims import Dim, DimLike, Symbol, dim, symbol
 from ..ir.dtypes import DType
 from ..ir.lazy import cached_property
-from ..ir.scalars import Expr, find, make
+from ..ir.scalars import Expr, find, lift, make
 from ..ir.terms import Leaf, Term, of_kind
 
 # How many threads a run may use, and so the limit of every `Parallel.worker`.
@@ -36,9 +37,18 @@ class Buffer(Leaf):
     def address(self, offset: DimLike = 0) -> Expr:
         return make("address", DType.i64, dims=(dim(offset),), attr=self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return buffer_named, (self.name, self.dtype)
+
+
+@cache
+def buffer_named(name: str, dtype: DType) -> Buffer:
+    """One object for each name, as with symbols, so that kernels that were written alike compare equal."""
+    return Buffer(name, dtype)
+
 
 # The run's `kiln_call`, which every kernel can see.
-CALL = Buffer("call", DType.i64)
+CALL = buffer_named("call", DType.i64)
 
 
 @dataclass(eq=False)
@@ -50,6 +60,14 @@ class Variable(Leaf):
     @property
     def value(self) -> Expr:
         return make("variable", self.dtype, attr=self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return variable_named, (self.name, self.dtype, self.width)
+
+
+@cache
+def variable_named(name: str, dtype: DType, width: int) -> Variable:
+    return Variable(name, dtype, width)
 
 
 @dataclass(eq=False)
@@ -223,13 +241,17 @@ class Return(Statement):
 
 @dataclass(eq=False)
 class Launch(Statement):
-    """Runs a kernel, with an address for each of its buffers. Its symbols have the values that they have here."""
+    """Runs a kernel, with an address for each of its buffers and an argument for each of its symbols.
+
+    By default, its symbols have the values that they have here.
+    """
 
     kernel: Kernel
     addresses: tuple[Expr, ...]
+    arguments: tuple[Expr, ...] = ()
 
-    def mentions(self) -> set[Leaf]:
-        return super().mentions() | set(self.kernel.symbols)
+    def __post_init__(self) -> None:
+        self.arguments = self.arguments or tuple(lift(symbol.dim) for symbol in self.kernel.symbols)
 
 
 class Packing(Hashable, Protocol):
@@ -268,6 +290,10 @@ class Kernel:
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without its hash, which differs from process to process."""
+        return Kernel, (self.name, self.buffers, self.body, self.scratch, self.packed)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Kernel) and self._form == other._form)

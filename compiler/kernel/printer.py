@@ -49,7 +49,7 @@ def _statement(s: ir.Statement) -> Iterator[str]:
         case ir.Branch():
             yield f"if {s.condition}:"
         case ir.Launch():
-            yield f"{s.kernel.name}({', '.join(map(str, s.addresses))})"
+            yield f"{s.kernel.name}({', '.join(map(str, s.addresses + s.arguments))})"
         case _:
             yield type(s).__name__.lower()
     for number, block in enumerate(s.blocks):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from dataclasses import dataclass
 
@@ -22,13 +21,11 @@ from ..ir.types import TensorType
 from ..kernel import ir
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, THREADS, Kernel
-from ..routines.products import Multiplying
 from ..routines.tracing import Routine
 from ..routines.updates import Overwrite
 from .device import Device
 from .flow import lower_if, lower_loop
-from .group import Operand
-from .kernels import Kernels
+from .kernels import Instance, Kernels
 from .liveness import deaths, escapes
 from .memory import Place
 from .outputs import give_output, is_written_in_place
@@ -57,14 +54,19 @@ class Host:
     """Writes the program. `flow` and `sequences` write their primitives through it."""
 
     def __init__(
-        self, graph: Region, target: Target, weights: Weights | None = None, device: Device | None = None
+        self,
+        graph: Region,
+        target: Target,
+        weights: Weights | None = None,
+        device: Device | None = None,
+        kernels: Kernels | None = None,
     ) -> None:
         self.k = k = KernelBuilder("entry")
         self.target, self.weights = target, weights or Weights()
         self._device = device or Device()
-        self._lower_routine = functools.cache(target.lower_routine)
         self.places: dict[Value, Place] = {}
-        self._kernels, self._results = Kernels(target), graph.results
+        self._kernels = kernels or Kernels(target)
+        self._results = graph.results
         self._positions = {value: position for position, value in reversed(list(enumerate(graph.results)))}
         # Of each part of a concat, along its axis.
         self._starts: dict[Value, Dim] = {}
@@ -177,11 +179,9 @@ class Host:
                 self.k.store(CALL, CallField.RANDOM_COUNTER, counter + 1)
             case Fused() as fused:
                 self._fused(fused, node)
-            case Routine(kernel) as routine:
-                if isinstance(routine.meaning, Multiplying):
-                    kernel = self._lower_routine(routine, tuple(map(Operand.of, node.inputs)))
+            case Routine():
                 self.places |= {value: self.allocate(value) for value in node.outputs}
-                self.launch(kernel, node.inputs, [self.places[value].address for value in node.outputs])
+                self.launch(self._kernels.of(node), node.inputs, [self.places[value].address for value in node.outputs])
             case StateOperation() if self._state:
                 self._state.lower(node)
             case control.If() as primitive:
@@ -205,7 +205,6 @@ class Host:
     def _fused(self, fused: Fused, node: Node) -> None:
         # Those that are never stored too, since indices are computed through them.
         self.memory.require_sane(*(step.type.shape for step in fused.steps))
-        operands = tuple(map(Operand.of, node.inputs))
         result, user = node.output, node.output.uses[0]
         whole, start = result, dim(0)
         if isinstance(user.primitive, Concat):
@@ -216,8 +215,10 @@ class Host:
             start = self._starts[result] * whole.strides[axis]
         if whole not in self.places:
             self.places[whole] = self.allocate(whole)
-        address = self.places[whole].address + start * result.dtype.bytes
-        self.launch(self._kernels.lower(fused, operands, whole.strides), node.inputs, [address])
+        address = self.places[whole].address
+        if start != 0:
+            address += start * result.dtype.bytes
+        self.launch(self._kernels.of(node), node.inputs, [address])
 
     def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr]) -> None:
         """The kernel's first buffers are the operands, then come those at `further`, and then its own."""
@@ -243,4 +244,7 @@ class Host:
             self.memory.release(place)
 
     def _call(self, kernel: Kernel, addresses: list[Expr]) -> None:
-        self.k.emit(ir.Launch(kernel, tuple(addresses)))
+        if isinstance(kernel, Instance):
+            self.k.emit(ir.Launch(kernel.shared, tuple(addresses), kernel.arguments))
+        else:
+            self.k.emit(ir.Launch(kernel, tuple(addresses)))

@@ -1,68 +1,141 @@
-"""From fused groups to kernels."""
+"""From the nodes of the graph to kernels. Layers that differ only in their open sizes share one."""
 
 from __future__ import annotations
 
-from ..ir import dims as d
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
 from ..ir.dims import Shape, Symbol
 from ..ir.fused import Fused
-from ..ir.graph import leaves_in, substituted
-from ..ir.scalars import lift
+from ..ir.graph import Node, Value, substituted
+from ..ir.integers import as_dim
+from ..ir.primitives import Concat
+from ..ir.scalars import Expr, lift
 from ..ir.substitution import Substitution
-from ..ir.terms import of_kind
-from ..kernel.builder import KernelBuilder
-from ..kernel.ir import Kernel, Launch, Let
+from ..kernel.ir import Kernel, Launch, statements
+from ..routines.products import Multiplying
+from ..routines.tracing import Routine
 from .group import Group, Operand
 from .maps import write
+from .parameters import Parameters
 from .reductions import lower_reductions
 from .target import Target
 
-_Key = tuple[Fused, tuple[Operand, ...], Shape]
+
+class Recipe(Hashable, Protocol):
+    """All that a kernel follows from, besides the target. It can be sent to another process, and names the kernel."""
+
+    def write(self, target: Target) -> Kernel: ...
 
 
-class Kernels:
-    """Lowers each distinct group once, so that repeated layers share their code."""
+@dataclass(frozen=True)
+class GroupRecipe:
+    fused: Fused
+    operands: tuple[Operand, ...]
+    result_strides: Shape
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._lowered: dict[_Key, Kernel] = {}
-        self._by_form: dict[_Key, tuple[Kernel, list[Symbol]]] = {}
-
-    def lower(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
-        key = fused, operands, result_strides
-        if key not in self._lowered:
-            form, symbols = _anonymous(key)
-            if form in self._by_form and self._target.is_vectorised:
-                self._lowered[key] = _renaming(*self._by_form[form], symbols)
-            else:
-                self._lowered[key] = self._write(*key)
-                self._by_form[form] = self._lowered[key], symbols
-        return self._lowered[key]
-
-    def _write(self, fused: Fused, operands: tuple[Operand, ...], result_strides: Shape) -> Kernel:
-        group = Group(self._target.builder(fused.kind), fused, operands, result_strides)
-        self._target.bind(group)
-        if not fused.reductions:
-            write(group.k, group.destination, group.result, self._target.is_vectorised)
-        elif not self._target.lower_anchor(group):
-            lower_reductions(group, self._target.is_vectorised)
+    def write(self, target: Target) -> Kernel:
+        group = Group(target.builder(self.fused.kind), self.fused, self.operands, self.result_strides)
+        target.bind(group)
+        if not self.fused.reductions:
+            write(group.k, group.destination, group.result, target.is_vectorised)
+        elif not target.lower_anchor(group):
+            lower_reductions(group, target.is_vectorised)
         return group.k.finish()
 
 
-def _anonymous(key: _Key) -> tuple[_Key, list[Symbol]]:
-    """With its symbols named by their order. Each layer of a decoder has its own symbols for its cache's length."""
-    shapes = [extent for operand in key[1] for extent in operand.type.shape]
-    found = dict.fromkeys(symbol for part in (*shapes, key) for symbol in of_kind(Symbol, leaves_in(part)))
-    symbols = [symbol for symbol in found if symbol.limit is None]
-    names = {x: x.name for x in found} | {x: f"symbol{number}" for number, x in enumerate(symbols)}
-    return substituted(key, Substitution({x.dim: d.symbol(names[x], x.low, x.high) for x in found})), symbols
+@dataclass(frozen=True)
+class Traced:
+    """The recipe of a kernel that is written already."""
+
+    kernel: Kernel
+
+    def write(self, target: Target) -> Kernel:
+        return self.kernel
 
 
-def _renaming(kernel: Kernel, its_symbols: list[Symbol], symbols: list[Symbol]) -> Kernel:
-    """A kernel that only launches another with its symbols standing for these."""
-    k, pairs = KernelBuilder(kernel.name), list(zip(its_symbols, symbols, strict=True))
-    for old, value in [(old, k.let(lift(new.dim))) for old, new in pairs if old is not new]:
-        k.emit(Let(old, value))
-    k.emit(Launch(kernel, tuple(x.address() if x in kernel.free else lift(0) for x in kernel.buffers)))
-    renamed = Substitution({old.dim: new.dim for old, new in pairs})
-    scratch = {buffer: renamed.dim(size) for buffer, size in kernel.scratch.items()}
-    return Kernel(kernel.name, kernel.buffers, k.finish().body, scratch, kernel.packed)
+class Instance(Kernel):
+    """A shared kernel with the arguments of one layer. It only launches that, so a host may do so in its place."""
+
+    def __init__(self, shared: Kernel, arguments: dict[Symbol, Expr]) -> None:
+        self.shared = shared
+        self.arguments = tuple(arguments.get(symbol, lift(symbol.dim)) for symbol in shared.symbols)
+        addresses = tuple(x.address() if x in shared.free else lift(0) for x in shared.buffers)
+        sizes = {leaf for size in shared.scratch.values() for leaf in size.leaves}
+        actual = Substitution({symbol.dim: as_dim(x) for symbol, x in arguments.items() if symbol in sizes})
+        scratch = {buffer: actual.dim(size) for buffer, size in shared.scratch.items()}
+        launch = Launch(shared, addresses, self.arguments)
+        super().__init__(shared.name, shared.buffers, [launch], scratch, shared.packed)
+
+
+class Kernels:
+    """Writes each recipe once. `write` may have that done elsewhere."""
+
+    def __init__(self, target: Target, write: Callable[[Recipe], Kernel] | None = None) -> None:
+        self._target = target
+        self._write = write or (lambda recipe: recipe.write(target))
+        self._lower_routine = functools.cache(target.lower_routine)
+        self._operands: dict[Value, Operand] = {}
+        self._general: dict[Recipe, tuple[Recipe, dict[Symbol, Expr]]] = {}
+        self._written: dict[Recipe, Kernel] = {}
+        self._instances: dict[Recipe, Kernel] = {}
+
+    def recipes(self, nodes: Iterable[Node]) -> list[Recipe]:
+        """Those that `of` will ask for, in order."""
+        recipes = (self._recipe(node) for node in nodes if isinstance(node.primitive, Fused | Routine))
+        return list(dict.fromkeys(self._generalised(recipe)[0] for recipe in recipes))
+
+    def of(self, node: Node) -> Kernel:
+        """The kernel of a fused group or a routine."""
+        return self.lower(self._recipe(node))
+
+    def lower(self, recipe: Recipe) -> Kernel:
+        if (kernel := self._instances.get(recipe)) is None:
+            general, arguments = self._generalised(recipe)
+            if (kernel := self._written.get(general)) is None:
+                kernel = self._written[general] = self._write(general)
+            kernel = self._instances[recipe] = Instance(kernel, arguments) if arguments else kernel
+        return kernel
+
+    def _recipe(self, node: Node) -> Recipe:
+        if isinstance(node.primitive, Routine):
+            if isinstance(node.primitive.meaning, Multiplying):
+                return Traced(self._lower_routine(node.primitive, tuple(map(self._operand, node.inputs))))
+            return Traced(node.primitive.kernel)
+        assert isinstance(node.primitive, Fused)
+        return GroupRecipe(node.primitive, tuple(map(self._operand, node.inputs)), stored_in(node.output).strides)
+
+    def _operand(self, value: Value) -> Operand:
+        if value not in self._operands:
+            self._operands[value] = Operand.of(value)
+        return self._operands[value]
+
+    def _generalised(self, recipe: Recipe) -> tuple[Recipe, dict[Symbol, Expr]]:
+        if not self._target.is_vectorised:  # A GPU's launcher finds the arguments itself.
+            return recipe, {}
+        if (known := self._general.get(recipe)) is None:
+            known = self._general[recipe] = _generalised(recipe)
+        return known
+
+
+def stored_in(value: Value) -> Value:
+    """The parts of a concat are written in place."""
+    user = value.uses[0]
+    return user.output if isinstance(user.primitive, Concat) else value
+
+
+def _generalised(recipe: Recipe) -> tuple[Recipe, dict[Symbol, Expr]]:
+    if isinstance(recipe, Traced):
+        kernel = recipe.kernel
+        if any(isinstance(statement, Launch) for statement in statements(kernel.body)):
+            return recipe, {}
+        parameters = Parameters(kernel.symbols.__contains__)
+        return Traced(parameters.kernel(kernel)), parameters.arguments
+    parameters = Parameters()
+    if isinstance(recipe, GroupRecipe):
+        # These come in the same order in every layer, which the factors of a product do not.
+        for operand in recipe.operands:
+            parameters.dims(operand.type.shape)
+    return substituted(recipe, parameters), parameters.arguments

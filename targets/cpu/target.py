@@ -12,16 +12,16 @@ from ...compiler.kernel.ir import Kernel
 from ...compiler.kernel.printer import print_kernel
 from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
+from ...compiler.lowering.kernels import Kernels
 from ...compiler.lowering.weights import Weights
 from ...compiler.routines.tracing import Routine
 from ...runtime.errors import Error
 from ...runtime.format import Image
 from ...runtime.precision import Precision
-from ..llvm.functions import ENTRY, emit_module
-from ..llvm.linker import link
+from ..llvm.functions import emit_module
 from ..llvm.machine_code import compile_assembly
-from ..llvm.units import split_module
-from ..llvm.workers import compile_objects
+from ..llvm.workers import current_pool, pooling
+from .building import Builder, build_image
 from .gemm.routines import with_tiles
 from .machines import Machine, find_machines
 from .templates import TEMPLATES, lower_anchor
@@ -57,7 +57,12 @@ class CpuTarget:
         return with_tiles(routine, operands, self.machine)
 
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
-        return Host(graph, self, weights).write()
+        if (pool := current_pool()) is None:
+            return Host(graph, self, weights).write()
+        builder = Builder(self, pool)
+        kernels = Kernels(self, builder.write)
+        builder.foresee(kernels.recipes(graph.walk()))
+        return Host(graph, self, weights, kernels=kernels).write()
 
     def listing(self, graph: Region, stage: str) -> str:
         if stage == "ptx":
@@ -74,7 +79,8 @@ class CpuTarget:
         return compile_assembly(self.llvm(entry), self.machine.processor)
 
     def image(self, entry: Kernel) -> Image:
-        code, start = link(compile_objects(split_module(self.llvm(entry), ENTRY), self.machine.processor), ENTRY)
+        with pooling() as pool:
+            code, start = build_image(entry, self, pool)
         assert self.machine.cpu is not None
         return Image(self.machine.cpu, self.machine.part, code, start)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...compiler.ir.dims import Symbol
@@ -18,18 +18,53 @@ from .instructions import binary, operate
 from .text import Body, Features, Module, Operand, literal, type_name
 
 ENTRY = "kiln_entry"
+# Gives the name of a kernel's function, which it has seen to be defined or declared.
+Namer = Callable[[ir.Kernel], str]
 
 
 def emit_module(entry: ir.Kernel, features: Features) -> str:
-    """The entry's buffers arrive as words, as `kiln_entry` of the runtime's abi.h has them."""
+    """A whole program."""
     module = Module(features)
+    define_entry(module, entry, _defining(module))
+    return str(module)
+
+
+def define_entry(module: Module, entry: ir.Kernel, name_of: Namer) -> None:
+    """Its buffers arrive as words, as `kiln_entry` of the runtime's abi.h has them."""
     verify(entry)
-    function = _Function(module, {}, ENTRY)
+    function = _Function(module, name_of, ENTRY, entry.body)
     for buffer in entry.buffers:
         function.indices.define(buffer, function.body.name(f"inttoptr i64 %{buffer.name} to ptr"))
     function.block(entry.body)
     function.finish([f"i64 %{buffer.name}" for buffer in entry.buffers], "dso_local")
-    return str(module)
+
+
+def define_kernel(module: Module, kernel: ir.Kernel, name_of: Namer, name: str, linkage: str) -> None:
+    verify(kernel)
+    function = _Function(module, name_of, name, kernel.body)
+    types = parameter_types(kernel)
+    for position, leaf in enumerate(types):
+        function.receive(leaf, f"%arg{position}")
+    function.block(kernel.body)
+    function.finish([f"{type} %arg{position}" for position, type in enumerate(types.values())], linkage)
+
+
+def parameter_types(kernel: ir.Kernel) -> dict[Leaf, str]:
+    """Of the buffers and symbols that it uses, which come after the call."""
+    used = (leaf for leaf in (*kernel.buffers, *kernel.symbols) if leaf in kernel.free)
+    return {leaf: "ptr" if isinstance(leaf, ir.Buffer) else "i64" for leaf in used}
+
+
+def _defining(module: Module) -> Namer:
+    names: dict[ir.Kernel, str] = {}
+
+    def name_of(kernel: ir.Kernel) -> str:
+        if kernel not in names:
+            names[kernel] = f"{kernel.name}.{len(names)}"
+            define_kernel(module, kernel, name_of, names[kernel], "internal")
+        return names[kernel]
+
+    return name_of
 
 
 @dataclass(frozen=True)
@@ -43,9 +78,10 @@ class Procedure:
 
 
 def emit_procedures(procedures: Sequence[Procedure], features: Features) -> str:
-    module, kernels = Module(features), dict[ir.Kernel, str]()
+    module = Module(features)
+    name_of = _defining(module)
     for procedure in procedures:
-        function = _Function(module, kernels, procedure.name, "i64 0")
+        function = _Function(module, name_of, procedure.name, procedure.body, "i64 0")
         for parameter in procedure.parameters:
             function.receive(parameter, f"%{parameter.name}")
         function.block(procedure.body)
@@ -54,8 +90,12 @@ def emit_procedures(procedures: Sequence[Procedure], features: Features) -> str:
 
 
 class _Function:
-    def __init__(self, module: Module, kernels: dict[ir.Kernel, str], name: str, early_result: str = "void") -> None:
-        self._module, self._kernels, self._name, self._early_result = module, kernels, name, early_result
+    def __init__(self, module: Module, name_of: Namer, name: str, block: ir.Block, early_result: str = "void") -> None:
+        self._module = module
+        self._name_of = name_of
+        self._name = name
+        self._early_result = early_result
+        self._assigned = {s.variable for s in ir.statements(block) if isinstance(s, ir.Assign)}
         self.body = Body(module)
         self._expressions = Expressions(self.body)
         self.indices, self._evaluate = self._expressions.indices, self._expressions.evaluate
@@ -108,7 +148,7 @@ class _Function:
             case ir.Branch():
                 condition, sides = self._evaluate(s.condition), []
                 for block in s.blocks:
-                    with body.nested() as lines:
+                    with body.nested(is_branch=True) as lines:
                         self.block(block)
                     sides.append(lines)
                 body.choose(condition, *sides)
@@ -119,8 +159,14 @@ class _Function:
                 self._launch(s)
 
     def _declare(self, variable: ir.Variable, value: Operand) -> None:
-        self._expressions.slots[variable] = slot = self.body.slot(type_name(variable.dtype, variable.width))
-        self.body.do(f"store {self.body.splat(value, variable.width)}, ptr {slot}")
+        value = self.body.splat(value, variable.width)
+        # Instructions treat a constant float in ways of their own, which could change the sign of a zero.
+        if variable not in self._assigned and (value.name.startswith("%") or variable.dtype is DType.i64):
+            self._expressions.fixed[variable] = value
+            return
+        self._expressions.fixed.pop(variable, None)
+        self._expressions.slots[variable] = slot = self.body.slot(value.type)
+        self.body.do(f"store {value}, ptr {slot}")
 
     def _loop(self, counter: Symbol, start: Operand, stop: Operand, step: int, block: ir.Block) -> None:
         body = self.body
@@ -148,7 +194,7 @@ class _Function:
             self.indices.define(leaf, name if isinstance(leaf, ir.Buffer) else Operand(name, DType.i64))
 
     def _parallel(self, s: ir.Parallel) -> None:
-        body, task = self.body, _Function(self._module, self._kernels, self.body.label(f"{self._name}.task"))
+        body, task = self.body, _Function(self._module, self._name_of, self.body.label(f"{self._name}.task"), s.body)
         captured = of_kind(Leaf, ir.free_leaves(s.body) - {s.counter, s.worker})
         arguments = [self._argument(leaf) for leaf in captured]
         record = f"{{{', '.join(type for type, _ in arguments)}}}"
@@ -168,16 +214,10 @@ class _Function:
 
     def _launch(self, s: ir.Launch) -> None:
         kernel = s.kernel
-        pairs = [pair for pair in zip(kernel.buffers, s.addresses, strict=True) if pair[0] in kernel.free]
-        symbols = [symbol for symbol in kernel.symbols if symbol in kernel.free]
-        arguments = [("ptr", self._expressions.pointer(address)) for _, address in pairs]
-        arguments += map(self._argument, symbols)
-        if kernel not in self._kernels:
-            verify(kernel)
-            self._kernels[kernel] = name = f"{kernel.name}.{len(self._kernels)}"
-            callee, parameters = _Function(self._module, self._kernels, name), [*(x for x, _ in pairs), *symbols]
-            for leaf in parameters:
-                callee.receive(leaf, f"%arg.{leaf.name}")
-            callee.block(kernel.body)
-            callee.finish([f"{type} %arg.{leaf.name}" for leaf, (type, _) in zip(parameters, arguments, strict=True)])
-        self.body.do(f"call void @{self._kernels[kernel]}({', '.join(map(' '.join, [('ptr', '%call'), *arguments]))})")
+        pairs = zip([*kernel.buffers, *kernel.symbols], s.addresses + s.arguments, strict=True)
+        arguments = [
+            f"ptr {self._expressions.pointer(x)}" if isinstance(leaf, ir.Buffer) else str(self._evaluate(x))
+            for leaf, x in pairs
+            if leaf in kernel.free
+        ]
+        self.body.do(f"call void @{self._name_of(kernel)}({', '.join(['ptr %call', *arguments])})")

@@ -22,6 +22,11 @@ T = TypeVar("T")
 # The level of what depends on memory or on variables, and so must be computed where it is used.
 _IN_PLACE = 1 << 20
 _I32_REACH = 1 << 29
+# What sizes are computed with. These neither read anything nor branch.
+_MOVABLE = frozenset(
+    {"const", "index", "cast", "bitcast", "select", "eq", "lt", "le", "and", "or", "not"}
+    | {"add", "sub", "mul", "div", "rem", "neg", "abs", "min", "max", "floor", "ceil", "round"}
+)
 
 
 def in_memory(dtype: DType) -> DType:
@@ -58,8 +63,8 @@ class Indices:
     def _depends_on_data(self, term: Term) -> bool:
         # Remembered, since a term is a DAG, and may be exponentially large as a tree.
         if term not in self._on_data:
-            parts = term.atoms() if isinstance(term, Dim) else term.args if isinstance(term, Operation) else ()
-            self._on_data[term] = isinstance(term, Computed) or any(map(self._depends_on_data, parts))
+            is_pinned = isinstance(term, Expr) and (term.op not in _MOVABLE or term.dtype.compute is not term.dtype)
+            self._on_data[term] = is_pinned or any(map(self._depends_on_data, _parts(term)))
         return self._on_data[term]
 
     def _once(self, key: object, term: Term, compute: Callable[[], T], depth: int = 0) -> T:
@@ -67,9 +72,14 @@ class Indices:
         if self._depends_on_data(term):
             return compute()
         if (known := self._body.recall(key)) is None:
-            with self._body.hoisted(max(depth, self._level(term))):
+            with self._body.hoisted(self._home(term, depth)):
                 self._body.remember(key, known := compute())
         return known  # type: ignore[no-any-return]
+
+    def _home(self, term: Term, depth: int = 0) -> int:
+        """A vector is divided a lane at a time, which is too dear to do for a branch that may not be taken."""
+        level = max(depth, self._level(term))
+        return self._body.behind_branches(level) if _divides_lanes(term) else level
 
     def _split(self, x: Dim) -> tuple[Dim, Dim]:
         """What can be had earlier or in a scalar, and the rest. A constant comes last, to fold into an address."""
@@ -104,7 +114,7 @@ class Indices:
     def _atom(self, atom: Atom) -> Operand:
         body = self._body
         if isinstance(atom, Computed):
-            return self._evaluate(atom.expr)
+            return self._evaluate(atom.expr) if self._depends_on_data(atom) else self._movable(atom.expr)
         if isinstance(atom, Symbol):
             return self.lookup(atom) if atom.width == 1 else _ramp(DType.i64, atom.width, 1)  # type: ignore[return-value]
         assert isinstance(atom, Operation)
@@ -119,6 +129,25 @@ class Indices:
             else:
                 result = operate(body, atom.kind, result, other)
         return self._hidden(result)
+
+    def _movable(self, x: Expr) -> Operand:
+        """Apart from the present statement's other expressions, which an outer scope cannot see."""
+        if x.op == "const":
+            return literal(x.attr, x.dtype)
+        if x.op == "index":
+            return self.truth(x.dims[0]) if x.dtype is DType.bool else self.dim(x.dims[0])
+        if (known := self._body.recall(x)) is not None:
+            return known  # type: ignore[no-any-return]
+        args = [self._movable(arg) for arg in x.args]
+        with self._body.hoisted(self._home(x)):
+            if x.op == "cast":
+                value = convert(self._body, args[0], x.dtype)
+            elif x.op == "bitcast":
+                value = self._body.value(f"bitcast {args[0]} to {type_name(x.dtype, x.width)}", x.dtype, x.width)
+            else:
+                value = operate(self._body, x.op, *args)
+            self._body.remember(x, value)
+        return value
 
     def _hidden(self, x: Operand) -> Operand:
         """Strength reduction would otherwise compute a bound anew in each trip of an inner loop."""
@@ -179,6 +208,26 @@ class Indices:
             return self._body.name(f"getelementptr {element}, ptr {self.pointer(buffer, early)}, {self.dim(late)}")
 
         return self._once((buffer, offset), offset, compute, depth)
+
+
+def _parts(term: Term) -> Iterable[Term]:
+    match term:
+        case Dim():
+            return term.atoms()
+        case Expr():
+            return term.args + term.dims
+        case Computed():
+            return [term.expr]
+    return term.args if isinstance(term, Operation) else ()
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _divides_lanes(term: Term) -> bool:
+    if term.width == 1:
+        return False
+    if isinstance(term, Operation) and term.kind == "floordiv" and (term.args[1].value or 0).bit_count() != 1:
+        return True
+    return (isinstance(term, Expr) and term.op in ("div", "rem")) or any(map(_divides_lanes, _parts(term)))
 
 
 def _ramp(dtype: DType, width: int, step: int) -> Operand:

@@ -93,6 +93,7 @@ class Module:
 
 @dataclass
 class _Scope:
+    is_branch: bool = False
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -112,6 +113,12 @@ class Body:
     @property
     def depth(self) -> int:
         return len(self._scopes) - 1
+
+    def behind_branches(self, depth: int) -> int:
+        """The deepest scope that runs no more often than the one at `depth`."""
+        while depth < self.depth and self._scopes[depth + 1].is_branch:
+            depth += 1
+        return depth
 
     def text(self) -> str:
         lines = self._slots + self._scopes[0].lines
@@ -178,9 +185,9 @@ class Body:
         self._current = inner
 
     @contextmanager
-    def nested(self) -> Iterator[list[str]]:
+    def nested(self, is_branch: bool = False) -> Iterator[list[str]]:
         """Yields the lines of a new scope. The caller puts them in place once it has ended."""
-        self._scopes.append(_Scope())
+        self._scopes.append(_Scope(is_branch))
         self._current = self._scopes[-1]
         yield self._current.lines
         self._scopes.pop()
@@ -188,11 +195,19 @@ class Body:
 
     @contextmanager
     def only_if(self, condition: Operand) -> Iterator[None]:
-        with self.nested() as lines:
+        with self.nested(is_branch=True) as lines:
             yield
         self.choose(condition, lines, [])
 
     def choose(self, condition: Operand, then: list[str], otherwise: list[str]) -> None:
-        yes, no, end = self.label("then"), self.label("else"), self.label("end")
-        self.do(f"br {condition}, label %{yes}, label %{no}")
-        self.do(f"{yes}:", *then, f"br label %{end}", f"{no}:", *otherwise, f"br label %{end}", f"{end}:")
+        yes, end = self.label("then"), self.label("end")
+        no = self.label("else") if otherwise else end
+        self.do(f"br {condition}, label %{yes}, label %{no}", f"{yes}:", *_ending(then, end))
+        if otherwise:
+            self.do(f"{no}:", *_ending(otherwise, end))
+        self.do(f"{end}:")
+
+
+def _ending(lines: list[str], label: str) -> list[str]:
+    """With a jump to the label, unless they have left already."""
+    return lines[:-1] if lines and lines[-1].startswith("dead.") else [*lines, f"br label %{label}"]

@@ -1,47 +1,61 @@
-"""Cuts a large module into units that LLVM can compile apart. The cuts depend on the text alone."""
+"""Each kernel as an LLVM module of its own, which is named by its text."""
 
 from __future__ import annotations
 
-import re
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
-# In characters. A unit takes about half a second, and a process that helps needs a few to be worth starting.
-_UNIT_SIZE, _FEWEST_UNITS = 200_000, 4
+from llvmlite.binding import ffi
+
+from ...compiler.kernel.ir import Kernel
+from .functions import ENTRY, Namer, define_entry, define_kernel, parameter_types
+from .text import Features, Module
+
 # In lines. Instruction selection and register allocation take time for the square of a function's length.
-_MAX_OPTIMISED_ENTRY = 10_000
-_GLOBAL = re.compile(r"@[\w.]+")
-_HEAD = re.compile(r"define \w+ (\w+ (@[\w.]+)\(.*\)) #0 \{")
+_MAX_OPTIMISED_HOST = 3000
+_UNNAMED = "kernel.unnamed"
+
+if hasattr(os, "register_at_fork"):
+    # A child would find LLVM locked for ever, by a thread that it does not have.
+    _llvm_lock = ffi.lib._lock._lock
+    os.register_at_fork(
+        before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock._at_fork_reinit
+    )
 
 
-def split_module(source: str, entry: str) -> list[str]:
-    """`source` is a `text.Module`: declarations and strings, then functions, then their attributes."""
-    preamble, *functions, attributes = re.split(r"^(?=define |attributes )", source, flags=re.MULTILINE)
-    if len(source) < _FEWEST_UNITS * _UNIT_SIZE:
-        return [preamble + "".join(_hastened(function, entry) for function in functions) + attributes]
+@dataclass(frozen=True)
+class Unit:
+    """It defines the function `name`, and declares those of the kernels that it launches."""
 
-    # What a unit has to say of each name that it uses and does not define.
-    outside = {_GLOBAL.findall(line)[0]: line for line in preamble.splitlines(keepends=True) if "@" in line}
-    groups, size = [dict[str, str]()], 0
-    for function in functions:
-        head = _HEAD.match(function)
-        assert head, function[:200]
-        signature, name = head.groups()
-        outside[name] = f"declare hidden {signature} #0\n"
-        if groups[-1] and size + len(function) > _UNIT_SIZE:
-            groups, size = [*groups, {}], 0
-        groups[-1][name] = _hastened(f"define hidden {signature} #0 {{{function[head.end() :]}", entry)
-        size += len(function)
-
-    def unit(group: dict[str, str]) -> str:
-        text = "".join(group.values())
-        used = (name for name in dict.fromkeys(_GLOBAL.findall(text)) if name not in group)
-        return "".join(outside[name] for name in used) + text + attributes
-
-    return [unit(group) for group in groups]
+    name: str
+    source: str
 
 
-def _hastened(function: str, entry: str) -> str:
-    """The entry only sizes buffers and calls kernels, so it loses little if LLVM leaves it as it is."""
-    head, _, body = function.partition("\n")
-    if f"@{entry}(" in head and body.count("\n") > _MAX_OPTIMISED_ENTRY:
-        return f"{head.replace(' #0 {', ' optnone #0 {')}\n{body}"
-    return function
+def kernel_unit(kernel: Kernel, features: Features, name_of: Namer) -> Unit:
+    source = _source(kernel, features, name_of, partial(define_kernel, name=_UNNAMED, linkage="hidden"))
+    name = f"{kernel.name}.{hashlib.sha256(source.encode()).hexdigest()[:32]}"
+    return Unit(name, source.replace(_UNNAMED, name))
+
+
+def entry_unit(entry: Kernel, features: Features, name_of: Namer) -> Unit:
+    return Unit(ENTRY, _source(entry, features, name_of, define_entry))
+
+
+def _source(kernel: Kernel, features: Features, name_of: Namer, define: Callable[[Module, Kernel, Namer], None]) -> str:
+    module = Module(features)
+    names: dict[Kernel, str] = {}
+
+    def declared(callee: Kernel) -> str:
+        if callee not in names:
+            names[callee] = name_of(callee)
+            module.declare(f"hidden void @{names[callee]}({', '.join(['ptr', *parameter_types(callee).values()])}) #0")
+        return names[callee]
+
+    define(module, kernel, declared)
+    # A host program only sizes buffers and launches kernels, so it loses little if LLVM leaves it as it is.
+    if names and module.functions[-1].count("\n") > _MAX_OPTIMISED_HOST:
+        module.functions[-1] = module.functions[-1].replace(" #0 {", " optnone #0 {", 1)
+    return str(module)

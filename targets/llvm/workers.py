@@ -1,73 +1,198 @@
-"""Compiles units in several processes, since LLVM's binding has one lock for all threads.
+"""A pool of processes for a compilation, since Python and LLVM's binding each have one lock for all threads.
 
-A worker is a new Python that imports only this file, and not a fork or a child of `multiprocessing`: so it does not
-matter whether the caller has threads, lacks a main guard, or is itself a daemonic worker. Workers only help. The
-caller compiles too, and takes over whatever one of them fails to deliver.
+A worker is a new Python, and not a fork or a child of `multiprocessing`: so it does not matter whether the caller has
+threads, lacks a main guard, or is itself a daemonic worker. Workers only help. The caller works too, and takes over
+whatever one of them fails to deliver. This file imports no compiler, so that they can start while the caller does.
 """
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import re
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import IO, Any, Generic, Protocol, TypeVar
 
-import llvmlite
-from llvmlite.binding import ffi
+from ...runtime import _native
+from ...runtime.digests import compiler_digest
 
-from .machine_code import Processor, compile_object
+T = TypeVar("T")
 
-_MAX_WORKERS, _UNITS_PER_WORKER = 7, 3
+_MAX_WORKERS = 11
+_JOBS_PER_WORKER = 8
+# A worker has its next job at hand, since the thread that serves it must wait its turn for the GIL.
+_JOBS_IN_FLIGHT = 2
+_PRELOADED = f"{__package__.rpartition('.')[0]}.cpu.target"
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 # Shows that a worker runs this very compiler, and that nothing else has written to its output.
-_GREETING = repr((__file__, llvmlite.__file__, llvmlite.__version__)).encode() + b"\n"
-
-if hasattr(os, "register_at_fork"):
-    # A child would find LLVM locked for ever, by a thread that it does not have.
-    _llvm_lock = ffi.lib._lock._lock
-    os.register_at_fork(
-        before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock._at_fork_reinit
-    )
+_GREETING = repr((__file__, compiler_digest())).encode() + b"\n"
 
 
-def compile_objects(units: Sequence[str], processor: Processor) -> list[bytes]:
-    count = min(_spare_cpus(), _MAX_WORKERS, len(units) // _UNITS_PER_WORKER) if _has_python() else 0
-    # The longest first, so that nobody waits long at the end.
-    order = sorted(range(len(units)), key=lambda number: -len(units[number]))
-    jobs: list[Future[bytes | None]] = [Future() for _ in units]
-    unclaimed = iter(order)
+class Store(Protocol):
+    """Keeps results from one compilation to the next."""
 
-    def delegate(worker: subprocess.Popen[bytes]) -> None:
-        assert worker.stdin and worker.stdout
-        with suppress(EOFError, OSError, pickle.UnpicklingError), worker.stdin, worker.stdout:
-            for number in unclaimed if worker.stdout.readline() == _GREETING else ():
-                reply = None
-                try:
-                    pickle.dump((units[number], processor), worker.stdin)
-                    worker.stdin.flush()
-                    reply = pickle.load(worker.stdout)
-                finally:
-                    jobs[number].set_result(reply)
+    def read(self, key: str) -> bytes | None: ...
 
-    with ExitStack() as cleanup:
-        with suppress(OSError, RuntimeError):  # There may be no more processes or threads to be had.
-            for _ in range(count):
+    def write(self, key: str, record: bytes) -> None: ...
+
+
+class Job(Generic[T]):
+    """A call that gives the same result wherever it is made. A worker's reply is that result, pickled."""
+
+    def __init__(self, function: Callable[..., T], *arguments: object) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.reply: bytes | None = None
+        self.results: list[T] = []
+
+    def run(self) -> None:
+        self.results.append(self.function(*self.arguments))
+
+
+class Pool:
+    """Workers take deferred jobs from the back, and then queued ones from the front. The caller does the opposite."""
+
+    def __init__(self, store: Store | None = None, size: int = 0) -> None:
+        self.store = store
+        self._size = size
+        self._deferred: dict[Job, None] = {}
+        self._queued: dict[Job, None] = {}
+        self._workers: dict[subprocess.Popen[bytes], deque[Job]] = {}
+        self._changed = threading.Condition()
+        self._is_closed = False
+
+    def defer(self, job: Job[T]) -> Job[T]:
+        """For a job that the caller may `withdraw`, to do in another way."""
+        return self._add(job, self._deferred)
+
+    def queue(self, job: Job[T]) -> Job[T]:
+        return self._add(job, self._queued)
+
+    def withdraw(self, job: Job) -> bool:
+        """Whether nobody has done it or is at it. Then its result is the caller's business."""
+        with self._changed:
+            self._deferred.pop(job, None)
+            self._queued.pop(job, None)
+            return not job.results and job.reply is None and not self._is_running(job)
+
+    def result(self, job: Job[T]) -> T:
+        """Does other jobs while a worker is at this one."""
+        while chore := self._next_chore(job):
+            chore.run()
+        if not job.results:
+            assert job.reply
+            job.results.append(pickle.loads(job.reply))
+        return job.results[0]
+
+    def hire(self, count: int) -> None:
+        """Sees to it that there are so many workers, as far as there are cores for them."""
+        while len(self._workers) < min(count, self._size):
+            try:
                 worker = _start()
-                cleanup.callback(worker.wait)
-                cleanup.callback(worker.kill)
-                threading.Thread(target=delegate, args=[worker], daemon=True).start()
-        for number in unclaimed:
-            jobs[number].set_result(compile_object(units[number], processor))
-        return [job.result() or compile_object(unit, processor) for job, unit in zip(jobs, units, strict=True)]
+                self._workers[worker] = deque()
+                threading.Thread(target=self._supervise, args=[worker], daemon=True).start()
+            except (OSError, RuntimeError):  # There may be no more processes or threads to be had.
+                self._size = 0
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        self._size = 0
+        for worker in self._workers:
+            worker.kill()
+        for worker in self._workers:
+            worker.wait()
+
+    def _add(self, job: Job[T], jobs: dict[Job, None]) -> Job[T]:
+        with self._changed:
+            jobs[job] = None
+            self.hire((len(self._deferred) + len(self._queued)) // _JOBS_PER_WORKER)
+            self._changed.notify_all()
+        return job
+
+    def _is_running(self, job: Job) -> bool:
+        return any(jobs and jobs[0] is job for jobs in self._workers.values())
+
+    def _next_chore(self, awaited: Job) -> Job | None:
+        with self._changed:
+            while not awaited.results and awaited.reply is None:
+                if self.withdraw(awaited):
+                    return awaited
+                if self._queued:
+                    return self._queued.popitem()[0]
+                self._changed.wait()
+        return None
+
+    def _supervise(self, worker: subprocess.Popen[bytes]) -> None:
+        assert worker.stdin and worker.stdout
+        jobs = self._workers[worker]
+        with suppress(EOFError, OSError, RuntimeError, ValueError, pickle.UnpicklingError), worker.stdout:
+            if worker.stdout.readline() != _GREETING:
+                worker.stdin.close()
+                return
+            threading.Thread(target=self._feed, args=[worker.stdin, jobs], daemon=True).start()
+            while True:
+                reply = pickle.load(worker.stdout)
+                with self._changed:
+                    jobs.popleft().reply = reply
+                    self._changed.notify_all()
+        with self._changed:
+            self._workers[worker] = deque()  # It has died, so it is at nothing.
+            self._changed.notify_all()
+
+    def _feed(self, pipe: IO[bytes], jobs: deque[Job]) -> None:
+        with suppress(OSError), pipe:
+            while job := self._take(jobs):
+                pickle.dump(_pickled((job.function, job.arguments)), pipe)
+                pipe.flush()
+
+    def _take(self, jobs: deque[Job]) -> Job | None:
+        with self._changed:
+            while not self._is_closed:
+                if len(jobs) < _JOBS_IN_FLIGHT and (self._deferred or self._queued):
+                    job = next(reversed(self._deferred) if self._deferred else iter(self._queued))
+                    del (self._deferred or self._queued)[job]
+                    jobs.append(job)
+                    return job
+                self._changed.wait()
+        return None
 
 
-def _spare_cpus() -> int:
-    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) - 1
+_POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)
+
+
+def current_pool() -> Pool | None:
+    return _POOL.get()
+
+
+@contextmanager
+def pooling(store: Store | None = None) -> Iterator[Pool]:
+    """The compilation's pool: the one that is open already, or else a new one."""
+    if pool := _POOL.get():
+        yield pool
+        return
+    pool = Pool(store, min(_native.core_count() - 1, _MAX_WORKERS) if _has_python() else 0)
+    token = _POOL.set(pool)
+    try:
+        yield pool
+    finally:
+        _POOL.reset(token)
+        pool.close()
+
+
+def _pickled(item: object) -> bytes | None:
+    try:
+        return pickle.dumps(item)
+    except (AttributeError, RecursionError, TypeError, pickle.PicklingError):
+        return None
 
 
 def _has_python() -> bool:
@@ -78,14 +203,24 @@ def _has_python() -> bool:
 
 def _start() -> subprocess.Popen[bytes]:
     command = [sys.executable, "-c", _START, *(path for path in sys.path if isinstance(path, str))]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Its threads spin for a while as NumPy loads.
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(command, env=environment, **pipes)
 
 
 def serve() -> None:
     """A worker's life. It ends with its input, and so with the caller."""
+    gc.disable()
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    sys.stdout = sys.stderr
+    __import__(_PRELOADED)
     replies.write(_GREETING)
     with suppress(EOFError):
         while True:
             replies.flush()
-            pickle.dump(compile_object(*pickle.load(requests)), replies)
+            request = pickle.load(requests)
+            reply = None
+            with suppress(Exception):  # The caller will meet it too, and report it.
+                function, arguments = pickle.loads(request)
+                reply = _pickled(function(*arguments))
+            pickle.dump(reply, replies)

@@ -148,7 +148,7 @@ def test_what_a_killed_process_left_is_removed(folder):
 
 
 def test_another_ptxas_or_numba_misses(tmp_path, monkeypatch):
-    from tensorkiln.api.digests import compiler_digest
+    from tensorkiln.runtime.digests import compiler_digest
 
     monkeypatch.syspath_prepend(tmp_path)
     before = compiler_digest.__wrapped__()

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import tensorkiln
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 pytestmark = pytest.mark.long

@@ -10,7 +10,7 @@ from differential.cases import Case
 from differential.sandbox import Sandbox
 from one_node import ints
 from support import Graph, normal, run
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.kernel.builder import KernelBuilder
 from tensorkiln.compiler.routines.tracing import Routine

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 from support import Graph
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.compiler.ir import dims as d
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.ir.indexing import flatten, point, reindex, unflatten

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import Graph, assert_agrees, kernels_of, normal
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 

@@ -7,7 +7,7 @@ import pytest
 from differential.cases import Build
 from differential.comparing import assert_right
 from support import Graph, normal
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 OPTIMISED = {"builds": [Build()]}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle, run
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import find_targets
 
 

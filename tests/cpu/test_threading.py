@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_close, normal
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 FEEDS = {"x": normal(3, 3, 45, 45)}

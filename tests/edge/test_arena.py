@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support import Graph, normal
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.compiler.ir import dims as d
 from tensorkiln.compiler.ir.substitution import Substitution
 from tensorkiln.compiler.kernel.ir import THREADS

@@ -9,7 +9,7 @@ import pytest
 import tensorkiln
 from devices import Device, Refusal, file_of, require_host
 from support import Graph, assert_close, normal, oracle
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.runtime import format
 from tensorkiln.runtime.abi import Status
 from tensorkiln.runtime.model import Model

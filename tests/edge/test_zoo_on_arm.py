@@ -9,7 +9,7 @@ import pytest
 import tensorkiln
 from devices import Device, require_host
 from support import assert_close, oracle
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.api.objects import compile_object
 from tensorkiln.targets.cpu.machines import MACHINES
 from tensorkiln.targets.registry import find_targets

@@ -4,7 +4,7 @@ import onnx
 import pytest
 import tensorkiln
 from support import Graph, assert_close, normal
-from tensorkiln.api.compiling import assemble
+from tensorkiln.api.compilation import assemble
 from tensorkiln.compiler.frontend.importer import import_model
 from tensorkiln.compiler.passes.pipeline import optimise
 from tensorkiln.targets.registry import host_target

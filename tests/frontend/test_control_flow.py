@@ -5,7 +5,7 @@ import pytest
 import tensorkiln
 from onnx import TensorProto, helper
 from support import Graph, assert_agrees, assert_close, normal, run
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.compiler.ir.control import Loop
 from tensorkiln.targets.registry import host_target
 

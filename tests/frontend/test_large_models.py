@@ -1,23 +1,17 @@
 """The paths that only large models take, with their thresholds lowered."""
 
 import mmap
-import sys
-import threading
 
 import numpy as np
 import pytest
 import tensorkiln
 from devices import Device
 from support import Graph, assert_agrees, assert_close, normal, oracle
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.compiler.lowering import arena, weights
 from tensorkiln.runtime.pages import release_file_pages
-from tensorkiln.targets.llvm import units, workers
-from tensorkiln.targets.llvm.functions import ENTRY
-from tensorkiln.targets.llvm.machine_code import compile_object
+from tensorkiln.targets.llvm import units
 from tensorkiln.targets.registry import host_target
-
-PROCESSOR = host_target().machine.processor
 
 
 def skip_connections(layers):
@@ -41,13 +35,12 @@ def test_a_crowded_arena(monkeypatch):
 
 
 @pytest.fixture
-def small_units(monkeypatch):
-    monkeypatch.setattr(units, "_UNIT_SIZE", 8000)
-    monkeypatch.setattr(units, "_MAX_OPTIMISED_ENTRY", 10)
+def plain_host(monkeypatch):
+    monkeypatch.setattr(units, "_MAX_OPTIMISED_HOST", 10)
 
 
 def varied():
-    """With tasks, messages, library calls on 32-bit Arm, and a kernel that only launches another."""
+    """With tasks, messages, library calls on 32-bit Arm, and a kernel that two layers share."""
     g = Graph()
     x, y, rows = g.input("x", ["n", 24]), g.input("y", ["m", 24]), g.input("rows", ["k"], np.int64)
     picked = [g.Gather(g.Softmax(z), g.Div(rows, g.Shape(z, end=1))) for z in (x, y)]
@@ -57,76 +50,19 @@ def varied():
 FEEDS = {"x": normal(5, 24), "y": normal(900, 24), "rows": np.array([0, 7, 24])}
 
 
-@pytest.mark.usefixtures("small_units")
-def test_a_model_in_several_units_runs_and_reports_errors():
-    assert len(units.split_module(Compilation(varied(), host_target()).listing("llvm"), ENTRY)) > 5
+@pytest.mark.usefixtures("plain_host")
+def test_a_host_program_that_is_not_optimised_runs_and_reports_errors():
     model = tensorkiln.compile(varied())
     assert_close(list(model.run(FEEDS).values()), oracle(varied(), FEEDS))
     with pytest.raises(tensorkiln.Error, match=r"Gather node .* index 5 is out of range"):
         model.run(FEEDS | {"rows": [25]})
 
 
-@pytest.mark.usefixtures("small_units")
+@pytest.mark.usefixtures("plain_host")
 @pytest.mark.parametrize(("target", "architecture"), [("aarch64", "aarch64"), ("armv7", "arm")])
 def test_units_are_linked_for_other_cpus(target, architecture):
     with Device(architecture) as device:
         assert_close(device.run(tensorkiln.compile(varied(), target=target), FEEDS), oracle(varied(), FEEDS))
-
-
-@pytest.fixture(scope="module")
-def pieces():
-    """Units, and the objects that this process makes of them."""
-    sources = [f"define i32 @f{n}() {{\n ret i32 {n}\n}}" for n in range(12)]
-    return sources, [compile_object(source, PROCESSOR) for source in sources]
-
-
-def leaving_work_to_workers(monkeypatch, count):
-    """This process stalls on its first unit until a worker has replied or failed. Returns those that it compiles."""
-    compiled, heard = [], threading.Event()
-
-    def stalling(source, processor):
-        assert heard.wait(300)
-        compiled.append(source)
-        return compile_object(source, processor)
-
-    class Job(workers.Future):
-        def set_result(self, result):
-            super().set_result(result)
-            heard.set()
-
-    monkeypatch.setattr(workers, "_spare_cpus", lambda: count)
-    monkeypatch.setattr(workers, "compile_object", stalling)
-    monkeypatch.setattr(workers, "Future", Job)
-    return compiled
-
-
-@pytest.mark.parametrize("count", [1, 3])
-def test_workers_give_the_same_bytes(monkeypatch, pieces, count):
-    compiled_here = leaving_work_to_workers(monkeypatch, count)
-    assert workers.compile_objects(pieces[0], PROCESSOR) == pieces[1]
-    assert len(compiled_here) < len(pieces[0])
-
-
-def test_the_unit_of_a_worker_that_dies_is_not_lost(monkeypatch, pieces):
-    monkeypatch.setattr(workers, "_START", f"import os; os.write(1, {workers._GREETING}); os.read(0, 1)")
-    compiled_here = leaving_work_to_workers(monkeypatch, 1)
-    assert workers.compile_objects(pieces[0], PROCESSOR) == pieces[1]
-    assert sorted(compiled_here) == sorted(pieces[0])
-
-
-@pytest.mark.parametrize("start", ["raise SystemExit", "print('a banner'); input()", "input()"])
-def test_a_worker_that_never_starts_is_not_waited_for(monkeypatch, pieces, start):
-    monkeypatch.setattr(workers, "_spare_cpus", lambda: 1)
-    monkeypatch.setattr(workers, "_START", start)
-    assert workers.compile_objects(pieces[0], PROCESSOR) == pieces[1]
-
-
-@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", "/usr/bin/uwsgi"), ("executable", None)])
-def test_an_application_is_never_started_again(monkeypatch, pieces, name, value):
-    monkeypatch.setattr(workers, "_spare_cpus", lambda: 3)
-    monkeypatch.setattr(workers, "_start", lambda: pytest.fail("a process was started"))
-    monkeypatch.setattr(sys, name, value, raising=False)
-    assert workers.compile_objects(pieces[0], PROCESSOR) == pieces[1]
 
 
 def test_weights_that_are_dropped_as_they_are_written_can_be_written_again(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import tensorkiln
 from onnx import numpy_helper
 from support import Graph, assert_agrees, normal, oracle, run
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 COMPARISONS = {"LEQ": operator.le, "LT": operator.lt, "GTE": operator.ge, "GT": operator.gt}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...api.compiling import Compilation
+from ...api.compilation import Compilation
 from ...runtime.abi import Kind
 from ...runtime.errors import Error
 from ...runtime.model import Model

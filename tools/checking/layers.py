@@ -15,7 +15,7 @@ from typing import Any
 
 import onnx
 
-from ...api.compiling import Compilation
+from ...api.compilation import Compilation
 from ...api.summary import kernels_in
 from ...compiler.frontend.contents import nodes_within
 from ...compiler.frontend.ordering import describe, names_read, schedule

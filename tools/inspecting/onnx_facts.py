@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ...api.compiling import Compilation
+from ...api.compilation import Compilation
 from ...api.summary import Sizes, summarise
 from ...compiler.frontend.contents import count_contents
 from ...compiler.frontend.interface import port_of

@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..runtime.bundles import Encoded
-from ..runtime.pages import release_file_pages
-from ..runtime.threads import map_on_threads
+from .bundles import Encoded
+from .pages import release_file_pages
+from .threads import map_on_threads
 
 _PIECE_BYTES = 2 << 20
 _PIECES_RESIDENT = 64
