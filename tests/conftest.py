@@ -5,6 +5,23 @@ import pytest
 os.environ["TENSORKILN_CACHE_MB"] = "0"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+    from support import require_tool
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = require_tool("chromium")
+    flags = "headless disable-gpu disable-quic disable-background-networking disable-component-update no-first-run"
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for flag in [*flags.split(), "window-size=1300,900", *(["no-sandbox"] if is_root else [])]:
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(require_tool("chromedriver"))) as driver:
+        driver.set_script_timeout(300)
+        yield driver
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """CI installs every tool, so there a test may skip only with a reason that starts with "no hardware"."""

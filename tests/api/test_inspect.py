@@ -2,16 +2,14 @@
 
 import itertools
 import json
-import os
 
 import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from support import Graph, normal, require_tool
+from support import Graph, normal
 from tensorkiln.cli.main import main
 
 MARKUP = "</script><img src=x onerror=document.title=1><!--$style\x1b[2J"
@@ -91,18 +89,6 @@ def test_the_memory_plan_fills_the_arena_and_never_overlaps(model):
         assert (
             low["last"] < high["first"] or high["last"] < low["first"] or low["offset"] + low["bytes"] <= high["offset"]
         )
-
-
-@pytest.fixture
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = require_tool("chromium")
-    flags = "headless disable-gpu disable-quic disable-background-networking disable-component-update no-first-run"
-    for flag in [*flags.split(), "window-size=1300,900", *["no-sandbox"] * (os.geteuid() == 0)]:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(require_tool("chromedriver"))) as driver:
-        yield driver
 
 
 def test_the_page_works_in_a_browser_and_a_models_text_stays_text(model, tmp_path, browser):
