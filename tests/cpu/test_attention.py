@@ -2,7 +2,11 @@
 
 import numpy as np
 import pytest
-from support import Graph, assert_agrees, kernels_of, normal
+from checked import CheckedModel
+from support import Graph, assert_agrees, assert_close, kernels_of, normal, oracle
+from tensorkiln.api.compilation import Compilation
+from tensorkiln.targets.cpu.attention import prompts
+from tensorkiln.targets.registry import find_targets, host_target
 
 SIZES = [(1, 1, 1), (2, 5, 17), (1, 31, 16), (1, 50, 70), (2, 1, 45)]
 
@@ -78,3 +82,52 @@ def test_weights_that_are_an_output_are_still_given():
     model = g.model(g.MatMul(weights, v), weights)
     assert "attention" not in kernels_of(model)
     assert_agrees(model, feeds(2, 5, 17))
+
+
+def language_model_attention(heads=7):
+    """All the heads share their keys, and a row whose softmax is NaN gives zeros, as in PyTorch."""
+    g = Graph()
+    q, bias = g.input("q", [1, heads, "m", 24]), g.input("bias", ["m", "n"])
+    k, v = (g.Expand(g.input(name, [1, 1, "n", width]), [1, heads, 1, 1]) for name, width in (("k", 24), ("v", 32)))
+    weights = g.Softmax(g.Add(scores(g, q, k), bias))
+    return g.model(g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), v))
+
+
+def windowed(m, n, span, penalty, heads=7):
+    distance = np.arange(n - m, n)[:, None] - np.arange(n)
+    bias = np.where((distance >= 0) & (distance < span), 0, penalty).astype(np.float32)
+    return {"q": normal(1, heads, m, 24), "k": normal(1, 1, n, 24), "v": normal(1, 1, n, 32), "bias": bias}
+
+
+def masked_cases(m, n):
+    """Behind the mask lie keys and values that must still show, and some rows are masked whole."""
+    lowest = np.finfo(np.float32).min
+    cases = [windowed(m, n, span, penalty) for span, penalty in ((n, lowest), (70, -np.inf), (70, -1e4))]
+    for penalty in (lowest, -np.inf):
+        cases.append(windowed(m, n, 70, penalty))
+        cases[-1]["bias"][m // 2] = penalty
+    for name, spoiler in (("k", np.nan), ("k", 1e5), ("v", np.inf), ("q", np.inf)):
+        cases.append(windowed(m, n, 70, -1e4))
+        cases[-1][name][0, 0, 0, 3] = spoiler
+    return cases
+
+
+def test_long_caches_and_masks_that_hide_whole_blocks():
+    source = language_model_attention()
+    compilation = Compilation(source, host_target())
+    alone, shared = compilation.model(threads=1), compilation.model(threads=3)
+    for case in (*masked_cases(1, 700), *masked_cases(5, 257), *masked_cases(100, 250)):
+        actual = list(shared.run(case).values())
+        assert_close(actual, oracle(source, case))
+        np.testing.assert_array_equal(actual, list(alone.run(case).values()))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["x86-64-v3", "host"])
+def test_skipping_changes_no_bit_and_stays_within_its_buffers(target, monkeypatch):
+    source, (machine,) = language_model_attention(), find_targets(target, "speed", "highest")
+    skipping = CheckedModel(Compilation(source, machine))
+    monkeypatch.setattr(prompts, "may_mask", lambda *_: False)
+    whole = Compilation(source, host_target()).model()
+    for case in (*masked_cases(2, 530), *masked_cases(100, 250), *masked_cases(97, 97)):
+        np.testing.assert_equal(skipping.run(case), whole.run(case))
