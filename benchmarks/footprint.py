@@ -15,10 +15,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import race
 
 THREADS = 2
+T = TypeVar("T")
 
 
 def compile_seconds(folder: Path, saved: Path) -> float:
@@ -42,7 +44,7 @@ def peak_megabytes(folder: Path, saved: Path | None) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
-def afresh(measure: Callable[..., float], *arguments: object) -> float:
+def afresh(measure: Callable[..., T], *arguments: object) -> T:
     with multiprocessing.get_context("spawn").Pool(1) as process:
         return process.apply(measure, arguments)
 

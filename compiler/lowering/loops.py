@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from ..ir import dims as d
 from ..ir.dims import Dim, Index, Shape, dim
-from ..ir.scalars import Expr, walk
+from ..ir.indexing import contiguous_axis
+from ..ir.scalars import Expr, find, walk
 from ..ir.substitution import Substitution, estimate
-from ..kernel.builder import KernelBuilder
+from ..kernel.builder import KernelBuilder, Lanes
+from ..kernel.ir import Buffer
 
 # Vectors have this many lanes on every CPU, so that a sum is taken in the same order on all of them.
 VIRTUAL_LANES = 16
@@ -20,6 +22,23 @@ _CYCLES_PER_ITEM = 2048
 class Axis:
     counter: Dim
     extent: Dim
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """At each point of the axes, outermost first, `value` is stored at `offset`."""
+
+    axes: list[Axis]
+    buffer: Buffer
+    offset: Dim
+    value: Expr
+
+    def store(self, k: KernelBuilder, counters: dict[Dim, Dim], mask: Dim) -> None:
+        here = Substitution(counters)
+        k.store(self.buffer, here.dim(self.offset), here.expr(self.value), mask)
+
+    def without(self, axis: Axis) -> list[Axis]:
+        return [other for other in self.axes if other != axis]
 
 
 def axes_of(index: Index, shape: Shape) -> list[Axis]:
@@ -33,13 +52,30 @@ def merge(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], list
         outer = merged[-1]
         extent = outer.extent * inner.extent
         joined = d.counter(f"{outer.counter}_{inner.counter}", extent)
-        split = Substitution({outer.counter: joined // inner.extent, inner.counter: joined % inner.extent})
-        flat = Substitution({outer.counter: 0, inner.counter: joined})
+        guards = {} if inner.extent % VIRTUAL_LANES == 0 else _joined_guards(exprs, outer, inner, joined)
+        split = Substitution({outer.counter: joined // inner.extent, inner.counter: joined % inner.extent} | guards)
+        flat = Substitution({outer.counter: 0, inner.counter: joined} | guards)
         if all(split.expr(x) is flat.expr(x) for x in exprs):
             merged[-1], exprs = Axis(joined, extent), [flat.expr(x) for x in exprs]
         else:
             merged.append(inner)
     return merged, exprs
+
+
+def _joined_guards(exprs: Sequence[Expr], outer: Axis, inner: Axis, joined: Dim) -> dict[Dim, Dim]:
+    """The tests of the outer counter against a bound, such as padding makes, as tests of the joined position."""
+    guards = {}
+    for test in walk(*exprs):
+        if not (isinstance(test, d.Operation) and test.kind == "negative") or inner.counter.symbol in test.leaves:
+            continue
+        (difference,) = test.args
+        slope = difference.slope(outer.counter.symbol)
+        if slope == 1:
+            guards[test.dim] = d.less(joined, d.clamp(outer.counter - difference, 0, outer.extent) * inner.extent)
+        elif slope == -1:
+            first = d.clamp(difference + outer.counter + 1, 0, outer.extent)
+            guards[test.dim] = d.at_most(first * inner.extent, joined)
+    return guards
 
 
 def split_last(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], list[Expr]]:
@@ -53,6 +89,13 @@ def split_last(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis],
             split = Substitution({last.counter: outer * run + inner})
             return [*axes[:-1], *axes_of((outer, inner), (count, run))], [split.expr(x) for x in exprs]
     return list(axes), list(exprs)
+
+
+def reading_axis(axes: Sequence[Axis], *exprs: Expr) -> Axis | None:
+    """The one along which they read the most adjacent elements."""
+    offsets = [load.dims[0] for load in find("load", *exprs)]
+    best = contiguous_axis(offsets, tuple(x.counter for x in axes), tuple(x.extent for x in axes))
+    return None if best is None else axes[best]
 
 
 def width_for(extent: Dim) -> int:
@@ -70,7 +113,7 @@ def each_item(k: KernelBuilder, axes: Sequence[Axis], cost: Dim) -> Iterator[tup
 
 
 def each_vector(
-    k: KernelBuilder, axes: Sequence[Axis], cost: Dim, vectors_at_once: int = 1
+    k: KernelBuilder, axes: Sequence[Axis], cost: Dim, width: int | None = None
 ) -> Iterator[tuple[dict[Dim, Dim], Dim]]:
     """Yields the counters' values and a mask, with vectors along the last axis. `cost` is one vector's cycles.
 
@@ -78,7 +121,7 @@ def each_vector(
     """
     padding = [Axis(d.counter(f"unit{n}", 1), dim(1)) for n in range(2 - len(axes))]
     *outer, rows, columns = *padding, *axes
-    width, cost = width_for(columns.extent) * vectors_at_once, cost * vectors_at_once
+    width = width or width_for(columns.extent)
     stretch = max(1, _CYCLES_PER_ITEM // max(1, estimate(cost)))
     vectors = d.ceildiv(columns.extent, width)
     band = k.bind(d.maximum(stretch // d.maximum(vectors, 1), 1), "band")
@@ -87,8 +130,22 @@ def each_vector(
         *position, first_row, first_vector = k.locate(item, grid)
         counters = {axis.counter: i for axis, i in zip(outer, position, strict=True)}
         with k.loop(first_row * band, d.minimum((first_row + 1) * band, rows.extent)) as row:
-            for lanes in k.vectors(columns.extent, width, first_vector * stretch, stretch):
+            for lanes in _vectors(k, columns.extent, width, first_vector * stretch, stretch):
                 yield counters | {rows.counter: row, columns.counter: lanes.index}, lanes.mask
+
+
+def _vectors(k: KernelBuilder, extent: Dim, width: int, first: Dim, count: int) -> Iterator[Lanes]:
+    """Like `k.vectors`. What is left after wide vectors takes usual ones, since many CPUs mask lane by lane."""
+    if width <= VIRTUAL_LANES:
+        yield from k.vectors(extent, width, first, count)
+        return
+    whole = extent // width
+    with k.loop(first, d.minimum(whole, first + count)) as vector:
+        yield Lanes(vector * width + d.lane(width), dim(1))
+    if extent % width != 0:
+        with k.branch(d.less(whole, first + count)), k.loop(whole * width, extent, VIRTUAL_LANES) as start:
+            index = start + d.lane(VIRTUAL_LANES)
+            yield Lanes(index, dim(1) if extent % VIRTUAL_LANES == 0 else d.less(index, extent))
 
 
 def serially(k: KernelBuilder, axes: Sequence[Axis], vectorised: bool) -> Iterator[tuple[dict[Dim, Dim], Dim]]:

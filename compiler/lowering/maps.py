@@ -2,30 +2,143 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from ..ir import dims as d
+from ..ir.arithmetic import OPS
 from ..ir.dims import Dim, dim
 from ..ir.dtypes import DType
 from ..ir.indexing import point, strides_of
 from ..ir.primitives import Elements
-from ..ir.scalars import Expr, cost_of, lift
+from ..ir.scalars import Computed, Expr, cost_of, find, lift, walk
 from ..ir.substitution import Substitution, estimate
 from ..kernel.builder import KernelBuilder
-from .loops import Axis, axes_of, each_item, each_vector, merge, split_last
+from .loops import VIRTUAL_LANES, Assignment, Axis, axes_of, each_item, each_vector, merge, split_last
 from .storage import Strided
-from .transposing import crossing_axis, write_by_squares
+from .transposing import crossing_axis, write_across, write_by_squares, write_scalars_across
+
+# A value that costs no more than this spends much of its time on its loop.
+_CHEAP = 12
+# The longest axes that are better crossed than followed: the last, the one that is read along, and an open one of each.
+_SHORT_ROW, _SHORT_SIDE = 3, 8
+_SHORT_OPEN_ROW, _SHORT_OPEN_SIDE = 2, 4
 
 
 def write(k: KernelBuilder, destination: Strided, source: Elements, vectorised: bool = True) -> None:
     index = point(source.shape)
     offset = destination.offset(index)
-    axes, (address, value) = merge(in_memory_order(axes_of(index, source.shape), offset), [lift(offset), source[index]])
-    if vectorised:
-        axes, (address, value) = split_last(axes, [address, value])
-        if rows := crossing_axis(axes, value):
-            write_by_squares(k, destination.buffer, offset_in(address), value, axes, rows)
+    axes = in_memory_order(axes_of(index, source.shape), offset)
+    whole = Assignment(axes, destination.buffer, offset, source[index])
+    if not vectorised:
+        job = _merged(whole)
+        for counters, mask in each_item(k, job.axes, dim(cost_of(job.value) + 2)):
+            job.store(k, counters, mask)
+        return
+    for job in _with_and_without_broadcasts(k, whole):
+        axes, (address, value) = split_last(job.axes, [lift(job.offset), job.value])
+        _write_vectors(k, Assignment(axes, job.buffer, offset_in(address), value))
+
+
+def _merged(job: Assignment) -> Assignment:
+    axes, (address, value) = merge(job.axes, [lift(job.offset), job.value])
+    return Assignment(axes, job.buffer, offset_in(address), value)
+
+
+def _with_and_without_broadcasts(k: KernelBuilder, job: Assignment) -> Iterator[Assignment]:
+    """Open extents that may be broadcast are most often equal. Where their axes would then merge, the run decides."""
+    general = _merged(job)
+    broadcasts = [x for axis in job.axes if isinstance(x := axis.extent.atom, d.Operation) and x.kind == "broadcast"]
+    equals = {extent: x.dim for x in broadcasts for extent in x.args if extent.atom}
+    if not equals or general.axes[-1].extent % VIRTUAL_LANES == 0:
+        yield general
+        return
+    # An index into an axis is 0 wherever its extent is 1.
+    vanishing = [{axis.counter.atom, d.equal(axis.extent, 1).atom} for axis in job.axes]
+
+    def unbroadcast(x: Expr) -> Expr | None:
+        if x.op != "load":
+            return None
+        kept = {atoms: n for atoms, n in x.dims[0].terms if not any(pair <= set(atoms) for pair in vanishing)}
+        return x.attr[d.polynomial(kept)]  # type: ignore[no-any-return]
+
+    plain = _merged(Assignment(job.axes, job.buffer, job.offset, Substitution(equals, unbroadcast).expr(job.value)))
+    if plain.axes[-1] == general.axes[-1]:
+        yield general
+        return
+    for are_equal in k.either(d.product(d.equal(*pair) for pair in equals.items())):
+        yield plain if are_equal else general
+
+
+def _write_vectors(k: KernelBuilder, job: Assignment) -> None:
+    if len(job.axes) < 2:
+        _write_rows(k, job)
+        return
+    last, read = job.axes[-1], crossing_axis(job.axes, job.value)
+    if read and not _is_contiguous(job, last):
+        _write_transposed(k, job, read)
+    elif last.extent.high <= _SHORT_ROW < job.axes[-2].extent.high:
+        write_across(k, job, last)
+    elif last.extent.value is None and cost_of(job.value) <= _CHEAP:
+        for is_short in k.either(d.at_most(last.extent, _SHORT_OPEN_ROW)):
+            if is_short:
+                write_scalars_across(k, job, last)
+            else:
+                _write_rows(k, job)
+    else:
+        _write_rows(k, job)
+
+
+def _write_transposed(k: KernelBuilder, job: Assignment, read: Axis) -> None:
+    """It is read along one axis and written along another. Squares would be mostly empty if either is short."""
+    sides = job.axes[-1], read
+    short = min(sides, key=lambda side: side.extent.high)
+    if short.extent.high <= _SHORT_SIDE:
+        write_across(k, job, short)
+        return
+
+    def write_unless_short(candidates: list[Axis]) -> None:
+        if not candidates:
+            write_by_squares(k, job, read)
             return
-    for counters, mask in (each_vector if vectorised else each_item)(k, axes, dim(cost_of(value) + 2)):
-        here = Substitution(counters)
-        k.store(destination.buffer, here.dim(offset_in(address)), here.expr(value), mask)
+        for is_short in k.either(d.at_most(candidates[0].extent, _SHORT_OPEN_SIDE)):
+            if is_short:
+                write_scalars_across(k, job, candidates[0])
+            else:
+                write_unless_short(candidates[1:])
+
+    # A product of open extents is that of an image, which is seldom short.
+    write_unless_short([side for side in sides if side.extent.atom and cost_of(job.value) <= _CHEAP])
+
+
+def _write_rows(k: KernelBuilder, job: Assignment) -> None:
+    count = _vectors_at_once(job)
+    width = count * VIRTUAL_LANES if count > 1 else None
+    for counters, mask in each_vector(k, job.axes, dim((cost_of(job.value) + 2) * count), width):
+        job.store(k, counters, mask)
+
+
+def _vectors_at_once(job: Assignment) -> int:
+    """Several, where narrow elements would leave a register half empty, or where each row is looked up first."""
+    if not job.axes:
+        return 1
+    last = job.axes[-1]
+    counter = last.counter.symbol
+    varying = [x for x in walk(job.value) if isinstance(x, Expr) and counter in x.leaves]
+    offsets = [load.dims[0] for load in varying if load.op == "load"]
+    is_cheap = sum(OPS[x.op].cost for x in varying if x.op in OPS) <= _CHEAP
+    if not (is_cheap and _is_contiguous(job, last)) or any(x.op == "index" for x in varying):
+        return 1
+    is_looked_up = any(isinstance(atom, Computed) and find("load", atom) for x in offsets for atom in x.atoms())
+    widest = max(x.bytes for x in (job.buffer.dtype, *(x.dtype for x in varying)))
+    count = 4 if is_looked_up else max(DType.f32.bytes // widest, 1)
+    return count if last.extent.high >= count * VIRTUAL_LANES else 1
+
+
+def _is_contiguous(job: Assignment, axis: Axis) -> bool:
+    """Whether a vector along the axis takes one access for each operand."""
+    offsets = [job.offset, *(load.dims[0] for load in find("load", job.value))]
+    slopes = (offset.slope(axis.counter.symbol) for offset in offsets)
+    return all(slope is not None and slope.low >= 0 and slope.high <= 1 for slope in slopes)
 
 
 def materialise(

@@ -13,12 +13,13 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from ..ir.builder import append, on_behalf_of
+from ..ir.dims import Operation
 from ..ir.dtypes import FLOATS
 from ..ir.fused import Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Broadcast, Concat, Constant, Elementwise, Generate, Mapping, Reduction, Symbolic, View
-from ..ir.scalars import const, cost_of
+from ..ir.scalars import const, cost_of, walk
 from .epilogues import Core, grow, only_widens
 from .rewriter import rewrite
 
@@ -108,8 +109,14 @@ def _obstacle(node: Node, readers: list[_Group], is_needed_whole: bool) -> str |
 
 def _is_free(node: Node) -> bool:
     if isinstance(node.primitive, Generate):
-        return not node.inputs and cost_of(node.primitive.body) <= _FREE_COST
+        return not node.inputs and _cost_with_indices(node.primitive) <= _FREE_COST
     return isinstance(node.primitive, View | Symbolic) or only_widens(node) or _only_centres(node)
+
+
+def _cost_with_indices(generate: Generate) -> int:
+    counters = {i.symbol for i in generate.index if i != 0}
+    steps = (x for x in walk(generate.body) if isinstance(x, Operation) and not counters.isdisjoint(x.leaves))
+    return cost_of(generate.body) + sum(x.kind in ("min", "max", "floordiv") for x in steps)
 
 
 def _only_centres(node: Node) -> bool:

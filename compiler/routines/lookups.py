@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from ..ir import tensors as t
-from ..ir.arithmetic import equal, is_nan, where
-from ..ir.dims import Index
+from ..ir.arithmetic import equal, is_nan, minimum, where
+from ..ir.dims import Index, shape_of
 from ..ir.dtypes import FLOATS, DType
+from ..ir.evaluation import evaluate
 from ..ir.graph import Value
+from ..ir.indexing import point
 from ..ir.integers import as_dim
 from ..ir.primitives import Elements
 from ..ir.scalars import Expr, lift
@@ -21,6 +26,9 @@ from .tracing import routine
 
 # The 64-bit FNV-1a hash.
 _BASIS, _PRIME = 0xCBF29CE484222325, 0x100000001B3
+# Those of SplitMix64.
+_MIXERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_MAX_ROUNDS = 200
 
 
 def position_in(keys: np.ndarray, x: Value) -> Value:
@@ -37,20 +45,65 @@ def pick(table: np.ndarray, positions: Value) -> Value:
 
 
 def _find_numbers(keys: np.ndarray, x: Value) -> Value:
-    """A binary search with no branches, so that it is vectorised and fused."""
-    ordered, from_end = np.unique(keys[::-1], return_index=True)
-    positions = len(keys) - 1 - from_end
-    of_nan = int(positions[-1]) if x.dtype in FLOATS and np.isnan(ordered[-1]) else len(keys)
+    """In a cuckoo hash table, where a key lies in one of two slots. With no branches, it is vectorised and fused."""
+    with np.errstate(all="ignore"):
+        numbers = keys.astype(x.dtype.numpy).astype(x.dtype.compute.numpy)
+    absent = len(keys)
+    words = _for_each(numbers, _word)
+    table, seed = _cuckoo_table(words)
 
-    def element(index: Index, source: Elements, sorted_keys: Elements, found: Elements) -> Expr:
-        wanted, start, count = source[index], lift(0, DType.i32), len(ordered)
-        while count > 1:
-            middle = start + count // 2
-            start, count = where(sorted_keys[(as_dim(middle),)] <= wanted, middle, start), count - count // 2
-        result = where(equal(sorted_keys[(as_dim(start),)], wanted), found[(as_dim(start),)], len(keys))
-        return where(is_nan(wanted), of_nan, result) if of_nan < len(keys) else result
+    def element(index: Index, source: Elements, slots: Elements, known: Elements) -> Expr:
+        word = _word(source[index])
+        candidates = (slots[(as_dim(slot),)] for slot in _slots_of(word, seed, len(table)))
+        first, second = (where(equal(known[(as_dim(at),)], word), at, absent) for at in candidates)
+        return minimum(first, second)
 
-    return t.generate(DType.i64, x.shape, element, x, t.constant(ordered, x.dtype), t.constant(positions, DType.i32))
+    return t.generate(DType.i64, x.shape, element, x, t.constant(table), t.constant(np.append(words, words[0])))
+
+
+def _word(x: Expr) -> Expr:
+    """Equal for equal numbers, and for all NaNs."""
+    if x.dtype in FLOATS:
+        x = where(is_nan(x), math.nan, x + 0.0).bitcast(DType[f"u{8 * x.dtype.bytes}"])
+    return x.cast(DType.u64)
+
+
+def _slots_of(word: Expr, seed: int, size: int) -> tuple[Expr, Expr]:
+    mixed = (word ^ seed) * _MIXERS[0]
+    mixed = (mixed ^ (mixed >> 32)) * _MIXERS[1]
+    return (mixed >> 32).cast(DType.u32) & (size - 1), (mixed ^ (mixed >> 23)).cast(DType.u32) & (size - 1)
+
+
+def _for_each(array: np.ndarray, function: Callable[[Expr], Expr]) -> np.ndarray:
+    """What the kernel would compute."""
+    type = TensorType(DType.of(array.dtype), shape_of(array.shape))
+    return evaluate(function(Elements.operand(0, type)[point(type.shape)]), type.shape, [array])
+
+
+def _cuckoo_table(words: np.ndarray) -> tuple[np.ndarray, int]:
+    """The last position of each distinct word, in one of its slots; and the seed with which that worked."""
+    distinct, from_end = np.unique(words[::-1], return_index=True)
+    size = 1 << (len(distinct) * 9 // 4).bit_length()
+    seed = 0
+    while (owners := _settle(distinct, seed, size)) is None:
+        seed += 1
+    return np.append(len(words) - 1 - from_end, len(words)).astype(np.int32)[owners], seed
+
+
+def _settle(words: np.ndarray, seed: int, size: int) -> np.ndarray | None:
+    """The number of the word in each slot, or -1. In each round, all the homeless try their other slot at once."""
+    first = _for_each(words, lambda word: _slots_of(word, seed, size)[0])
+    second = _for_each(words, lambda word: _slots_of(word, seed, size)[1])
+    owners, homeless, slots = np.full(size, -1), np.arange(len(words)), first.copy()
+    for _ in range(_MAX_ROUNDS):
+        wanted, winners = np.unique(slots[homeless], return_index=True)
+        evicted = owners[wanted]
+        owners[wanted] = homeless[winners]
+        homeless = np.concatenate([np.delete(homeless, winners), evicted[evicted >= 0]])
+        if not homeless.size:
+            return owners
+        slots[homeless] ^= first[homeless] ^ second[homeless]
+    return None
 
 
 def _hash(data: bytes) -> int:

@@ -1,4 +1,4 @@
-"""Depthwise convolution and pooling: vectors along the channels, and a run of positions that share their loads."""
+"""Pooling and convolution in small groups: vectors along the channels, and a run of positions that share loads."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from ...compiler.ir.arithmetic import fma
 from ...compiler.ir.dims import Dim, Index, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.indexing import flatten, replaced
+from ...compiler.ir.indexing import contiguous_axis, flatten, point, replaced
+from ...compiler.ir.planes import MAX_GROUP, slides_on_planes
 from ...compiler.ir.primitives import Conv, Elements, Pool, Window
 from ...compiler.ir.quantized import Quantized
-from ...compiler.ir.scalars import identity_of, truncated, when
+from ...compiler.ir.scalars import Expr, find, identity_of, pick, truncated, when
 from ...compiler.ir.types import TensorType
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import Variable
@@ -24,22 +25,21 @@ from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.storage import Strided
 from .gemm.panels import Panels, panels_of
 from .machines import Machine
+from .planes import lower_planes
 
 _MAX_RUN = 8
 _MAX_UNROLLED_TAPS = 11
-_MIN_CHANNELS = 4
-# With more filters for each channel, they fill a vector of a direct convolution well enough.
-_MAX_COPIES = 4
 
 
 @dataclass(frozen=True)
 class _Slide:
-    """A pool has no `filters`."""
+    """A pool has no `filters`. Each result comes from `mixed` channels, those of its group."""
 
     x: Elements
     window: Window
     combiner: str
     filters: Panels | None
+    mixed: int
 
 
 def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
@@ -47,27 +47,40 @@ def lower_window(group: Group, anchor: Step, machine: Machine) -> bool:
     x, *filters = operands
     assert isinstance(primitive, Conv | Pool)
     window, channels, dtype = primitive.window, anchor.type.shape[1], anchor.type.dtype.compute
-    copies = channels // primitive.groups if isinstance(primitive, Conv) else dim(1)
-    is_depthwise = isinstance(primitive, Pool) or (x.shape[1] == primitive.groups and copies.high <= _MAX_COPIES)
-    if not is_depthwise or channels.high < _MIN_CHANNELS or window.kernel[-1].value is None or 0 in anchor.type.shape:
+    index = point(x.shape)
+    offsets = [load.dims[0] for load in find("load", x[index])]
+    if slides_on_planes(anchor, x.shape, contiguous_axis(offsets, index, x.shape)):
+        lower_planes(group, anchor, machine)
+        return True
+    if channels.high < MAX_GROUP or window.kernel[-1].value is None or 0 in anchor.type.shape:
         return False
-    if copies != 1:
-        x = _repeated(x, copies)
+    mixed = 1
+    if isinstance(primitive, Conv):
+        inputs, features = filters[0].shape[1], channels // primitive.groups
+        # The channels of a group must share a vector on every CPU.
+        is_square = inputs == features and inputs in (2, MAX_GROUP) and primitive.groups > 1
+        if features.high > MAX_GROUP or not (inputs == 1 or is_square):
+            return False
+        mixed = int(inputs)
+        if features != inputs:
+            x = _repeated(x, features)
     stored = Strided.behind(x.values if isinstance(x, Quantized) and x.is_bytes_less_one_zero_point() else x)
     if stored is None or stored.strides[1] != 1:
         if isinstance(primitive, Pool) and not _is_worth_copying(window, channels):
             return False
         x = materialise(k, x, innermost=1).elements
     # Floats have a multiply-add, and hold small sums exactly.
-    is_floated = bool(filters) and dtype is DType.i32 and _largest_sum(group.factors_of(anchor), window) <= 2**24
+    is_floated = (
+        bool(filters) and dtype is DType.i32 and _largest_sum(group.factors_of(anchor), window) * mixed <= 2**24
+    )
     x, *filters = (_as_floats(y) if is_floated else y for y in (x, *filters))
-    lanes = machine.lanes(DType.f32 if dtype.bytes < 4 else dtype)
-    slide = _Slide(x, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None)
+    lanes = max(machine.lanes(DType.f32 if dtype.bytes < 4 else dtype), mixed)
+    slide = _Slide(x, window, primitive.combiner, _filters(group, filters[0], lanes) if filters else None, mixed)
 
     images, _, *outer, length = group.extents
     run = _run_length(length)
     grid = [images, *outer, d.ceildiv(length, run)]
-    with k.parallel(d.product(grid), d.ceildiv(channels, lanes) * run * (d.product(window.kernel) + 2)) as item:
+    with k.parallel(d.product(grid), d.ceildiv(channels, lanes) * run * (d.product(window.kernel) * mixed + 2)) as item:
         image, *position, which = map(operator.add, k.locate(item, grid), replaced(group.corner, 1))
         first = (*position, which * run)
         # With a fixed length, the guards fold but for the first and last columns.
@@ -103,8 +116,8 @@ def _as_floats(x: Elements) -> Elements:
 
 def _filters(group: Group, w: Elements, lanes: int) -> Panels:
     """One panel for each vector of channels."""
-    by_tap = Elements(TensorType(w.type.dtype, (*w.shape[2:], w.shape[0])), lambda at: w[at[-1], 0, *at[:-1]])
-    return panels_of(group, by_tap, lanes, len(w.shape) - 2)
+    type = TensorType(w.type.dtype, (*w.shape[2:], w.shape[1], w.shape[0]))
+    return panels_of(group, Elements(type, lambda at: w[at[-1], at[-2], *at[:-2]]), lanes, len(w.shape) - 1)
 
 
 def _run_length(length: Dim) -> int:
@@ -139,16 +152,25 @@ def _combine(
             for tap in range(unrolled):
                 for number, total in enumerate(totals):
                     uses.setdefault(number * window.strides[-1] + tap * window.dilations[-1], []).append((tap, total))
-            weights = [
-                k.let(panel.read(flatten((*outer, block + tap), window.kernel), d.lane(width))) if panel else None
-                for tap in range(unrolled)
-            ]
+            first_weight = flatten((*outer, block), window.kernel) * slide.mixed
+            count = unrolled * slide.mixed
+            weights = [k.let(panel.read(first_weight + n, d.lane(width))) for n in range(count)] if panel else []
             for distance in sorted(uses):
                 column = window.source(first, (*outer, block))[-1] + distance
                 element = vector.guard(x[image, vector.index, *line, column], identity)
                 value = k.let(element if is_inside else when(d.within(column, x.shape[-1]), element, identity))
+                members = _members(k, value, slide.mixed)
                 for tap, total in uses[distance]:
-                    weight = weights[tap]
-                    combined = value.apply(slide.combiner, value, total.value)
-                    k.assign(total, combined if weight is None else fma(value, weight, total.value))
+                    if not weights:
+                        k.assign(total, value.apply(slide.combiner, value, total.value))
+                    for member, weight in zip(members, weights[tap * slide.mixed :], strict=False):
+                        k.assign(total, fma(member, weight, total.value))
     return totals
+
+
+def _members(k: KernelBuilder, channels: Expr, size: int) -> list[Expr]:
+    """Each channel of a group, in all the lanes of that group."""
+    if size == 1 or channels.width == 1:
+        return [channels] * size
+    firsts = [lane - lane % size for lane in range(channels.width)]
+    return [k.let(pick([first + member for first in firsts], channels)) for member in range(size)]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.kernel.ir import Buffer
 from .indices import Indices, in_memory, split_lanes
-from .instructions import binary, convert, lane_of
+from .instructions import any_lane, binary, convert, lane_of, operate, shuffle
 from .text import Body, Operand, literal, suffix, type_name, vector_of
+
+# Up to this step, whole vectors and shuffles take fewer instructions than a load for each lane.
+_MAX_SHUFFLED_STEP = 8
 
 
 class Accesses:
@@ -32,17 +37,32 @@ class Accesses:
         if step == 1:
             return self._contiguous(buffer, first, width, mask)
         if (step.low, step.high) == (0, 1):  # An extent that may or may not be broadcast.
-            result, condition, sides = body.slot(type_name(dtype, width)), self._indices.truth(step), []
-            for lanes in (width, 1):
-                with body.nested() as lines:
-                    body.do(f"store {body.splat(self._contiguous(buffer, first, lanes, mask), width)}, ptr {result}")
-                sides.append(lines)
-            body.choose(condition, *sides)
-            return body.value(f"load {type_name(dtype, width)}, ptr {result}", dtype, width)
+            return self._either(
+                self._indices.truth(step),
+                lambda: self._contiguous(buffer, first, width, mask),
+                lambda: body.splat(self._contiguous(buffer, first, 1, mask), width),
+            )
         if mask is not None:
             return self._gather(buffer, offset, mask)
+        if step.value and abs(step.value) <= min(_MAX_SHUFFLED_STEP, width // 2):
+            return self._deinterleaved(buffer, first, step.value, width)
+        return self._assembled(self._strided(buffer, first, step, width), dtype)
+
+    def _deinterleaved(self, buffer: Buffer, first: Dim, step: int, width: int) -> Operand:
+        """Out of whole vectors. The last overlaps the one before it, so that none reaches beyond the last lane."""
+        places = [lane * step for lane in range(width)]
+        last_start = max(places) - width + 1
+        result = Operand("poison", in_memory(buffer.dtype), width)
+        for start in [*range(min(places), last_start, width), last_start]:
+            piece = self._contiguous(buffer, first + start, width, None)
+            order = [width + place - start if 0 <= place - start < width else lane for lane, place in enumerate(places)]
+            result = shuffle(self._body, result, piece, order)
+        return result
+
+    def _assembled(self, pointers: list[str], dtype: DType) -> Operand:
+        body, width = self._body, len(pointers)
         vector = Operand("poison", dtype, width)
-        for position, pointer in enumerate(self._strided(buffer, first, step, width)):
+        for position, pointer in enumerate(pointers):
             element = body.value(f"load {type_name(dtype)}, ptr {pointer}", dtype)
             vector = body.value(f"insertelement {vector}, {element}, i32 {position}", dtype, width)
         return vector
@@ -56,10 +76,34 @@ class Accesses:
         return Operand(self._body.intrinsic(name, type, aligned, mask, (type, "zeroinitializer")), dtype, width)
 
     def _gather(self, buffer: Buffer, offset: Dim, mask: Operand | None) -> Operand:
-        dtype, width = in_memory(buffer.dtype), offset.width
-        name, type = f"masked.gather.{suffix(dtype, width)}.v{width}p0", type_name(dtype, width)
-        arguments = self._pointers(buffer, offset), mask or literal(True, DType.bool, width), (type, "zeroinitializer")
-        return Operand(self._body.intrinsic(name, type, *arguments), dtype, width)
+        """Most CPUs load lane by lane faster than they gather, so the instruction serves only where lanes are off."""
+        body, dtype, width = self._body, in_memory(buffer.dtype), offset.width
+        pointers = self._pointers(buffer, offset)
+
+        def by_lanes() -> Operand:
+            vector = f"{vector_of('ptr', width)} {pointers}"
+            return self._assembled([body.name(f"extractelement {vector}, i32 {lane}") for lane in range(width)], dtype)
+
+        if mask is None:
+            return by_lanes()
+
+        def masked() -> Operand:
+            name, type = f"masked.gather.{suffix(dtype, width)}.v{width}p0", type_name(dtype, width)
+            aligned = _aligned(pointers, dtype, width)
+            return Operand(body.intrinsic(name, type, aligned, mask, (type, "zeroinitializer")), dtype, width)
+
+        return self._either(any_lane(body, operate(body, "not", mask)), masked, by_lanes)
+
+    def _either(self, condition: Operand, *loads: Callable[[], Operand]) -> Operand:
+        body, sides, result = self._body, [], ""
+        for load in loads:
+            with body.nested() as lines:
+                value = load()
+                result = result or body.slot(value.type)
+                body.do(f"store {value}, ptr {result}")
+            sides.append(lines)
+        body.choose(condition, *sides)
+        return body.value(f"load {value.type}, ptr {result}", value.dtype, value.width)
 
     def store(self, buffer: Buffer, offset: Dim, value: Operand, mask: Operand | None) -> None:
         body, dtype, width = self._body, in_memory(buffer.dtype), offset.width
@@ -78,7 +122,7 @@ class Accesses:
                 body.do(f"store {lane_of(body, value, literal(position))}, ptr {pointer}")
         else:
             name, lanes = f"masked.scatter.{suffix(dtype, width)}.v{width}p0", mask or literal(True, DType.bool, width)
-            body.intrinsic(name, "void", value, self._pointers(buffer, offset), lanes)
+            body.intrinsic(name, "void", value, _aligned(self._pointers(buffer, offset), dtype, width), lanes)
 
     def _store_mask(self, mask: Operand, dtype: DType) -> Operand:
         """Where it sees that only one lane is stored, LLVM 22 forgets to narrow it, and writes past its end."""
@@ -94,7 +138,13 @@ class Accesses:
             pointers.append(self._body.name(f"getelementptr {element}, ptr {pointers[-1]}, {self._indices.dim(step)}"))
         return pointers
 
-    def _pointers(self, buffer: Buffer, offset: Dim) -> tuple[str, str]:
-        dtype, base = in_memory(buffer.dtype), self._indices.pointer(buffer, d.dim(0))
-        pointers = self._body.name(f"getelementptr {type_name(dtype)}, ptr {base}, {self._indices.dim(offset)}")
-        return vector_of("ptr", offset.width), f"align {dtype.bytes} {pointers}"
+    def _pointers(self, buffer: Buffer, offset: Dim) -> str:
+        """What the lanes share goes into the base, which leaves less to do for each."""
+        shared = d.polynomial({atoms: n for atoms, n in offset.terms if all(atom.width == 1 for atom in atoms)})
+        dtype, base = in_memory(buffer.dtype), self._indices.pointer(buffer, shared)
+        return self._body.name(f"getelementptr {type_name(dtype)}, ptr {base}, {self._indices.dim(offset - shared)}")
+
+
+def _aligned(pointers: str, dtype: DType, width: int) -> tuple[str, str]:
+    """As the argument of a gather or a scatter."""
+    return vector_of("ptr", width), f"align {dtype.bytes} {pointers}"

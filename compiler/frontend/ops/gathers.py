@@ -11,13 +11,16 @@ from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced, unflatten
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr
+from ...ir.scalars import Expr, const, make
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
-from ...routines.tracing import routine
+from ...routines.meanings import Compaction
+from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .operands import axis_in, if_in_range, position_of, require_rank
+
+_CHUNK = 2048
 
 
 @operator("Gather")
@@ -76,16 +79,31 @@ def non_zero(x: Value) -> Value:
     x = t.reshape(x, x.shape or [1])  # As ONNX Runtime treats a scalar.
     keep = x if x.dtype is DType.bool else ~equal(x, 0)
     count = t.extent_from(t.reduce("add", t.cast(keep, DType.i64), range(x.rank)), "nonzero")
+    size = x.tensor.size
+    chunks = d.ceildiv(size, _CHUNK)
 
     def fill(k: KernelBuilder, flags: Buffer, result: Buffer) -> None:
-        found = k.variable(0)
-        with k.loop(0, x.tensor.size) as position, k.branch(flags[position]):
-            column = k.bind(found.value)
-            for axis, i in enumerate(unflatten(position, x.shape)):
-                k.store(result, axis * count + column, i)
-            k.assign(found, found.value + 1)
+        ends = k.scratch("ends", DType.i64, chunks + 1)
+        with k.parallel(chunks, _CHUNK // 8) as chunk:
+            total = k.variable(const(0, DType.i32), LANES, "total")
+            for lanes in k.vectors(size, LANES, chunk * (_CHUNK // LANES), _CHUNK // LANES):
+                k.assign(total, total.value + lanes.guard(flags[lanes.index].cast(DType.i32), 0))
+            k.store(ends, chunk + 1, make("across", DType.i32, (total.value,), attr="add"))
+        k.store(ends, 0, 0)
+        with k.loop(0, chunks) as chunk:
+            k.store(ends, chunk + 1, ends[chunk] + ends[chunk + 1])
+        with k.parallel(chunks, _CHUNK * 2) as chunk, k.branch(ends[chunk] < ends[chunk + 1]):
+            # Every position is written, and only those that count are kept: a branch would often be mispredicted.
+            places, found = k.local("places", DType.u16, _CHUNK), k.variable(0)
+            with k.loop(0, d.minimum(_CHUNK, size - chunk * _CHUNK)) as place:
+                k.store(places, k.position(found.value, d.dim(_CHUNK)), place)
+                k.assign(found, found.value + flags[chunk * _CHUNK + place].cast(DType.i64))
+            first = k.bind(ends[chunk])
+            with k.loop(0, k.bind(found.value)) as number:
+                for axis, i in enumerate(unflatten(chunk * _CHUNK + k.bind(places[number]), x.shape)):
+                    k.store(result, axis * count + first + number, i)
 
-    return routine(fill, [keep], [TensorType(DType.i64, (d.dim(x.rank), count))])[0]
+    return routine(fill, [keep], [TensorType(DType.i64, (d.dim(x.rank), count))], Compaction(x.shape, count))[0]
 
 
 @operator("Compress")

@@ -88,6 +88,8 @@ def average_pool(
         return lift(count, dtype)
 
     sums = t.emit(Pool("add", window), t.cast(x, dtype))
+    if not ceil_mode and (count_include_pad or {*window.before, *after} == {0}):
+        return t.cast(sums / d.product(window.kernel), x.dtype)
     return t.cast(sums / t.generate(dtype, window.extents, taps_counted), x.dtype)
 
 

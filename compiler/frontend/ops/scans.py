@@ -8,14 +8,17 @@ from collections.abc import Callable
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import equal, exp, log1p, maximum, where
-from ...ir.dims import DimLike
+from ...ir.dims import Dim, DimLike
 from ...ir.graph import Value
 from ...ir.scalars import Expr, const
-from ...kernel.builder import KernelBuilder
+from ...kernel.builder import KernelBuilder, Lanes
 from ...kernel.ir import Buffer
+from ...routines.meanings import PrefixScan
 from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .axes import Axes, around
+
+_VECTORS_PER_BLOCK = 16
 
 
 def running(
@@ -27,18 +30,35 @@ def running(
     start, width = const(identity, x.dtype.compute), 1 if inner == 1 else LANES
 
     def scan(k: KernelBuilder, source: Buffer, result: Buffer) -> None:
-        vectors = d.ceildiv(inner, width)
-        with k.parallel(outer * vectors, length * 4 + 8) as item:
-            row, vector = k.bind(item // vectors), k.bind(item % vectors)
-            for lanes in k.vectors(inner, width, vector, 1):
-                total = k.variable(start, width, "total")
-                with k.loop(0, length) as step:
-                    offset = (row * length + (length - 1 - step if reverse else step)) * inner + lanes.index
-                    before = k.let(total.value)
-                    k.assign(total, combine(before, lanes.guard(source[offset].cast(start.dtype), start)))
-                    k.store(result, offset, before if exclusive else total.value, lanes.mask)
+        # A walk down one vector of a wide matrix would wait on memory at every step.
+        block = 1 if inner.high <= LANES else _VECTORS_PER_BLOCK
+        blocks = d.ceildiv(inner, width * block)
+        with k.parallel(outer * blocks, length * 4 * d.minimum(d.ceildiv(inner, width), block) + 8) as item:
+            row, number = k.locate(item, [outer, blocks])
 
-    return routine(scan, [x], [x.tensor])[0]
+            def advance(step: Dim, lanes: Lanes, before: Expr) -> Expr:
+                offset = (row * length + (length - 1 - step if reverse else step)) * inner + lanes.index
+                after = k.let(combine(before, lanes.guard(source[offset].cast(start.dtype), start)))
+                k.store(result, offset, before if exclusive else after, lanes.mask)
+                return after
+
+            for is_narrow in k.either(d.at_most(inner, LANES)):
+                if is_narrow:
+                    for lanes in k.vectors(inner, width, 0, 1):
+                        total = k.variable(start, width, "total")
+                        with k.loop(0, length) as step:
+                            k.assign(total, advance(step, lanes, total.value))
+                    continue
+                totals = k.local("totals", start.dtype, block * width)
+                with k.loop(0, block * width, width) as place:
+                    k.store(totals, place + d.lane(width), start)
+                with k.loop(0, length) as step:
+                    for lanes in k.vectors(inner, width, number * block, block):
+                        place = lanes.index - number * block * width
+                        k.store(totals, place, advance(step, lanes, k.let(totals[place])))
+
+    meaning = PrefixScan(outer, length, inner, combine, start, bool(exclusive), bool(reverse))
+    return routine(scan, [x], [x.tensor], meaning)[0]
 
 
 @operator("CumSum")

@@ -82,22 +82,36 @@ def _nearest(x: Expr, scale: float) -> tuple[Expr, Expr]:
 # Exponentials
 
 
-def _split_exp(x: Expr, correction: Expr | None = None) -> tuple[Expr, Expr]:
-    """k and m, such that exp(x + correction) is 2**k * (1 + m)."""
+def _excess(x: Expr, n: Expr, correction: Expr | None = None) -> Expr:
+    """The m for which exp(x + correction) is 2**n * (1 + m)."""
     format = _FORMATS[x.dtype]
-    (n, k), (high, low) = _nearest(x, 1 / math.log(2)), format.ln2
+    high, low = format.ln2
     r = fma(n, -high, x)
     r = fma(n, -low, r) if correction is None else r + fma(n, -low, correction)
-    return k, fma(r * r, _polynomial(r, format.expm1_tail), r)
+    return fma(r * r, _polynomial(r, format.expm1_tail), r)
+
+
+def _split_exp(x: Expr) -> tuple[Expr, Expr]:
+    """k and m, such that exp(x) is 2**k * (1 + m)."""
+    n, k = _nearest(x, 1 / math.log(2))
+    return k, _excess(x, n)
 
 
 def exp(x: Expr, correction: Expr | None = None) -> Expr:
+    """The power of two comes in two factors, which reach the subnormals and infinity.
+
+    The first is exactly 0 at the lower limit, which spares masked scores an underflow. That would be slow.
+    """
     format = _FORMATS[x.dtype]
-    least, most = -(format.bias + format.mantissa_bits) * math.log(2), (format.bias + 2) * math.log(2)
-    k, m = _split_exp(clip(x, least, most), correction)
-    # Two factors reach the subnormals and infinity. A plain 0 spares masked scores an underflow, which is slow.
-    first = where(x < least, 0, _power_of_two(k >> 1, x.dtype))
-    return fma(m, first, first) * _power_of_two(k - (k >> 1), x.dtype)
+    detour = format.mantissa_bits + 3
+    bounded = clip(x, -(format.bias + detour) * math.log(2), (format.bias + 2) * math.log(2))
+    # Adding a large number rounds, and leaves the exponent of the first factor in the low bits.
+    large = 1.5 * 2**format.mantissa_bits + format.bias
+    addend = where(x < 0, const(large + detour, x.dtype), large - detour)
+    shifted = fma(bounded, 1 / math.log(2), addend)
+    first = (_bits(shifted) << format.mantissa_bits).bitcast(x.dtype)
+    second = where(x < 0, const(2.0**-detour, x.dtype), 2.0**detour)
+    return fma(_excess(bounded, shifted - addend, correction), first, first) * second
 
 
 def expm1(x: Expr) -> Expr:
@@ -200,6 +214,14 @@ def _positive_power(x: Expr, y: Expr) -> Expr:
 
 
 def power(x: Expr, y: Expr) -> Expr:
+    """Squares and cubes are the usual powers, also where the exponent is known only in the run."""
+    if x.dtype is not DType.f32:
+        return when(equal(y, 2), x * x, _any_power(x, y))
+    wide = x.cast(DType.f64)
+    return when(equal(y, 2), x * x, when(equal(y, 3), (wide * wide * wide).cast(x.dtype), _any_power(x, y)))
+
+
+def _any_power(x: Expr, y: Expr) -> Expr:
     is_whole = equal(floor(y), y)
     size = _positive_power(abs(x), y)
     size = where(is_whole & equal(floor(x), x) & (y > 0), round_even(size), size)  # It may be cast to an integer.
