@@ -17,7 +17,7 @@ from .conv import lower_conv
 from .machines import Machine
 from .matmul import lower_matmul
 from .windows import lower_window
-from .winograd import lower_winograd
+from .winograd.template import lower_winograd
 
 # The first that does not decline writes the kernel.
 TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] = {

@@ -50,6 +50,35 @@ def test_winograd_at_any_size(pads):
     assert_agrees(residual_3x3("hw", pads=pads), *({"x": normal(n, 17, h, w)} for n, h, w in sizes))
 
 
+def windows_of(x):
+    return np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("highest", 1e-5), ("high", 5e-3)])
+@pytest.mark.parametrize("side", [7, 18])
+def test_winograd_keeps_a_fill_value_to_the_windows_that_hold_it(precision, tolerance, side):
+    g, w = Graph(), normal(70, 65, 3, 3)
+    model = tensorkiln.compile(g.model(g.Conv(g.input("x", [1, 65, side, side]), w, pads=[1] * 4)), precision=precision)
+    for fill, place in [
+        (-1e9, np.s_[:, :, :, 3]),
+        (3e4, np.s_[:, 7, 4, 4]),
+        (1e36, np.s_[:, :, 2:, 5:]),
+        (0, np.s_[:, :, 2:]),
+    ]:
+        x = normal(1, 65, side, side)
+        x[place] = fill
+        windows = windows_of(x.astype(np.float64))
+        (result,) = model.run({"x": x}).values()
+        error = np.abs(result - np.einsum("ncyxij,fcij->nfyx", windows, w, optimize=True))
+        assert (error <= tolerance * np.sqrt(w[0].size) * np.abs(windows).max((1, 4, 5))[:, None]).all()
+
+
+def test_winograd_with_a_weight_that_is_not_finite():
+    g, w = Graph(), normal(16, 16, 3, 3)
+    w[3, 2, 1, 1] = np.inf
+    assert_agrees(g.model(g.Conv(g.input("x", [1, 16, 16, 16]), w, pads=[1] * 4)), {"x": normal(1, 16, 16, 16)})
+
+
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 def test_winograd_does_not_spread_what_is_not_finite(special):
     g, x = Graph(), normal(1, 16, 16, 16)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,3 +114,26 @@ class PlainPanels:
     def __call__(self, constant: np.ndarray) -> np.ndarray:
         bits = self.view(constant).view(f"u{constant.itemsize}")  # NumPy copies its own types faster.
         return without_subnormals(as_panels(bits, self.width, self.batch_rank).view(constant.dtype))
+
+
+@dataclass(frozen=True)
+class WidenedPanels:
+    matrices: Callable[[np.ndarray], np.ndarray]
+    width: int
+    batch_rank: int
+
+    def __call__(self, constant: np.ndarray) -> np.ndarray:
+        panels = as_panels(self.matrices(constant), self.width, self.batch_rank)
+        return without_subnormals(panels.astype(np.float32, copy=False))
+
+
+@dataclass(frozen=True)
+class PairedPanels:
+    """Of int16. A word holds two neighbouring terms."""
+
+    matrices: Callable[[np.ndarray], np.ndarray]
+    width: int
+    batch_rank: int
+
+    def __call__(self, constant: np.ndarray) -> np.ndarray:
+        return as_panels(as_words(self.matrices(constant), 16, 2), self.width, self.batch_rank)

@@ -109,11 +109,14 @@ class RowTile:
     ) -> None:  # fmt: skip
         """Stores the product with a panel. Up to a whole tile's rows of `result` are overwritten."""
         k, schedule, lanes = self.k, self.schedule, self.schedule.lanes
+        steps_per_block = schedule.steps_per_block(k_axes.size)
+        if steps_per_block and steps_per_block < k_axes.size.high:
+            result = k.pointer(result, 0)  # Or LLVM would try to keep it in registers, and spill it.
         for height in self._by_height(self.heights):
             rows, width = self.starts[:height], schedule.vectors_for(height) * lanes
             with k.loop(0, schedule.nr, width) as first_column:
                 columns = [first_column + start + d.lane(lanes) for start in range(0, width, lanes)]
-                for block in k_axes.blocks(k, schedule.steps_per_block(k_axes.size)):
+                for block in k_axes.blocks(k, steps_per_block):
                     sums = schedule.microkernel.sums(k, rows, block, panel, columns, ahead)
                     for is_first in k.either(d.equal(block.ordinal, 0)):
                         for row, totals in enumerate(sums):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +18,7 @@ from ....runtime.precision import Precision
 from .k_axes import KAxes
 from .microkernel import Lookahead, MicroKernel
 from .operands import Factors, Operands, PanelProduct, zero_extended
-from .packing import ConstantView, as_panels, constant_view
+from .packing import as_panels, constant_view
 from .panels import Panel, Panels
 from .row_tiles import BlockScales, RowTile
 from .rows import convert_rows
@@ -75,12 +74,12 @@ def as_scaled(bindings: Bindings, core: Core, factors: Factors) -> Operands | No
 
 @dataclass(frozen=True)
 class ScaledPanels:
-    view: Callable[[np.ndarray], np.ndarray] | ConstantView
+    matrices: Callable[[np.ndarray], np.ndarray]
     width: int
     batch_rank: int
 
     def __call__(self, constant: np.ndarray) -> np.ndarray:
-        panels = as_panels(self.view(constant), self.width, self.batch_rank)
+        panels = as_panels(self.matrices(constant), self.width, self.batch_rank)
         return np.stack([scaled_panel(panel) for panel in panels.reshape(-1, *panels.shape[self.batch_rank + 1 :])])
 
 
@@ -94,13 +93,11 @@ def scales_of(k_axes: KAxes, panel: Panel, width: int) -> BlockScales:
     return scales
 
 
-def scaled_tile(tile: RowTile, read: Callable[[Buffer, Dim], Expr], blocks: Blocks) -> list[Buffer]:
-    """The starts of a copy of the tile's rows. `read` gives a term from the start of its row."""
-    k, most = tile.k, len(tile.starts)
-    copy = k.private("scaled", DType.i32, most * blocks.row_words)
-    for number, source in tile.each_row():
-        scale_row(k, functools.partial(read, source), blocks, k.pointer(copy, number * blocks.row_words))
-    return [k.pointer(copy, d.minimum(number, tile.height - 1) * blocks.row_words) for number in range(most)]
+def floats_of(row: Buffer, run: Dim) -> Callable[[Dim], Expr]:
+    """Reads a row, and the zeros that fill its last block."""
+    if run == Blocks.of(run).terms:
+        return lambda term: row[term].cast(DType.f32)
+    return lambda term: when(d.less(term, run), row[term].cast(DType.f32), 0)
 
 
 @dataclass(frozen=True)
@@ -131,10 +128,8 @@ class _ScaledByTile(_Scaled):
     """The left operand is still floats."""
 
     def _rows_of(self, tile: RowTile) -> list[Buffer]:
-        run = self.left.type.shape[-1]
-
-        def read(row: Buffer, term: Dim) -> Expr:
-            x = row[term].cast(DType.f32)
-            return x if run == self.blocks.terms else when(d.less(term, run), x, 0)
-
-        return scaled_tile(tile, read, self.blocks)
+        k, most, pitch = tile.k, len(tile.starts), self.blocks.row_words
+        copy = k.private("scaled", DType.i32, most * pitch)
+        for number, source in tile.each_row():
+            scale_row(k, floats_of(source, self.left.type.shape[-1]), self.blocks, k.pointer(copy, number * pitch))
+        return [k.pointer(copy, d.minimum(number, tile.height - 1) * pitch) for number in range(most)]

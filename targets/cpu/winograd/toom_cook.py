@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from ...compiler.ir.arithmetic import fma
-from ...compiler.ir.scalars import Expr
+from ....compiler.ir.arithmetic import fma
+from ....compiler.ir.scalars import Expr
 
 TAPS = 3
 
