@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.errors import ModelError
+from ...runtime.precision import Precision
 from . import dims as d
 from . import folding
 from .arithmetic import Number
@@ -333,7 +334,7 @@ def mean(x: Value, axes: Sequence[int]) -> Value:
     return cast(reduce("add", cast(x, x.dtype.compute), axes) / count, x.dtype)
 
 
-def matmul(a: Value, b: Value, accumulator: DType | None = None) -> Value:
+def matmul(a: Value, b: Value, accumulator: DType | None = None, precision: Precision = Precision.HIGHEST) -> Value:
     """Of matrices, or of stacks of them that broadcast."""
     if a.dtype is not b.dtype:
         raise refusal(f"its operands must have one type, not {a.dtype.numpy} and {b.dtype.numpy}")
@@ -341,4 +342,4 @@ def matmul(a: Value, b: Value, accumulator: DType | None = None) -> Value:
     a, b = refine(a, (*a.shape[:-1], depth)), refine(b, (*b.shape[:-2], depth, b.shape[-1]))
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     b = reshape(b, b.shape[-2:]) if d.product(b.shape[:-2]) == 1 else broadcast_to(b, batch + b.shape[-2:])
-    return emit(MatMul(accumulator=accumulator), broadcast_to(a, batch + a.shape[-2:]), b)
+    return emit(MatMul(accumulator=accumulator, precision=precision), broadcast_to(a, batch + a.shape[-2:]), b)

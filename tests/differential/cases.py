@@ -18,6 +18,7 @@ from onnx import helper
 from portable import runnable_here
 from tensorkiln.api.compiling import Compilation
 from tensorkiln.runtime.format import Image
+from tensorkiln.runtime.precision import Precision
 from tensorkiln.targets.cpu.machines import MACHINES
 from tensorkiln.targets.cpu.target import CpuTarget
 from tensorkiln.targets.llvm.functions import ENTRY
@@ -88,6 +89,7 @@ class Build:
     tiles: str | None = None
     cache_bytes: int | None = None
     threads: int = 1
+    precision: str = "highest"
 
     def compile(self, model):
         machine = host_target().machine
@@ -96,7 +98,10 @@ class Build:
             machine = replace(machine, vector_bytes=other.vector_bytes, microkernels=microkernels)
         machine = replace(machine, cache_bytes=self.cache_bytes or machine.cache_bytes)
         target = _NaiveTarget if not self.optimised else CpuTarget if self.llvm_optimises else _HastyTarget
-        return CheckedModel(Compilation(model, target(machine), fusion=self.optimised), self.threads)
+        return CheckedModel(
+            Compilation(model, target(machine, precision=Precision(self.precision)), fusion=self.optimised),
+            self.threads,
+        )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ....runtime.precision import Precision
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.arithmetic import equal, is_nan, where
@@ -22,11 +23,13 @@ def matmul(a: Value, b: Value) -> Value:
     return product_of(a, b)
 
 
-def product_of(a: Value, b: Value, accumulator: DType | None = None) -> Value:
+def product_of(a: Value, b: Value, accumulator: DType | None = None, precision: Precision = Precision.HIGHEST) -> Value:
     """Of matrices or vectors, as in NumPy."""
     require_rank(a, 1)
     require_rank(b, 1)
-    product = t.matmul(a if a.rank > 1 else t.unsqueeze(a, [0]), b if b.rank > 1 else t.unsqueeze(b, [1]), accumulator)
+    rows = a if a.rank > 1 else t.unsqueeze(a, [0])
+    columns = b if b.rank > 1 else t.unsqueeze(b, [1])
+    product = t.matmul(rows, columns, accumulator, precision)
     return t.squeeze(product, [product.rank - end for end, x in ((2, a), (1, b)) if x.rank == 1])
 
 

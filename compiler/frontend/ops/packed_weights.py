@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ....runtime.precision import Precision
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import refusal
@@ -25,6 +26,8 @@ from .linear import product_of
 from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape, stretched
 
 _FIELD_TYPES = {2: DType.u2, 4: DType.u4, 8: DType.u8}
+# The lower levels allow half precision, which is no faster.
+_INT8_ACCURACY = 4
 
 
 def unpacked(packed: Value, bits: int) -> Value:
@@ -41,7 +44,7 @@ def matmul_n_bits(
     bias: Value | None = None,
     *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0, weight_prepacked: int = 0,
 ) -> Value:  # fmt: skip
-    require_one_of("accuracy_level", accuracy_level, range(5))  # It is a least accuracy, and float32 meets any.
+    require_one_of("accuracy_level", accuracy_level, range(5))
     require_one_of("bits", bits, (2, 4, 8))
     require_one_of("weight_prepacked", weight_prepacked, [0])
     if min(K, N) < 1 or block_size < 16 or block_size.bit_count() != 1 or packed.dtype is not DType.u8:
@@ -60,7 +63,8 @@ def matmul_n_bits(
         parameters = (gather(x, t.reshape(groups, [K]), axis=1) for x in (zero_points, scales))
         weights = t.emit(Dequantize(bits), values, *parameters)
     rows = t.cast(require_shape(a, (*a.shape[:-1], K), "A"), DType.f32)
-    result = product_of(rows, t.swap_last_axes(weights))
+    precision = Precision.MEDIUM if accuracy_level == _INT8_ACCURACY else Precision.HIGHEST
+    result = product_of(rows, t.swap_last_axes(weights), precision=precision)
     result = result if bias is None else result + t.cast(require_shape(bias, [N], "its bias"), DType.f32)
     return t.cast(result, a.dtype)
 

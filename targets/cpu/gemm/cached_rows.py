@@ -91,4 +91,4 @@ class ScaledRows(FloatRows):
         self, tile: RowTile, k_axes: KAxes, panel: Buffer, result: Buffer, pitch: Dim, ahead: Lookahead | None = None
     ) -> None:
         stored = Panel.stored(panel, self.schedule.nr)
-        tile.multiply(k_axes, stored, result, pitch, ahead, scales_of(k_axes, stored, self.schedule.nr))
+        tile.multiply(k_axes, stored, result, pitch, ahead, scales_of(tile.k, k_axes, stored, self.schedule.nr))

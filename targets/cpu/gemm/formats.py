@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....compiler.ir.dims import Dim
 from ....compiler.ir.dtypes import DType
 from ....compiler.lowering.group import Bindings
+from .blockwise import as_blockwise
 from .bytes import as_bytes
 from .operands import Factors, Operands, in_words, store_words
 from .panels import panels_of
@@ -15,7 +16,7 @@ from .weight_only import as_weight_only
 
 def prepare(bindings: Bindings, core: Core, factors: Factors) -> Operands:
     """A format that declines has written nothing."""
-    for as_format in (as_bytes, as_weight_only, _as_halves, as_scaled):
+    for as_format in (as_bytes, as_blockwise, as_weight_only, _as_halves, as_scaled):
         if operands := as_format(bindings, core, factors):
             return operands
     schedule = plain_schedule(core, factors.accumulator, factors.columns)

@@ -47,7 +47,7 @@ class MicroKernel:
 
     The first of `tiles` is the fastest, and the others are for where it would be mostly padding. Without an
     `instruction`, a step is a multiply-add. `rate` is its speed over that of float32. With `by_lane`, a factor may be
-    one lane of a register, in place of a broadcast.
+    one lane of a register, in place of a broadcast. Its sums may saturate if `b` uses more than `exact_bits`.
 
     The methods serve any instruction that works on vectors; one that does not replaces them.
     """
@@ -61,6 +61,7 @@ class MicroKernel:
     rate: float = 1
     unroll: int = 12
     by_lane: bool = False
+    exact_bits: int = 32
 
     def add(self, total: Expr, left: Expr, right: Expr) -> Expr:
         if self.instruction is None:

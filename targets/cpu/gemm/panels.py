@@ -6,7 +6,7 @@ constants (widened, or dequantized) stays so: each constant gets this layout, an
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import mul
 
@@ -73,6 +73,10 @@ class Panels:
         """Of one panel, in the largest buffer."""
         buffer, size = next(iter(self.sizes.items()))
         return size * buffer.dtype.bytes
+
+    def reader(self, k: KernelBuilder, number: Dim) -> Callable[[Dim, Dim], Expr]:
+        """`Panel.read` for a parameter of one matrix, which may be a constant that is stored nowhere."""
+        return self.panel(k, (), number).read if self.sizes else lambda step, columns: self.element
 
     def panel(self, k: KernelBuilder, batch: Index, number: Dim) -> Panel:
         """Axes that `batch` leaves out at the end have only one matrix."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from operator import mul
 
 from ....compiler.ir import dims as d
 from ....compiler.ir.arithmetic import fma, where
@@ -24,8 +22,10 @@ from .microkernel import Lookahead
 from .panels import Panel
 from .schedule import Schedule
 
-# What the sums of a block of K are multiplied by in turn, from the start of their row and their columns in the panel.
-BlockScales = Callable[[KAxes, Buffer, Dim], Sequence[Expr]]
+# From the start of a row and its sums: two floats, whose product is the block's share of the result.
+Scaling = Callable[[Buffer, Expr], tuple[Expr, Expr]]
+# The one for a block of K and a vector of the panel's columns.
+BlockScales = Callable[[KAxes, Dim], Scaling]
 
 
 def even_parts(k: KernelBuilder, total: Dim, most: DimLike) -> tuple[Dim, Dim]:
@@ -119,13 +119,11 @@ class RowTile:
                 for block in k_axes.blocks(k, steps_per_block):
                     sums = schedule.microkernel.sums(k, rows, block, panel, columns, ahead)
                     for is_first in k.either(d.equal(block.ordinal, 0)):
-                        for row, totals in enumerate(sums):
-                            for column, total in zip(columns, totals, strict=True):
-                                factors = scales(block, rows[row], column) if scales else ()
+                        for column, totals in zip(columns, zip(*sums, strict=True), strict=True):
+                            scaling = scales(block, column) if scales else None
+                            for row, total in enumerate(totals):
                                 earlier = None if is_first else result[row * pitch + column]
-                                k.store(
-                                    result, row * pitch + column, _added(total.cast(result.dtype), factors, earlier)
-                                )
+                                k.store(result, row * pitch + column, _added(total, rows[row], scaling, earlier))
 
     def each_row(self) -> Iterator[tuple[Dim, Buffer]]:
         """A loop over the rows, with each one's number and start."""
@@ -150,12 +148,11 @@ class RowTile:
             yield from [tallest] if needs_tallest else self._by_height(lower)
 
 
-def _added(total: Expr, factors: Sequence[Expr], earlier: Expr | None) -> Expr:
-    if earlier is None:
-        return functools.reduce(mul, factors, total)
-    if not factors:
-        return earlier + total
-    return fma(functools.reduce(mul, factors[:-1], total), factors[-1], earlier)
+def _added(total: Expr, row: Buffer, scaling: Scaling | None, earlier: Expr | None) -> Expr:
+    if scaling is None:
+        return total if earlier is None else earlier + total
+    value, factor = scaling(row, total)
+    return value * factor if earlier is None else fma(value, factor, earlier)
 
 
 def _heights(full: int, rows: Dim) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from ....compiler.ir import dims as d
 from ....compiler.ir.dims import Dim, Index, Shape
 from ....compiler.ir.dtypes import DType
 from ....compiler.ir.scalars import Expr, when
+from ....compiler.kernel.builder import KernelBuilder
 from ....compiler.kernel.ir import Buffer
 from ....compiler.lowering.group import Bindings
 from ....compiler.lowering.storage import Strided
@@ -20,7 +21,7 @@ from .microkernel import Lookahead, MicroKernel
 from .operands import Factors, Operands, PanelProduct, zero_extended
 from .packing import as_panels, constant_view
 from .panels import Panel, Panels
-from .row_tiles import BlockScales, RowTile
+from .row_tiles import BlockScales, RowTile, Scaling
 from .rows import convert_rows
 from .scaling import Blocks, scale_row, scaled_panel
 from .schedule import Core, Schedule
@@ -32,13 +33,14 @@ _MIN_RATE = 1.5
 
 def scaled_schedule(core: Core, precision: Precision, blocks: Blocks, columns: Dim | None) -> Schedule | None:
     """If that is allowed, and faster on this CPU."""
-    microkernel = _microkernel(core, precision)
+    microkernel = None if precision is Precision.HIGHEST else fast_pairs(core)
     return microkernel and replace(core.schedule(microkernel, columns), kc=blocks.words.high)
 
 
-def _microkernel(core: Core, precision: Precision) -> MicroKernel | None:
+def fast_pairs(core: Core) -> MicroKernel | None:
+    """The one for int16, if it is well ahead of float32."""
     microkernel = core.microkernel(DType.i16)
-    return microkernel if precision is not Precision.HIGHEST and microkernel and microkernel.rate > _MIN_RATE else None
+    return microkernel if microkernel and microkernel.rate > _MIN_RATE else None
 
 
 def pays(run: Dim, columns: Dim) -> bool:
@@ -83,14 +85,15 @@ class ScaledPanels:
         return np.stack([scaled_panel(panel) for panel in panels.reshape(-1, *panels.shape[self.batch_rank + 1 :])])
 
 
-def scales_of(k_axes: KAxes, panel: Panel, width: int) -> BlockScales:
+def scales_of(k: KernelBuilder, k_axes: KAxes, panel: Panel, width: int) -> BlockScales:
     """The column's applies first: the row's may be near either end of the range of floats."""
 
-    def scales(block: KAxes, row: Buffer, columns: Dim) -> Sequence[Expr]:
-        of_columns = panel.start[(k_axes.size + block.ordinal) * width + columns]
-        return of_columns.bitcast(DType.f32), row[block.first.offset + k_axes.extents[-1]].bitcast(DType.f32)
+    def scaling(block: KAxes, columns: Dim) -> Scaling:
+        scale = k.let(panel.start[(k_axes.size + block.ordinal) * width + columns].bitcast(DType.f32))
+        end = block.first.offset + k_axes.extents[-1]
+        return lambda row, total: (total.cast(DType.f32) * scale, row[end].bitcast(DType.f32))
 
-    return scales
+    return scaling
 
 
 def floats_of(row: Buffer, run: Dim) -> Callable[[Dim], Expr]:
@@ -115,7 +118,9 @@ class _Scaled(Operands):
         starts, width = self._rows_of(tile), self.schedule.nr
 
         def multiply(tile: RowTile, number: Dim, panel: Panel, staged: Buffer, ahead: Lookahead) -> None:
-            replace(tile, starts=starts).multiply(k_axes, panel, staged, width, ahead, scales_of(k_axes, panel, width))
+            replace(tile, starts=starts).multiply(
+                k_axes, panel, staged, width, ahead, scales_of(tile.k, k_axes, panel, width)
+            )
 
         return multiply
 

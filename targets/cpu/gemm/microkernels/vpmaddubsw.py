@@ -45,6 +45,10 @@ def _multiply(body: Body, left: Operand, right: Operand, total: Operand) -> Oper
     return binary(body, "add", total, Operand(words, DType.i32, _LANES))
 
 
+def _multiply_swapped(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
+    return _multiply(body, right, left, total)
+
+
 def _shuffle(body: Body, x: Operand, order: Operand) -> Operand:
     """The bytes of `x` that those of `order` select, within each 16."""
     source = reinterpreted(body, x, DType.u8)
@@ -115,6 +119,12 @@ class _Vpmaddubsw(MicroKernel):
 VPMADDUBSW = _Vpmaddubsw(
     DType.u8, DType.i8, DType.i32, tiles_of((5, 2)), Instruction("vpmaddubsw", _multiply), kr=4, rate=2.7, unroll=1
 )
+
+# Signed activations by unsigned weights, which cannot saturate while those are narrow.
+VPMADDUBSW_OF_FIELDS = MicroKernel(
+    DType.i8, DType.u8, DType.i32, tiles_of((5, 2)), Instruction("vpmaddubsw", _multiply_swapped),
+    kr=4, rate=2.7, unroll=1, exact_bits=7,
+)  # fmt: skip
 
 
 def _pairings(terms: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

@@ -23,8 +23,10 @@ def baseline(tiles: tuple[TileShape, ...]) -> tuple[MicroKernel, ...]:
 def vnni(tiles: tuple[TileShape, ...]) -> tuple[MicroKernel, ...]:
     vpdpwssd = intrinsic("vpdpwssd", "x86.avx512.vpdpwssd.{bits}", DType.i16, DType.i16)
     vpdpbusd = intrinsic("vpdpbusd", "x86.avx512.vpdpbusd.{bits}", DType.u8, DType.i8)
+    swapped = intrinsic("vpdpbusd", "x86.avx512.vpdpbusd.{bits}", DType.i8, DType.u8, is_swapped=True)
     return (
         *multiply_adds(tiles),
         MicroKernel(DType.i16, DType.i16, DType.i32, tiles, vpdpwssd, kr=2, rate=2, unroll=4),
         MicroKernel(DType.u8, DType.i8, DType.i32, tiles, vpdpbusd, kr=4, rate=4),
+        MicroKernel(DType.i8, DType.u8, DType.i32, tiles, swapped, kr=4, rate=4),
     )
