@@ -12,7 +12,7 @@ from .signature import dtype_named
 
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 # The runtime's stream waits for this one before it reads an input.
-_LEGACY_DEFAULT_STREAM = 1
+LEGACY_DEFAULT_STREAM = 1
 _FLOAT8S = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 # DLPack's code and number of bits for each dtype. It packs the narrower types, which take a byte each here.
 TYPES = {
@@ -34,7 +34,7 @@ def is_on_gpu(value: object) -> bool:
 
 def borrow(value: Any, dtype: np.dtype[Any]) -> object:
     """Of a tensor on the GPU, a view that the extension reads in place."""
-    view, device, type, is_dense = _take(value, "a GPU array", stream=_LEGACY_DEFAULT_STREAM)
+    view, device, type, is_dense = _take(value, "a GPU array", stream=LEGACY_DEFAULT_STREAM)
     if device[0] not in (_CUDA, _CUDA_MANAGED) or device[1] != 0:
         raise Unfit(f"on device {device[1]}", "models run on the first GPU in CUDA_VISIBLE_DEVICES")
     if _NAMES.get(type) != dtype.name:
@@ -86,12 +86,17 @@ class GpuArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """A run has finished when it returns, so the array is ready on any `stream`."""
+        """A run has finished when it returns, so the array is ready on any `stream`.
+
+        Once every holder has let go, a run that reuses the memory first waits for their streams.
+        """
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("this array can only be shared on its GPU; copy it with the library that takes it")
         if self._dtype.name not in TYPES:
             raise BufferError(f"DLPack cannot hold {self._dtype.name} a byte each; feed the model NumPy arrays")
-        return _native.lend(self._memory, self._shape, *TYPES[self._dtype.name])
+        return _native.lend(
+            self._memory, self._shape, *TYPES[self._dtype.name], stream in (None, LEGACY_DEFAULT_STREAM)
+        )
 
     def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
         raise TypeError("this array is on the GPU; take it with from_dlpack, or feed the model NumPy arrays")

@@ -13,11 +13,13 @@ from ..ir.builder import append, on_behalf_of
 from ..ir.dtypes import DType
 from ..ir.folding import splat
 from ..ir.graph import Node, Region, Value
-from ..ir.primitives import Broadcast, Elementwise, MatMul, Reduce, Reshape
+from ..ir.halves import HALVES, Demote
+from ..ir.primitives import Broadcast, Cast, Elementwise, MatMul, Reduce, Reshape
 from ..ir.scalars import Expr, const, make
 from .rewriter import rewrite
 
 _MAX_STEPS = 12
+_SCORE_TYPES = HALVES | {DType.f32}
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,18 @@ class _Scores:
             depth = self.q.shape[-1]
             q, k = view(self.q, [*batch, rows, depth]), view(self.k, [*batch, depth, columns])
             return _Scores(q, k, tuple(view(extra, shape) for extra in self.extras), self.score)
+        if isinstance(node.primitive, Cast):
+            rounded = self.score if isinstance(node.primitive, Demote) else self.score.cast(node.primitive.dtype)
+            return replace(self, score=rounded.cast(DType.f32))
         assert isinstance(node.primitive, Elementwise)
         extras, args = list(self.extras), []
         for operand in node.inputs:
             if operand is source:
                 args.append(self.score)
             elif (number := splat(operand)) is not None:
-                args.append(const(number, operand.dtype))
+                args.append(const(number, operand.dtype).cast(operand.dtype.compute))
             else:
-                args.append(make("read", operand.dtype, attr=len(extras)))
+                args.append(make("read", operand.dtype.compute, attr=len(extras)))
                 extras.append(operand)
         return replace(self, extras=tuple(extras), score=args[0].apply(node.primitive.op, *args))
 
@@ -55,14 +60,14 @@ def recognise_attention(graph: Region) -> bool:
 
 
 def _attention(node: Node) -> Value | None:
-    if not isinstance(node.primitive, MatMul) or node.output.dtype is not DType.f32:
+    if not isinstance(node.primitive, MatMul) or node.output.dtype not in _SCORE_TYPES:
         return None
     weights, v = node.inputs
     views: list[Node] = []
     while weights.node and _keeps_rows(weights.node, strictly=True) and len(weights.uses) == 1:
         views, weights = [weights.node, *views], weights.operands[0]
-    guarded = _without_nans(weights)
-    softmax = weights if guarded is None else guarded
+    guarded = _without_nans(_unnarrowed(weights))
+    softmax = _unnarrowed(weights if guarded is None else guarded)
     logits = _softmax_source(softmax)
     if logits is None or len(weights.uses) > 1 or 0 in (*logits.shape, *v.shape) or logits.shape[-1] == 1:
         return None
@@ -73,12 +78,19 @@ def _attention(node: Node) -> Value | None:
     (product, *later), source = steps, steps[0].output
     origins = (origin for x in (*steps, softmax.node, node) if x for origin in x.origins)
     with on_behalf_of(*dict.fromkeys(origins)):
-        q, k = product.inputs
+        q, k, v = (t.cast(x, DType.f32) for x in (*product.inputs, v))
         scores = _Scores(q, t.broadcast_to(k, q.shape[:-2] + k.shape[-2:]))
         for step in later + views:
             scores, source = scores.through(step, source), step.output
         v = t.broadcast_to(v, scores.q.shape[:-2] + v.shape[-2:])
-        return append(Attention(scores.score, guarded is not None), scores.q, scores.k, v, *scores.extras).output
+        attention = Attention(scores.score, guarded is not None)
+        return t.cast(append(attention, scores.q, scores.k, v, *scores.extras).output, node.output.dtype)
+
+
+def _unnarrowed(weights: Value) -> Value:
+    """Where a target multiplies in half precision, its kernel rounds the weights for itself."""
+    is_narrowed = weights.made_by(Cast) and weights.dtype in HALVES and len(weights.operands[0].uses) == 1
+    return weights.operands[0] if is_narrowed else weights
 
 
 def _keeps_rows(node: Node, strictly: bool) -> bool:
@@ -93,11 +105,11 @@ def _keeps_rows(node: Node, strictly: bool) -> bool:
 def _steps_from_matmul(x: Value, uses: int, budget: int) -> list[Node] | None:
     """A matmul, and the nodes that lead from it to `x` and nowhere else."""
     node = x.node
-    if node is None or len(x.uses) != uses or x.dtype is not DType.f32 or not budget:
+    if node is None or len(x.uses) != uses or x.dtype not in _SCORE_TYPES or not budget:
         return None
     if isinstance(node.primitive, MatMul):
         return [node]
-    if isinstance(node.primitive, Elementwise) or _keeps_rows(node, strictly=False):
+    if isinstance(node.primitive, Elementwise | Cast) or _keeps_rows(node, strictly=False):
         for operand in node.inputs:
             if earlier := _steps_from_matmul(operand, node.inputs.count(operand), budget - 1):
                 return [*earlier, node]

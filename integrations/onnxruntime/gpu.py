@@ -15,7 +15,9 @@ import numpy as np
 
 from .errors import Misuse
 
+_DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_NOT_INITIALIZED = 3
 # The default stream, for which a run waits before it reads its feeds.
 _STREAM = ctypes.c_void_p()
 
@@ -23,11 +25,23 @@ _STREAM = ctypes.c_void_p()
 def _call(function: str, *arguments: Any) -> None:
     """Python's integers go as 64 bits."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        driver = ctypes.CDLL(_DRIVER)
     except OSError:
         raise Misuse("there is no NVIDIA driver; install one, or use the CPU") from None
-    if result := getattr(driver, function)(*(ctypes.c_uint64(x) if isinstance(x, int) else x for x in arguments)):
+    result = getattr(driver, function)(*(ctypes.c_uint64(x) if isinstance(x, int) else x for x in arguments))
+    if result == _NOT_INITIALIZED:
+        raise Misuse("CUDA does not work after a fork from a process that has used it; start workers with 'spawn'")
+    if result:
         raise Misuse(f"the GPU refused {function} (CUDA error {result}); check it and its free memory with nvidia-smi")
+
+
+def is_offered() -> bool:
+    """Whether there is a driver whose GPUs are not hidden. It does not start CUDA, which forked workers would lose."""
+    try:
+        _call("cuDriverGetVersion", ctypes.byref(ctypes.c_int()))
+    except Misuse:
+        return False
+    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def _device() -> ctypes.c_int:
@@ -45,6 +59,16 @@ def architecture() -> int | None:
     except Misuse:
         return None
     return 10 * major.value + minor.value
+
+
+def obstacle() -> str | None:
+    """Why this process cannot use a GPU."""
+    try:
+        if is_offered():
+            _device()
+    except Misuse as error:
+        return str(error)
+    return None if architecture() else "there is no NVIDIA GPU with a driver"
 
 
 @contextlib.contextmanager
@@ -67,6 +91,7 @@ def _copy(direction: str, to: int, source: int, size: int) -> None:
 
 def _free(address: int) -> None:
     with _context():
+        _call("cuCtxSynchronize")  # A borrower's work may be waiting on any stream, and cuMemFree need not wait.
         _call("cuMemFree_v2", address)
 
 

@@ -53,7 +53,9 @@ def host_array(address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner
 def borrow(lender: Any) -> Tensor:
     """The memory of a DLPack capsule, or of an object that gives one."""
     try:
-        capsule = lender.__dlpack__() if hasattr(lender, "__dlpack__") else lender
+        # With a stream named, the lender puts that stream after the work that makes the tensor.
+        options = {"stream": dlpack.LEGACY_DEFAULT_STREAM} if dlpack.is_on_gpu(lender) else {}
+        capsule = lender.__dlpack__(**options) if hasattr(lender, "__dlpack__") else lender
         tensor = _tensor_in(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Misuse(f"cannot share a {type(lender).__name__} through DLPack: {error}") from None

@@ -88,7 +88,7 @@ class OnnxEngine:
             if CPU not in request.order:
                 raise EPFail(f"cannot use CUDA: {error}. To fall back, list {CPU} after it") from None
             self._move(CPU, "host")
-            if gpu.architecture() is not None:
+            if gpu.is_offered():
                 warnings.warn(f"the model runs on the CPU and not on the GPU: {error}", stacklevel=4)
 
     def model_for(self, feeds: Mapping[str, Any]) -> Model:

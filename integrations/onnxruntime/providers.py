@@ -24,8 +24,8 @@ class Request:
 
     @property
     def cuda_obstacle(self) -> str | None:
-        if gpu.architecture() is None:
-            return "there is no NVIDIA GPU with a driver"
+        if obstacle := gpu.obstacle():
+            return obstacle
         if self.cuda_options.get("device_id", "0") not in ("0", "None"):
             return "models run on the first GPU, so choose it with CUDA_VISIBLE_DEVICES and not with device_id"
         if self.cuda_options.get("user_compute_stream", "0") not in ("0", "1"):
@@ -63,8 +63,8 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """CUDA is among them with an NVIDIA GPU and the extra `cuda`."""
-    return [CUDA, CPU] if gpu.architecture() and importlib.util.find_spec("numba_cuda") else [CPU]
+    """CUDA is among them with NVIDIA's driver and the extra `cuda`."""
+    return [CUDA, CPU] if gpu.is_offered() and importlib.util.find_spec("numba_cuda") else [CPU]
 
 
 def get_device() -> str:

@@ -23,7 +23,8 @@ class OrtValue:
     """A tensor on the host or the GPU; or, from a run, any output. `type` is that of one which is no tensor."""
 
     def __init__(self, content: Any, type: str = "") -> None:
-        self._content = memory.borrow(content) if isinstance(content, dlpack.GpuArray) else content
+        self._gpu_output = content if isinstance(content, dlpack.GpuArray) else None
+        self._content = content if self._gpu_output is None else memory.borrow(content)
         self._type = type
 
     @classmethod
@@ -117,6 +118,8 @@ class OrtValue:
 
     def __dlpack__(self, *, stream: int | None = None) -> object:
         """Runs and copies have finished when they return, so the tensor is ready on any `stream`."""
+        if self._gpu_output is not None:  # It has to know on which streams it is read.
+            return self._gpu_output.__dlpack__(stream=stream)
         return memory.lend(self._tensor)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -68,22 +68,10 @@ bool kiln_view_borrowed(PyObject *object, int code, kiln_value *value) {
     return true;
 }
 
-/* Counted here and not by Python, since a consumer may let go on any thread. */
-typedef struct gpu_memory {
-    cu_address address;
-    atomic_int holders;
-} gpu_memory;
-
-static void let_go(gpu_memory *memory) {
-    if (--memory->holders) return;
-    kiln_gpu_discard(memory->address);
-    free(memory);
-}
-
-static void drop_memory(PyObject *capsule) { let_go(PyCapsule_GetPointer(capsule, MEMORY)); }
+static void drop_memory(PyObject *capsule) { kiln_gpu_let_go(PyCapsule_GetPointer(capsule, MEMORY)); }
 
 static void end_lending(dl_tensor *tensor) {
-    let_go(tensor->manager);
+    kiln_gpu_let_go(tensor->manager);
     free(tensor);
 }
 
@@ -95,8 +83,10 @@ static PyObject *lend(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *holder, *shape;
     uint8_t code, bits;
-    if (!PyArg_ParseTuple(arguments, "OO!bb", &holder, &PyTuple_Type, &shape, &code, &bits)) return NULL;
-    gpu_memory *memory = PyCapsule_GetPointer(holder, MEMORY);
+    int is_default_stream;
+    if (!PyArg_ParseTuple(arguments, "OO!bbp", &holder, &PyTuple_Type, &shape, &code, &bits, &is_default_stream))
+        return NULL;
+    kiln_gpu_output_memory *memory = PyCapsule_GetPointer(holder, MEMORY);
     if (!memory) return NULL;
     int rank = (int)PyTuple_Size(shape);
     dl_tensor *tensor = malloc(sizeof *tensor + 2 * (size_t)rank * sizeof(int64_t));
@@ -109,17 +99,16 @@ static PyObject *lend(PyObject *module, PyObject *arguments) {
     void *data = KILN_POINTER(memory->address);
     *tensor = (dl_tensor){data, DL_CUDA, 0, rank, code, bits, 1, dims, strides, 0, memory, end_lending};
     memory->holders++;
+    memory->borrowers |= is_default_stream ? KILN_GPU_ON_DEFAULT_STREAM : KILN_GPU_ON_OTHER_STREAMS;
     PyObject *capsule = PyCapsule_New(tensor, OFFERED, drop_offer);
     if (!capsule) end_lending(tensor);
     return capsule;
 }
 
 PyObject *kiln_take_from_gpu(PyObject *dtype, const kiln_value *value) {
-    gpu_memory *memory = malloc(sizeof *memory);
-    if (!memory) return PyErr_NoMemory();
-    *memory = (gpu_memory){kiln_gpu_keep(value->owner), 1};
+    kiln_gpu_output_memory *memory = kiln_gpu_keep(value->owner);
     PyObject *holder = PyCapsule_New(memory, MEMORY, drop_memory);
-    if (!holder) return let_go(memory), NULL;
+    if (!holder) return kiln_gpu_let_go(memory), NULL;
     PyObject *shape = PyArray_IntTupleFromIntp((int)value->rank, (const npy_intp *)value->dims);
     PyObject *module = shape ? PyImport_ImportModule("tensorkiln.runtime.dlpack") : NULL;
     PyObject *array = module ? PyObject_CallMethod(module, "GpuArray", "OOO", holder, shape, dtype) : NULL;

@@ -6,12 +6,16 @@
 static void leave_driver(void) { kiln_cuda.cuCtxPopCurrent_v2(&(cu_handle){0}); }
 
 static void close_gpu(kiln_gpu *gpu) {
-    kiln_gpu_free_queue(gpu);
+    kiln_gpu_forget_graphs(gpu);
     kiln_gpu_free_memory(gpu);
+    kiln_gpu_count_output_makers(-1);
     if (gpu->fault) kiln_cuda.cuMemFree_v2(gpu->fault);
     if (gpu->event) kiln_cuda.cuEventDestroy_v2(gpu->event);
+    for (int i = 0; i < 2; i++)
+        if (gpu->timers[i]) kiln_cuda.cuEventDestroy_v2(gpu->timers[i]);
     if (gpu->stream) kiln_cuda.cuStreamDestroy_v2(gpu->stream);
     kiln_gpu_release(gpu->program);
+    free(gpu->queue.words);
     free(gpu->values);
     free(gpu);
 }
@@ -27,6 +31,8 @@ static kiln_gpu *open_gpu(kiln_call *call, const kiln_gpu_package *package) {
     gpu->call = call;
     gpu->values = values;
     gpu->may_have_fault = true;
+    gpu->nanoseconds = 1; /* 0 stands for a failure. */
+    kiln_gpu_count_output_makers(1);
     int result = kiln_cuda.cuStreamCreate(&gpu->stream, NON_BLOCKING);
     if (!result) result = kiln_cuda.cuEventCreate(&gpu->event, WITHOUT_TIMING);
     if (!result) result = kiln_cuda.cuMemAlloc_v2(&gpu->fault, sizeof(kiln_gpu_fault));
@@ -51,6 +57,7 @@ static kiln_value *begin_on_gpu(kiln_call *call, const kiln_gpu_package *package
     if (call->status) return NULL;
     kiln_gpu *gpu = KILN_POINTER(call->device);
     gpu->is_running = true;
+    gpu->has_awaited_inputs = false;
     gpu->inputs = inputs;
     kiln_gpu_rewind_pool(gpu);
     int result = 0;
@@ -91,6 +98,9 @@ KILN_ABI kiln_word kiln_device(kiln_call *call, kiln_word operation, kiln_word a
     case KILN_GPU_OUTPUT: return kiln_gpu_output(gpu, KILN_POINTER(a), KILN_POINTER(b), c);
     case KILN_GPU_LAUNCH: return kiln_gpu_launch(gpu, a, b, KILN_POINTER(c));
     case KILN_GPU_READ: return kiln_gpu_read(gpu, KILN_POINTER(a), (cu_address)b, c);
+    case KILN_GPU_IMAGE: return gpu->program->architecture;
+    case KILN_GPU_CLOCK: return kiln_gpu_clock(gpu);
+    case KILN_GPU_WRITE: return kiln_gpu_write(gpu, (cu_address)a, KILN_POINTER(b), c);
     }
     return kiln_gpu_fail(call, KILN_NEWER_FILE, "the file is from a newer Tensorkiln; upgrade this one");
 }

@@ -37,6 +37,10 @@ bool kiln_driver_did(kiln_call *call, int result, const char *action) {
     if (!result) return true;
     if (result == CU_OUT_OF_MEMORY)
         return kiln_gpu_fail(call, KILN_OUT_OF_MEMORY, "out of GPU memory: the GPU could not %s; free some", action);
+    if (result == CU_NOT_INITIALIZED)
+        return kiln_gpu_fail(call, KILN_SYSTEM_ERROR,
+                             "the GPU could not %s: CUDA does not work after a fork from a process that has used it; "
+                             "start workers with 'spawn', or before the GPU is first used", action);
     const char *reason = NULL;
     if (kiln_cuda.cuGetErrorString(result, &reason) || !reason) reason = "unknown error";
     return kiln_gpu_fail(call, KILN_SYSTEM_ERROR, "the GPU could not %s: %s (CUDA error %d)", action, reason, result);

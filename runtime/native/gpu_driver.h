@@ -5,9 +5,17 @@
 #include "internal.h"
 
 typedef unsigned long long cu_address;
-typedef struct cu_object *cu_handle; /* A context, module, function, stream, event or graph. */
+typedef struct cu_object *cu_handle; /* A context, module, function, stream, event, graph or node. */
 
-enum { CU_OUT_OF_MEMORY = 2, CU_STUB_LIBRARY = 34, CU_NO_DEVICE = 100 };
+/* CUDA_KERNEL_NODE_PARAMS_v2. */
+typedef struct cu_kernel_node {
+    cu_handle function;
+    unsigned blocks[3], threads[3], dynamic_shared_bytes;
+    void **arguments, **extra;
+    cu_handle kernel, context; /* Read only where there is no function. */
+} cu_kernel_node;
+
+enum { CU_OUT_OF_MEMORY = 2, CU_NOT_INITIALIZED = 3, CU_STUB_LIBRARY = 34, CU_NO_DEVICE = 100 };
 
 /* Each is named as the library exports it, and returns a CUresult. */
 #define KILN_DRIVER_FUNCTIONS(F) \
@@ -18,6 +26,7 @@ enum { CU_OUT_OF_MEMORY = 2, CU_STUB_LIBRARY = 34, CU_NO_DEVICE = 100 };
     F(cuDevicePrimaryCtxRetain, cu_handle *, int) \
     F(cuCtxPushCurrent_v2, cu_handle) \
     F(cuCtxPopCurrent_v2, cu_handle *) \
+    F(cuCtxSynchronize, void) \
     F(cuModuleLoadData, cu_handle *, const void *) \
     F(cuModuleGetFunction, cu_handle *, cu_handle, const char *) \
     F(cuModuleUnload, cu_handle) \
@@ -33,11 +42,13 @@ enum { CU_OUT_OF_MEMORY = 2, CU_STUB_LIBRARY = 34, CU_NO_DEVICE = 100 };
     F(cuStreamDestroy_v2, cu_handle) \
     F(cuEventCreate, cu_handle *, unsigned) \
     F(cuEventRecord, cu_handle, cu_handle) \
+    F(cuEventElapsedTime, float *, cu_handle, cu_handle) \
     F(cuEventDestroy_v2, cu_handle) \
     F(cuLaunchKernel, cu_handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cu_handle, \
       void **, void **) \
-    F(cuStreamBeginCapture_v2, cu_handle, int) \
-    F(cuStreamEndCapture, cu_handle, cu_handle *) \
+    F(cuGraphCreate, cu_handle *, unsigned) \
+    F(cuGraphAddKernelNode_v2, cu_handle *, cu_handle, const cu_handle *, size_t, const cu_kernel_node *) \
+    F(cuGraphExecKernelNodeSetParams_v2, cu_handle, cu_handle, const cu_kernel_node *) \
     F(cuGraphInstantiateWithFlags, cu_handle *, cu_handle, unsigned long long) \
     F(cuGraphLaunch, cu_handle, cu_handle) \
     F(cuGraphDestroy, cu_handle) \

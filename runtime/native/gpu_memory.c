@@ -14,11 +14,19 @@ struct kiln_gpu_buffer {
 
 typedef struct gpu_block {
     cu_address address;
-    kiln_gpu_buffer *buffer; /* Null for memory apart from the pool. */
+    kiln_gpu_buffer *buffer;        /* It is in the pool, */
+    kiln_gpu_output_memory *apart; /* or the caller may keep it. */
 } gpu_block;
 
 /* Four sizes for each power of two, from 256 bytes. */
-static int64_t bytes_in_class(int size_class) { return (int64_t)(4 + size_class % 4) << (6 + size_class / 4); }
+int64_t kiln_gpu_class_bytes(int size_class) { return (int64_t)(4 + size_class % 4) << (6 + size_class / 4); }
+
+int kiln_gpu_size_class(int64_t bytes) {
+    enum { LARGEST_CLASS = 4 * 54 }; /* 2**62 bytes, which the driver will refuse. */
+    int size_class = 0;
+    while (size_class < LARGEST_CLASS && kiln_gpu_class_bytes(size_class) < bytes) size_class++;
+    return size_class;
+}
 
 static void make_idle(kiln_gpu *gpu, kiln_gpu_buffer *buffer) {
     buffer->is_idle = true;
@@ -42,7 +50,7 @@ static void free_idle_buffers(kiln_gpu *gpu) {
         }
         *link = buffer->older;
         kiln_cuda.cuMemFree_v2(buffer->address);
-        gpu->held_bytes -= bytes_in_class(buffer->size_class);
+        gpu->held_bytes -= kiln_gpu_class_bytes(buffer->size_class);
         free(buffer);
     }
 }
@@ -53,11 +61,12 @@ static int ask_driver_for(kiln_gpu *gpu, cu_address *address, int64_t bytes) {
     return kiln_cuda.cuMemAlloc_v2(address, bytes ? (size_t)bytes : 1);
 }
 
-static cu_address fresh_gpu_memory(kiln_gpu *gpu, int64_t bytes) {
+cu_address kiln_gpu_fresh_memory(kiln_gpu *gpu, int64_t bytes) {
     cu_address address;
     int result = ask_driver_for(gpu, &address, bytes);
     if (result == CU_OUT_OF_MEMORY && kiln_gpu_wait(gpu)) {
         free_idle_buffers(gpu);
+        kiln_gpu_trim_outputs();
         result = ask_driver_for(gpu, &address, bytes);
     }
     if (result == CU_OUT_OF_MEMORY)
@@ -66,13 +75,14 @@ static cu_address fresh_gpu_memory(kiln_gpu *gpu, int64_t bytes) {
     return kiln_driver_did(gpu->call, result, "allocate memory") ? address : 0;
 }
 
-/* It is asked for on entry, when nothing is using the last one. */
+/* It is asked for on entry, when nothing is using the last one. It grows by classes, as a KV cache grows by a step. */
 cu_address kiln_gpu_arena(kiln_gpu *gpu, int64_t bytes) {
     if (gpu->arena && bytes <= gpu->arena_bytes) return gpu->arena;
     if (gpu->arena) kiln_cuda.cuMemFree_v2(gpu->arena);
     gpu->held_bytes -= gpu->arena_bytes;
-    gpu->arena = fresh_gpu_memory(gpu, bytes);
-    gpu->arena_bytes = gpu->arena ? bytes : 0;
+    int64_t ample = kiln_gpu_class_bytes(kiln_gpu_size_class(bytes));
+    if (ask_driver_for(gpu, &gpu->arena, ample)) gpu->arena = kiln_gpu_fresh_memory(gpu, ample = bytes);
+    gpu->arena_bytes = gpu->arena ? ample : 0;
     gpu->held_bytes += gpu->arena_bytes;
     return gpu->arena;
 }
@@ -80,7 +90,7 @@ cu_address kiln_gpu_arena(kiln_gpu *gpu, int64_t bytes) {
 static void finalise_gpu_block(kiln_call *call, kiln_word handle) {
     const gpu_block *block = KILN_POINTER(handle);
     if (block->buffer) make_idle(KILN_POINTER(call->device), block->buffer);
-    else if (block->address) kiln_gpu_discard(block->address);
+    if (block->apart) kiln_gpu_let_go(block->apart);
 }
 
 static gpu_block *new_gpu_block(kiln_gpu *gpu) {
@@ -99,40 +109,32 @@ static kiln_gpu_buffer *take_buffer(kiln_gpu *gpu, int size_class) {
         return buffer;
     }
     if (!(buffer = malloc(sizeof *buffer))) return kiln_gpu_fail(gpu->call, KILN_OUT_OF_MEMORY, "out of memory"), NULL;
-    cu_address address = fresh_gpu_memory(gpu, bytes_in_class(size_class));
+    cu_address address = kiln_gpu_fresh_memory(gpu, kiln_gpu_class_bytes(size_class));
     if (!address) return free(buffer), NULL;
-    gpu->held_bytes += bytes_in_class(size_class);
+    gpu->held_bytes += kiln_gpu_class_bytes(size_class);
     *buffer = (kiln_gpu_buffer){.older = gpu->buffers, .address = address, .size_class = size_class};
     return gpu->buffers = buffer;
 }
 
 kiln_word kiln_gpu_allocate(kiln_gpu *gpu, int64_t bytes) {
-    enum { LARGEST_CLASS = 4 * 54 }; /* 2**62 bytes, which the driver will refuse. */
-    int size_class = 0;
-    while (size_class < LARGEST_CLASS && bytes_in_class(size_class) < bytes) size_class++;
     gpu_block *block = new_gpu_block(gpu);
-    if (!block || !(block->buffer = take_buffer(gpu, size_class))) return 0;
+    if (!block || !(block->buffer = take_buffer(gpu, kiln_gpu_size_class(bytes)))) return 0;
     block->address = block->buffer->address;
     return KILN_WORD(block);
 }
 
 kiln_word kiln_gpu_allocate_apart(kiln_gpu *gpu, int64_t bytes) {
     gpu_block *block = new_gpu_block(gpu);
-    return block && (block->address = fresh_gpu_memory(gpu, bytes)) ? KILN_WORD(block) : 0;
+    if (!block || !(block->apart = kiln_gpu_take_output(gpu, bytes))) return 0;
+    block->address = block->apart->address;
+    return KILN_WORD(block);
 }
 
-cu_address kiln_gpu_keep(kiln_word handle) {
+kiln_gpu_output_memory *kiln_gpu_keep(kiln_word handle) {
     gpu_block *block = KILN_POINTER(handle);
-    cu_address address = block->address;
-    block->address = 0;
-    return address;
-}
-
-/* cuMemFree waits for whatever still uses the memory, on any stream. */
-void kiln_gpu_discard(cu_address address) {
-    if (kiln_cuda.cuCtxPushCurrent_v2(kiln_cuda.context)) return;
-    kiln_cuda.cuMemFree_v2(address);
-    kiln_cuda.cuCtxPopCurrent_v2(&(cu_handle){0});
+    kiln_gpu_output_memory *memory = block->apart;
+    block->apart = NULL;
+    return memory;
 }
 
 void kiln_gpu_free_memory(kiln_gpu *gpu) {

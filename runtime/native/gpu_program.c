@@ -13,19 +13,24 @@ static void lock_programs(void) {
 
 /* Machine code serves one generation of GPUs; PTX serves every later one too, but only a driver as new as itself. */
 static bool suits_gpu(const kiln_gpu_image *image) {
-    enum { ORIN = 87 }; /* NVIDIA does not promise that it runs the machine code of desktop GPUs. */
-    int own = kiln_cuda.architecture, oldest = image->is_ptx ? 0 : own == ORIN ? own : own / 10 * 10;
-    return oldest <= image->architecture && image->architecture <= own;
+    enum { ORIN = 87 }; /* Machine code is compatible among desktop GPUs only, so not to or from a Jetson. */
+    int own = kiln_cuda.architecture;
+    if (image->is_ptx) return image->architecture <= own;
+    if (own == ORIN || image->architecture == ORIN) return image->architecture == own;
+    return image->architecture <= own && image->architecture / 10 == own / 10;
 }
 
 static const kiln_gpu_image *choose_gpu_image(kiln_call *call, const kiln_gpu_package *package) {
     const kiln_gpu_image *images = kiln_gpu_part(package, package->images), *end = images + package->image_count;
-    if (!kiln_driver_open(call, (int)images->driver_version)) return NULL;
+    enum { OLDEST_DRIVER = 12000 };
+    if (!kiln_driver_open(call, OLDEST_DRIVER)) return NULL;
+    const kiln_gpu_image *too_new = NULL;
     for (const kiln_gpu_image *image = images; image < end; image++) {
         if (!suits_gpu(image)) continue;
         if (image->driver_version <= kiln_cuda.version) return image;
-        return kiln_driver_too_old(call, (int)image->driver_version, image->is_ptx), NULL;
+        too_new = image;
     }
+    if (too_new) return kiln_driver_too_old(call, (int)too_new->driver_version, too_new->is_ptx), NULL;
     enum { OLDEST_TARGET = 75 };
     int own = kiln_cuda.architecture, needed = (int)end[-1].architecture;
     const char *remedy = own < OLDEST_TARGET ? "use a newer GPU, or compile for 'host'" : "compile it for this GPU";
@@ -48,6 +53,10 @@ static bool load_weights(kiln_call *call, kiln_gpu_program *program) {
     int64_t bytes = program->package->weight_bytes;
     if (!bytes) return true;
     int result = kiln_cuda.cuMemAlloc_v2(&program->weights, (size_t)bytes);
+    if (result == CU_OUT_OF_MEMORY) {
+        kiln_gpu_trim_outputs();
+        result = kiln_cuda.cuMemAlloc_v2(&program->weights, (size_t)bytes);
+    }
     if (result == CU_OUT_OF_MEMORY)
         return kiln_gpu_fail(call, KILN_OUT_OF_MEMORY,
                              "out of GPU memory: the weights need %lld bytes; free some, or use a larger GPU",
@@ -73,7 +82,7 @@ static kiln_gpu_program *load_program(kiln_call *call, const kiln_gpu_package *p
     if (!image || !enter_driver(call)) return NULL;
     kiln_gpu_program *program = calloc(1, sizeof *program + (size_t)package->kernel_count * sizeof(cu_handle));
     if (program) {
-        *program = (kiln_gpu_program){.next = programs, .package = package};
+        *program = (kiln_gpu_program){.next = programs, .package = package, .architecture = (int)image->architecture};
         if (load_kernels(call, program, image) && load_weights(call, program)) return programs = program;
         unload_program(program);
     } else {

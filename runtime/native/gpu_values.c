@@ -17,10 +17,8 @@ static int64_t bytes_of_tensor(const kiln_gpu *gpu, const kiln_value *tensor) {
 
 /* An input on the GPU is complete in the order of the legacy default stream, as DLPack's stream 1 promises. */
 static bool await_producer(kiln_gpu *gpu) {
-    const cu_handle legacy_stream = (cu_handle)1;
-    int result = kiln_cuda.cuEventRecord(gpu->event, legacy_stream);
-    if (!result) result = kiln_cuda.cuStreamWaitEvent(gpu->stream, gpu->event, 0);
-    return kiln_driver_did(gpu->call, result, "wait for an input");
+    if (!gpu->has_awaited_inputs) gpu->has_awaited_inputs = kiln_gpu_await_default_stream(gpu);
+    return gpu->has_awaited_inputs;
 }
 
 static bool upload_tensor(kiln_gpu *gpu, const kiln_value *input, kiln_value *copy) {
@@ -112,4 +110,10 @@ bool kiln_gpu_read(kiln_gpu *gpu, void *to, cu_address from, int64_t bytes) {
     if (!kiln_gpu_flush(gpu)) return false;
     int result = kiln_cuda.cuMemcpyDtoHAsync_v2(to, from, (size_t)bytes, gpu->stream);
     return kiln_driver_did(gpu->call, result, "run the model") && kiln_gpu_wait(gpu);
+}
+
+bool kiln_gpu_write(kiln_gpu *gpu, cu_address to, const void *from, int64_t bytes) {
+    if (!kiln_gpu_flush(gpu)) return false;
+    int result = bytes ? kiln_cuda.cuMemcpyHtoDAsync_v2(to, from, (size_t)bytes, gpu->stream) : 0;
+    return kiln_driver_did(gpu->call, result, "run the model");
 }

@@ -1,121 +1,30 @@
-"""Attention in one kernel, with an online softmax: scores exist only for one tile of keys at a time.
-
-A warp has a few queries. For the scores each lane takes a key; for the result it takes some features.
-"""
+"""Chooses among the kernels for attention. Each has an online softmax, so the matrix of scores never exists."""
 
 from __future__ import annotations
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.arithmetic import equal, exp, fma, is_nan, maximum, where
-from ...compiler.ir.attention import Attention
-from ...compiler.ir.dims import Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
-from ...compiler.ir.scalars import const, identity_of, when
-from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
-from .operands import Side
-from .statements import WARP, GpuBuilder
-
-_WARPS, _QUERIES_PER_WARP, _KEYS = 4, 4, WARP
-_QUERIES, _THREADS = _WARPS * _QUERIES_PER_WARP, _WARPS * WARP
-# Of the depth, or of the features, in shared memory at once. Wider features take several blocks.
-_MOST_COLUMNS = 128
-_ZERO, _LOWEST = const(0, DType.f32), identity_of("max", DType.f32)
-
-
-def lower_attention(k: GpuBuilder, group: Group, anchor: Step) -> None:
-    attention, (q, keys, values, *extras) = anchor.primitive, group.operands_of(anchor)
-    assert isinstance(attention, Attention)
-    (*heads, rows, depth), (length, features) = q.shape, values.shape[-2:]
-    deep, wide = _columns(depth, 4), _columns(features, WARP)
-    grid, per_lane = [*heads, d.ceildiv(rows, _QUERIES), d.ceildiv(features, wide)], wide // WARP
-    with k.grid(d.product(grid), _THREADS) as (block, thread):
-        (*head, down, across), (warp, lane) = k.locate(block, grid), k.locate(thread, [_WARPS, WARP])
-        top, left, mine = down * _QUERIES, across * wide, warp * _QUERIES_PER_WARP
-        queries = _Tile(k, thread, _QUERIES, deep, Side(rows, depth, lambda _, row, i: q[*head, row, i]))
-        key_tile = _Tile(k, thread, _KEYS, deep, Side(length, depth, lambda _, key, i: keys[*head, i, key]))
-        value_tile = _Tile(k, thread, _KEYS, wide, Side(length, features, lambda _, key, i: values[*head, key, i]))
-        weights = k.shared("weights", DType.f32, _QUERIES * _KEYS)
-        peaks, totals = k.fill("peaks", _LOWEST, _QUERIES_PER_WARP), k.fill("totals", _ZERO, _QUERIES_PER_WARP)
-        sums = k.fill("sums", _ZERO, _QUERIES_PER_WARP * per_lane)
-
-        with k.loop(0, length, _KEYS) as first_key:
-            scores = k.fill("scores", _ZERO, _QUERIES_PER_WARP)
-            with k.loop(0, depth, deep) as first:
-                with k.branch(d.any_of(d.equal(first_key, 0), d.less(deep, depth))):
-                    queries.load(top, first)
-                key_tile.load(first_key, first)
-                k.barrier()
-                _add_scores(k, scores, queries.line(mine), key_tile.line(lane), deep, queries.pitch)
-                k.barrier()
-            for i in range(_QUERIES_PER_WARP):
-                row, key = top + mine + i, first_key + lane
-                score = attention.score_at((*head, row, key), scores[i], extras)
-                score = k.let(when(d.less(row, rows) * d.less(key, length), score, _LOWEST))
-                peak = k.let(maximum(k.across_warp("max", score), peaks[i]))
-                base = k.let(where(equal(peak, _LOWEST), 0, peak))  # Later keys may yet be unmasked.
-                weight, shrink = k.let(exp(score - base)), k.let(exp(peaks[i] - base))
-                k.store(weights, (mine + i) * _KEYS + lane, weight)
-                k.store(peaks, i, peak)
-                k.store(totals, i, fma(totals[i], shrink, weight))
-                for at in range(i * per_lane, (i + 1) * per_lane):
-                    k.store(sums, at, sums[at] * shrink)
-            value_tile.load(first_key, left)
-            k.barrier()
-            with k.loop(0, _KEYS) as key, k.nest([_QUERIES_PER_WARP, per_lane]) as (query, j):
-                value = value_tile.buffer[key * value_tile.pitch + j * WARP + lane]
-                weight = weights[(mine + query) * _KEYS + key]
-                k.store(sums, query * per_lane + j, fma(weight, value, sums[query * per_lane + j]))
-            k.barrier()
-
-        # Through the values' tile, so that the epilogue is a loop.
-        for i in range(_QUERIES_PER_WARP):
-            total = k.across_warp("add", totals[i])
-            is_void = (
-                (is_nan(total) | equal(total, 0)) if attention.zeroes_nans else equal(total, 0) & d.equal(length, 0)
-            )
-            for n in range(per_lane):
-                result = where(is_void, 0, sums[i * per_lane + n] / total)
-                k.store(value_tile.buffer, (mine + i) * value_tile.pitch + n * WARP + lane, result)
-        with k.nest([_QUERIES_PER_WARP, per_lane]) as (query, j):
-            row, feature = top + mine + query, left + j * WARP + lane
-            with k.branch(d.less(row, rows) * d.less(feature, features)):
-                result = k.let(value_tile.buffer[(mine + query) * value_tile.pitch + j * WARP + lane])
-                group.store((*head, *k.locate(row, [rows]), *k.locate(feature, [features])), result)
+from ...runtime.precision import Precision
+from .attention_parts import AttentionParts
+from .decoding import FEW_QUERIES, MOST_FEATURES, attend_in_splits
+from .gpus import Gpu
+from .scalar_attention import attend_on_scalar_cores
+from .statements import GpuBuilder
+from .tensor_attention import MOST_COLUMNS, attend_on_tensor_cores
 
 
-def _columns(extent: Dim, multiple: int) -> int:
-    if extent.value is None:
-        return _MOST_COLUMNS // 2
-    return min(int(d.round_up(max(extent.value, 1), multiple)), _MOST_COLUMNS)
-
-
-class _Tile:
-    """A part of a matrix in shared memory, with zeros beyond the matrix's edges."""
-
-    def __init__(self, k: GpuBuilder, thread: Dim, lines: int, columns: int, side: Side) -> None:
-        self._k, self._thread, self._shape, self._side = k, thread, [lines, columns], side
-        self.pitch = columns + 4 * (columns % 8 == 0)  # An odd number of runs, so that lines start in different banks.
-        self.buffer = k.shared("tile", DType.f32, lines * self.pitch)
-
-    def load(self, first_line: Dim, first_column: Dim) -> None:
-        k, side, order = self._k, self._side, 1 if self._side.runs_along_depth(()) else -1
-        with k.loop(self._thread, d.product(self._shape), _THREADS) as position:
-            i, j = k.locate(position, self._shape[::order])[::order]
-            line, column = first_line + i, first_column + j
-            is_inside = d.less(line, side.extent) * d.less(column, side.depth)
-            k.store(self.buffer, i * self.pitch + j, when(is_inside, side.element((), line, column), _ZERO))
-
-    def line(self, number: Dim) -> Buffer:
-        return self._k.pointer(self.buffer, number * self.pitch)
-
-
-def _add_scores(k: GpuBuilder, scores: Buffer, queries: Buffer, key: Buffer, depth: int, pitch: int) -> None:
-    with k.loop(0, depth, 4) as first:
-        a, b = k.local("a", DType.f32, 4), k.local("b", DType.f32, 4)
-        k.move(b, 0, key, first, 4)
-        with k.loop(0, _QUERIES_PER_WARP) as query:
-            k.move(a, 0, queries, query * pitch + first, 4)
-            with k.loop(0, 4) as i:
-                k.store(scores, query, fma(a[i], b[i], scores[query]))
+def lower_attention(k: GpuBuilder, gpu: Gpu, precision: Precision, group: Group, anchor: Step) -> None:
+    parts = AttentionParts.of(k, group, anchor)
+    depth, features = parts.queries.depth.value, parts.features.value
+    dtypes = {side.dtype for side in (parts.queries, parts.keys, parts.values)}
+    narrow = gpu.tensor_core_type(dtypes.pop() if len(dtypes) == 1 else DType.f32, precision)
+    may_split = features is not None and 0 < features <= MOST_FEATURES
+    for is_decoding in k.either(d.at_most(parts.rows, FEW_QUERIES) if may_split else d.ZERO):
+        if is_decoding:
+            attend_in_splits(k, gpu, parts)
+        elif narrow and depth and features and max(depth, features) <= MOST_COLUMNS:
+            attend_on_tensor_cores(k, gpu, narrow, parts)
+        else:
+            attend_on_scalar_cores(k, parts)

@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...compiler.ir.dtypes import DType
 from ...runtime.errors import Error
+from ...runtime.precision import Precision
 
 DEFAULT_ARCHITECTURES = (75, 80, 90)
 
 
 @dataclass(frozen=True)
-class Tile:
-    """What a block of 256 threads computes of a product. It takes `depth_bytes` of each row at a step."""
-
-    rows: int
-    columns: int
-    depth_bytes: int
-
-
-@dataclass(frozen=True)
 class Gpu:
-    """`multiprocessors` is of a common model; it decides only how finely small products are shared out.
-
-    Each pair of tiles is a large one, and a small one for products that the large would leave a GPU idle on.
-    """
+    """`multiprocessors` is of a common model; it decides only how finely small products are shared out."""
 
     architecture: int
     multiprocessors: int
     examples: str
-    tiles: tuple[Tile, Tile] = (Tile(128, 128, 32), Tile(64, 64, 64))
-    tensor_tiles: tuple[Tile, Tile] = (Tile(128, 128, 64), Tile(64, 64, 64))
 
-    def mma_words(self, dtype: DType) -> int:
-        """The size of its tensor cores' widest fragment of a right operand; 0 if they lack the type."""
-        if self.architecture < 80:
-            return int(dtype is DType.f16)
-        return 2 * (dtype in (DType.f16, DType.bf16, DType.f32))
+    @property
+    def is_ampere_or_later(self) -> bool:
+        """These have cp.async, and tensor cores for bfloat16 and TF32."""
+        return self.architecture >= 80
+
+    def tensor_core_type(self, stored: DType, precision: Precision) -> DType | None:
+        """In which its tensor cores may multiply operands that are `stored` so. float32 stands for TF32."""
+        if stored is DType.f32 and precision is Precision.MEDIUM:
+            return DType.bf16 if self.is_ampere_or_later else DType.f16
+        is_newer_type = stored is DType.bf16 or (stored is DType.f32 and precision is Precision.HIGH)
+        return stored if stored is DType.f16 or (is_newer_type and self.is_ampere_or_later) else None
 
 
 GPUS = {
@@ -55,6 +49,13 @@ GPUS = {
 }
 
 
+def generations(architectures: tuple[int, ...]) -> list[Gpu]:
+    """One GPU for all those that take the same instructions: as old as the oldest, and as large as the largest."""
+    groups = itertools.groupby(map(GPUS.__getitem__, architectures), lambda gpu: gpu.is_ampere_or_later)
+    alike = [list(group) for _, group in groups]
+    return [replace(gpus[0], multiprocessors=max(gpu.multiprocessors for gpu in gpus)) for gpus in alike]
+
+
 def is_cuda(name: object) -> bool:
     return isinstance(name, str) and name.partition(":")[0] == "cuda"
 
@@ -69,8 +70,8 @@ def parse_target(name: str) -> tuple[tuple[int, ...], bool]:
             raise Error(f"unknown option {option!r} in the target {name!r}; after 'cuda:' list any of {choices}, tf32")
         architectures.add(int(found[1]))
     tf32 = "tf32" in options
-    capable = {number for number in DEFAULT_ARCHITECTURES if not tf32 or GPUS[number].mma_words(DType.f32)}
+    capable = {number for number in DEFAULT_ARCHITECTURES if not tf32 or GPUS[number].is_ampere_or_later}
     oldest, *others = sorted(architectures or capable)
-    if tf32 and not GPUS[oldest].mma_words(DType.f32):
+    if tf32 and not GPUS[oldest].is_ampere_or_later:
         raise Error(f"sm_{oldest} has no TF32; take one of the two out of the target {name!r}")
     return (oldest, *others), tf32

@@ -6,6 +6,7 @@ results, and they take it several times as long to compile. Each function here i
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from numba.cuda.typing.templates import AbstractTemplate, infer_global
 from .statements import RUN_BYTES
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
-_SHARED_SPACE = 3
+_GLOBAL_SPACE, _SHARED_SPACE = 1, 3
 _Build = Callable[..., Any]
 
 TYPES = {
@@ -258,31 +259,109 @@ def _shuffle(builder: Any, _: _Types, x: Any, distance: Any) -> Any:
     return builder.extract_value(_call(builder, "llvm.nvvm.shfl.sync.i32", result, *arguments), 0)
 
 
-def _mma(type: str, words: int) -> _Build:
-    depth, fields = words * (4 if type == "tf32" else 8), iter(range(8 + 3 * words))
-    groups = ("{" + ", ".join(f"${next(fields)}" for _ in range(count)) + "}" for count in (4, 2 * words, words, 4))
-    text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{type}.{type}.f32 {', '.join(groups)};"
-    constraints = ",".join(["=f"] * 4 + ["r"] * 3 * words + ["f"] * 4)
-
-    def build(builder: Any, _: _Types, sums: Any, left: Any, right: Any) -> None:
-        fragments = (left, 2 * words), (right, words), (sums, 4)
-        places = [builder.gep(start, [_I64(i)]) for start, count in fragments for i in range(count)]
-        result = ir.LiteralStructType([_F32] * 4)
-        values = [builder.load(place) for place in places]
-        if type == "tf32":  # The tensor cores would only drop the last bits.
-            singles = [builder.bitcast(word, _F32) for word in values[:-4]]
-            values[:-4] = [_assembly(builder, "cvt.rna.tf32.f32 $0, $1;", "=r,f", _I32, x) for x in singles]
-        totals = _assembly(builder, text, constraints, result, *values, is_collective=True)
-        for position, place in enumerate(places[-4:]):
-            builder.store(builder.extract_value(totals, position), place)
-
-    return build
-
-
 _define("block_number", _always(types.int64), _register("ctaid.x"))
 _define("thread_number", _always(types.int64), _register("tid.x"))
 _define("barrier", _always(types.void), lambda builder, _: _call(builder, "llvm.nvvm.barrier0", ir.VoidType()))
 _define("shuffle", _first, _shuffle)
-for _name, _type in {"f16": "f16", "bf16": "bf16", "f32": "tf32"}.items():
-    for _words in (1, 2):
-        _define(f"mma_{_name}_{_words}", _always(types.void), _mma(_type, _words))
+
+
+# Tensor cores, and the ways to them
+
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${number}" for number in range(first, first + count)) + "}"
+
+
+def _words_at(builder: Any, start: Any, count: int) -> list[Any]:
+    return [builder.load(builder.gep(start, [_I64(i)])) for i in range(count)]
+
+
+def _store_fields(builder: Any, start: Any, fields: Any) -> None:
+    for position in range(len(fields.type)):
+        builder.store(builder.extract_value(fields, position), builder.gep(start, [_I64(position)]))
+
+
+def _address_in(builder: Any, space: int, pointer: Any) -> Any:
+    """Within that state space; in shared memory it takes 32 bits."""
+    address = builder.ptrtoint(builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(space)), _I64)
+    return builder.trunc(address, _I32) if space == _SHARED_SPACE else address
+
+
+def _on_memory(builder: Any, text: str, constraints: str, result: Any, *args: Any) -> Any:
+    """LLVM keeps it in order with barriers, loads and stores."""
+    clobbering = f"{constraints},~{{memory}}".lstrip(",")
+    return _assembly(builder, text, clobbering, result, *args, is_collective=True)
+
+
+def _start_copy(builder: Any, _: _Types, destination: Any, source: Any, is_stored: Any) -> None:
+    addresses = _address_in(builder, _SHARED_SPACE, destination), _address_in(builder, _GLOBAL_SPACE, source)
+    source_bytes = builder.mul(builder.trunc(is_stored, _I32), _I32(RUN_BYTES))
+    text = f"cp.async.cg.shared.global [$0], [$1], {RUN_BYTES}, $2;"
+    _on_memory(builder, text, "r,l,r", ir.VoidType(), *addresses, source_bytes)
+
+
+def _await_copies(builder: Any, given: _Types, _: Any) -> None:
+    _on_memory(builder, f"cp.async.wait_group {given.operands[0].literal_value};", "", ir.VoidType())
+
+
+def _load_matrices(modifier: str) -> _Build:
+    text = f"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {_registers(0, 4)}, [$4];"
+
+    def build(builder: Any, _: _Types, words: Any, row: Any) -> None:
+        result, address = ir.LiteralStructType([_I32] * 4), _address_in(builder, _SHARED_SPACE, row)
+        _store_fields(builder, words, _on_memory(builder, text, "=r,=r,=r,=r,r", result, address))
+
+    return build
+
+
+def _add_product(builder: Any, instruction: str, sums: Any, left: list[Any], right: list[Any]) -> None:
+    counts = [4, len(left), len(right), 4]
+    operands = map(_registers, itertools.accumulate(counts, initial=0), counts)
+    kind = "f" if sums.type.pointee == _F32 else "r"
+    constraints = ",".join([f"={kind}"] * 4 + ["r"] * len(left + right) + [kind] * 4)
+    text, result = (
+        f"mma.sync.aligned.{instruction} {', '.join(operands)};",
+        ir.LiteralStructType([sums.type.pointee] * 4),
+    )
+    totals = _assembly(
+        builder, text, constraints, result, *left, *right, *_words_at(builder, sums, 4), is_collective=True
+    )
+    _store_fields(builder, sums, totals)
+
+
+def _mma(instruction: str) -> _Build:
+    def build(builder: Any, _: _Types, sums: Any, left: Any, right: Any) -> None:
+        words = _words_at(builder, left, 4) + _words_at(builder, right, 2)
+        if "tf32" in instruction:  # The tensor cores would only drop the last bits.
+            singles = [builder.bitcast(word, _F32) for word in words]
+            words = [_assembly(builder, "cvt.rna.tf32.f32 $0, $1;", "=r,f", _I32, x) for x in singles]
+        _add_product(builder, instruction, sums, words[:4], words[4:])
+
+    return build
+
+
+def _mma_in_halves(builder: Any, _: _Types, sums: Any, left: Any, right: Any) -> None:
+    a, b = _words_at(builder, left, 4), _words_at(builder, right, 2)
+    _add_product(builder, "m16n8k8.row.col.f32.f16.f16.f32", sums, a[:2], b[:1])
+    _add_product(builder, "m16n8k8.row.col.f32.f16.f16.f32", sums, a[2:], b[1:])
+
+
+def _pair(type: str) -> _Build:
+    """The instruction takes the upper half first."""
+    text = f"cvt.rn.{type}x2.f32 $0, $1, $2;"
+    return lambda builder, _, low, high: _assembly(builder, text, "=r,f,f", _I32, high, low)
+
+
+_VOID = _always(types.void)
+_define("start_copy", _VOID, _start_copy)
+_define("commit_copies", _VOID, lambda builder, _: _on_memory(builder, "cp.async.commit_group;", "", ir.VoidType()))
+_define("await_copies", _VOID, _await_copies, literal=0)
+_define("load_matrices", _VOID, _load_matrices(""))
+_define("load_transposed_matrices", _VOID, _load_matrices(".trans"))
+_define("mma_in_halves", _VOID, _mma_in_halves)
+_define("mma_f32_f32", _VOID, _mma("m16n8k8.row.col.f32.tf32.tf32.f32"))
+for _type in ("f16", "bf16"):
+    _define(f"mma_{_type}_{_type}", _VOID, _mma(f"m16n8k16.row.col.f32.{_type}.{_type}.f32"))
+    _define(f"pair_of_{_type}", _always(types.uint32), _pair(_type))
+for (_left, _a), (_right, _b) in itertools.product({"i8": "s8", "u8": "u8"}.items(), repeat=2):
+    _define(f"mma_{_left}_{_right}", _VOID, _mma(f"m16n8k32.row.col.s32.{_a}.{_b}.s32"))

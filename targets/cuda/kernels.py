@@ -2,42 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...compiler.ir.attention import Attention
 from ...compiler.ir.primitives import Conv, MatMul
 from ...compiler.lowering.group import Group
+from ...runtime.precision import Precision
 from .attention import lower_attention
 from .depthwise import lower_depthwise
 from .gpus import Gpu
-from .linear import conv_product, matmul_product
-from .products import multiply
+from .linear import conv_contraction, matmul_contraction
+from .products import lower_contraction
 from .reductions import lower_rows
 from .statements import GpuBuilder
 
 TEMPLATES = frozenset({MatMul, Conv, Attention})
 
 
-def lower_group(group: Group, gpu: Gpu, tf32: bool) -> None:
-    """Of one with reductions."""
+def lower_group(group: Group, gpus: Sequence[Gpu], precision: Precision) -> None:
+    """Of one with reductions. `gpus` has one of each generation."""
     assert isinstance(group.k, GpuBuilder)
-    if not _lower_anchor(group.k, group, gpu, tf32):
+    if not _lower_anchor(group.k, group, gpus, precision):
         lower_rows(group.k, group)
 
 
-def _lower_anchor(k: GpuBuilder, group: Group, gpu: Gpu, tf32: bool) -> bool:
+def _lower_anchor(k: GpuBuilder, group: Group, gpus: Sequence[Gpu], precision: Precision) -> bool:
     if (anchor := group.fused.anchor) is None:
         return False
     match anchor.primitive:
         case Attention():
-            lower_attention(k, group, anchor)
+            for gpu in k.for_each(gpus):
+                lower_attention(k, gpu, precision, group, anchor)
             return True
         case Conv() if lower_depthwise(k, group, anchor):
             return True
         case Conv():
-            product = conv_product(k, group, anchor)
+            contraction = conv_contraction(k, group, anchor, precision)
         case MatMul():
-            product = matmul_product(k, group, anchor)
+            contraction = matmul_contraction(k, group, anchor, precision)
         case _:
             return False
-    if product:
-        multiply(k, gpu, tf32, product)
-    return product is not None
+    if contraction is None:
+        return False
+    for gpu in k.for_each(gpus):
+        lower_contraction(k, gpu, precision, contraction)
+    return True

@@ -1,4 +1,4 @@
-"""The operands of a product, and reading them in runs: one wide load where memory allows, else one for each element."""
+"""The operands of a product, as lines that are contracted along their depth."""
 
 from __future__ import annotations
 
@@ -10,21 +10,28 @@ import numpy as np
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import ZERO, Dim, Index, Shape
 from ...compiler.ir.dtypes import DType
+from ...compiler.ir.fused import Step
+from ...compiler.ir.halves import HALVES
 from ...compiler.ir.indexing import flatten
-from ...compiler.ir.integers import exact_dim
-from ...compiler.ir.scalars import Expr, const, find, when
+from ...compiler.ir.primitives import Cast, View
+from ...compiler.ir.scalars import Expr, find
 from ...compiler.ir.substitution import Substitution, estimate
 from ...compiler.kernel.ir import Buffer
-from .statements import RUN_BYTES, GpuBuilder
+from ...compiler.lowering.group import Group
+from .runs import run_length
 
 
 @dataclass(frozen=True)
 class Side:
-    """For each batch, `extent` lines of `depth` elements: the rows of the left operand, or the right one's columns."""
+    """For each batch, `extent` lines of `depth` elements: the rows of the left operand, or the right one's columns.
+
+    `element` gives the compute type of `dtype`, which holds every one of them exactly.
+    """
 
     extent: Dim
     depth: Dim
     element: Callable[[Index, Dim, Dim], Expr]
+    dtype: DType
 
     def runs_along_depth(self, batch: Shape) -> bool:
         """Whether neighbours in depth are as near in memory as neighbouring lines."""
@@ -44,17 +51,33 @@ def _at(offset: Dim, counter: Dim, position: int) -> Dim:
     return Substitution({counter: position}).dim(offset)
 
 
+def narrowest_type(group: Group, anchor: Step, position: int) -> DType:
+    """Of an operand: a half-precision type, if it was only widened from that."""
+    number, first_step = anchor.operands[position], len(group.operands)
+    dtype = group.operands_of(anchor)[position].type.dtype
+    while number >= first_step and isinstance((step := group.fused.steps[number - first_step]).primitive, View | Cast):
+        (number,) = step.operands
+        source = (group.operands[number] if number < first_step else group.fused.steps[number - first_step]).type.dtype
+        if source is not step.type.dtype:
+            return source if source in HALVES and step.type.dtype is dtype is DType.f32 else dtype
+    return dtype
+
+
 @dataclass(frozen=True)
 class Lines:
-    """Packs a constant as lines, padded with zeros to whole runs. The last `depth_axes` of `order` make up a line."""
+    """Packs a constant as lines of `dtype`, padded with zeros to whole runs.
+
+    The last `depth_axes` of `order` make up a line.
+    """
 
     order: tuple[int, ...]
     depth_axes: int
+    dtype: DType
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
         moved = array.transpose(self.order)
         lines = moved.reshape(-1, int(np.prod(moved.shape[-self.depth_axes :])))
-        packed = np.zeros((len(lines), lines.shape[1] + -lines.shape[1] % (RUN_BYTES // array.itemsize)), array.dtype)
+        packed = np.zeros((len(lines), lines.shape[1] + -lines.shape[1] % run_length(self.dtype)), self.dtype.numpy)
         packed[:, : lines.shape[1]] = lines
         return packed
 
@@ -67,41 +90,4 @@ def packed_side(buffer: Buffer, batch: Shape, extent: Dim, depth: Dim) -> Side:
         offset = (flatten(index[: len(batch)], batch) * extent + line) * pitch + position
         return buffer[offset].cast(buffer.dtype.compute)
 
-    return Side(extent, pitch, element)
-
-
-def run_length(dtype: DType) -> int:
-    return RUN_BYTES // dtype.bytes
-
-
-def read_run(k: GpuBuilder, into: Buffer, element: Callable[[Dim], Expr], first: Dim, end: Dim, mask: Dim) -> None:
-    """Fills `into` with a run of elements from `first`, a multiple of its length. Those not below `end` are 0."""
-    length, zero = run_length(into.dtype), const(0, into.dtype)
-    whole = _contiguous(element(first + d.lane(length)), into.dtype) if end % length == 0 else None
-    if whole is None:
-        with k.loop(0, length) as i:
-            k.store(into, i, when(mask * d.less(first + i, end), _unwidened(element(first + i), into.dtype), zero))
-        return
-    source, offset, is_stored = whole
-    for is_inside in k.either(mask * d.less(first, end) * is_stored):
-        if is_inside:
-            k.move(into, 0, source, offset, length)
-        else:
-            with k.loop(0, length) as i:
-                k.store(into, i, zero)
-
-
-def _unwidened(x: Expr, dtype: DType) -> Expr:
-    return x.args[0] if x.op == "cast" and x.args[0].dtype is dtype and x.dtype is dtype.compute else x.cast(dtype)
-
-
-def _contiguous(run: Expr, dtype: DType) -> tuple[Buffer, Dim, Dim] | None:
-    """The buffer and the aligned offset at which the run lies, and the condition without which it is zeros."""
-    condition: Dim | None = d.dim(1)
-    if run.op == "when" and run.args[2] is const(0, run.dtype):
-        condition, run = exact_dim(run.args[0]), run.args[1]
-    load, length = _unwidened(run, dtype), run_length(dtype)
-    if condition is None or condition.width > 1 or load.op != "load":
-        return None
-    offset = load.dims[0] - d.lane(length)
-    return (load.attr, offset, condition) if offset.width == 1 and offset % length == 0 else None
+    return Side(extent, pitch, element, buffer.dtype)

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
-from functools import partial
 
 from ...compiler.ir.dtypes import DType
 from .assembler import assemble
+from .gpus import generations
 from .ptx import compile_module, driver_version
 from .source import Source
 
@@ -34,6 +35,9 @@ class Operation(IntEnum):
     OUTPUT = 6
     LAUNCH = 7
     READ = 8
+    IMAGE = 9
+    CLOCK = 10
+    WRITE = 11
 
 
 class Package:
@@ -43,9 +47,11 @@ class Package:
         self.architectures = architectures
         self.sources: dict[str, Source] = {}
         self._numbers: dict[Source, int] = {}
+        self._launched_on: dict[Source, set[int]] = defaultdict(set)
         self._messages: dict[str, int] = {}
 
-    def number_of_kernel(self, name: str, source: Source) -> int:
+    def number_of_kernel(self, name: str, source: Source, architectures: Iterable[int]) -> int:
+        self._launched_on[source].update(architectures)
         if source not in self._numbers:
             self._numbers[source] = number = len(self.sources)
             self.sources[f"{re.sub('[^a-z_]', '', name).strip('_') or 'kernel'}_{number}"] = source
@@ -54,11 +60,16 @@ class Package:
     def number_of_message(self, text: str) -> int:
         return self._messages.setdefault(text, len(self._messages) + 1)
 
-    def ptx(self) -> str:
-        return compile_module(self.sources, self.architectures[0])
+    def ptx(self, architecture: int | None = None) -> str:
+        """By default for the newest architecture."""
+        own = architecture or self.architectures[-1]
+        return compile_module(
+            {name: x if own in self._launched_on[x] else None for name, x in self.sources.items()}, own
+        )
 
     def encode(self, weight_bytes: int) -> bytes:
-        data, ptx = bytearray(_HEAD.size), self.ptx()
+        data = bytearray(_HEAD.size)
+        modules = {architecture: self.ptx(architecture) for architecture in reversed(self.architectures)}
 
         def append(part: bytes) -> int:
             data.extend(bytes(-len(data) % 16) + part)
@@ -72,10 +83,12 @@ class Package:
             return len(packed), append(b"".join(packed))
 
         with ThreadPoolExecutor() as threads:
-            cubins = threads.map(partial(assemble, ptx), reversed(self.architectures))
+            cubins = threads.map(assemble, modules.values(), modules)
         images = [(cubin.architecture, 0, cubin.driver_version, append(cubin.code)) for cubin in cubins]
+        for gpu in reversed(generations(self.architectures)):
+            images.append((gpu.architecture, 1, driver_version(gpu.architecture), text(modules[gpu.architecture])))
         tables = (
-            *table([*images, (self.architectures[0], 1, driver_version(ptx), text(ptx))]),
+            *table(images),
             *table((text(name), source.threads, len(source.pointees)) for name, source in self.sources.items()),
             *table((text(message),) for message in self._messages),
         )

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
+from unittest import mock
+
+import numpy as np
 
 from ...runtime.errors import Error
 from .source import FUNCTION, Source
 
 INSTALL = "install Tensorkiln's extra with `pip install 'tensorkiln[cuda]'`"
+_EMPTY = ".visible .entry nothing()\n{\n\tret;\n}"
 _HEADER = re.compile(r"^\.version .*\n\.target .*\n\.address_size .*\n", re.MULTILINE)
 # Where a module names something of its own: a kernel, a function, or a variable outside them.
 _DECLARED = re.compile(
@@ -17,26 +22,44 @@ _DECLARED = re.compile(
 )
 
 
-def compile_module(sources: Mapping[str, Source], architecture: int) -> str:
-    """One module, with an entry of each name."""
-    # A model may have no kernels, and a module still needs its header.
-    parts = {name: _compile(source, architecture) for name, source in (sources or {"idle": _IDLE}).items()}
-    header = _HEADER.search(next(iter(parts.values())))
-    assert header
-    return header[0] + "".join(_renamed(_HEADER.split(text)[1], name) for name, text in parts.items())
+def compile_module(sources: Mapping[str, Source | None], architecture: int) -> str:
+    """One module, with an entry of each name. It is empty where there is no source, and then never launched.
+
+    NVVM writes every kernel for the oldest GPU, since what is newer is inline assembly. It would claim the PTX of its
+    own release, which shuts out older drivers; ptxas checks that the oldest version for the architecture is true.
+    """
+    version = ".".join(map(str, ptx_version(architecture)))
+    header = f".version {version}\n.target sm_{architecture}\n.address_size 64\n"
+    parts = (_EMPTY if source is None else _HEADER.split(_compile(source))[1] for source in sources.values())
+    return header + "".join(map(_renamed, parts, sources))
 
 
-_IDLE = Source(f"def {FUNCTION}():\n    pass\n", (), 1)
+def ptx_version(architecture: int) -> tuple[int, int]:
+    return (8, 7) if architecture >= 120 else (8, 6) if architecture >= 100 else (8, 0)
+
+
+def driver_version(architecture: int) -> int:
+    """Of the first CUDA release that reads its PTX, as the driver counts: 12080 for 12.8."""
+    return {(8, 0): 12000, (8, 6): 12070, (8, 7): 12080}[ptx_version(architecture)]
+
+
+@cache
+def _import_numba() -> None:
+    """numba-cuda 0.30 overloads `np.row_stack` when it first compiles, and NumPy 2.5 has removed that."""
+    try:
+        with mock.patch.object(np, "row_stack", np.vstack, create=True):
+            importlib.import_module("numba.cuda.np.arrayobj")
+    except ImportError as error:
+        raise Error(f"compiling for CUDA needs numba-cuda ({error}); {INSTALL}") from None
 
 
 @lru_cache(maxsize=1024)
-def _compile(source: Source, architecture: int) -> str:
-    try:
-        from numba.cuda import compile_ptx, types
+def _compile(source: Source) -> str:
+    _import_numba()
+    from numba.cuda import compile_ptx, types
 
-        from .intrinsics import NAMESPACE, TYPES
-    except ImportError as error:
-        raise Error(f"compiling for CUDA needs numba-cuda ({error}); {INSTALL}") from None
+    from .intrinsics import NAMESPACE, TYPES
+
     names = {**NAMESPACE, "__name__": "tensorkiln"}
     try:
         exec(source.text, names)
@@ -44,7 +67,7 @@ def _compile(source: Source, architecture: int) -> str:
         raise Error(f"a kernel is too intricate for Numba ({error.msg}); compile the model for 'host'") from None
     signature = types.void(*(types.int64 if x is None else types.CPointer(TYPES[x]) for x in source.pointees))
     # Unless it is told that one block on a multiprocessor will do, ptxas spills registers to fit in more.
-    text, _ = compile_ptx(names[FUNCTION], signature, cc=divmod(architecture, 10), launch_bounds=(source.threads, 1))
+    text, _ = compile_ptx(names[FUNCTION], signature, cc=(7, 5), launch_bounds=(source.threads, 1))
     return str(text)
 
 
@@ -57,12 +80,3 @@ def _renamed(text: str, name: str) -> str:
     for number, declared in enumerate(dict.fromkeys(_DECLARED.findall(text))):
         text = re.sub(rf"(?<![\w$]){re.escape(declared)}(?![\w$])", f"{name}_part{number}", text)
     return "\n" + re.sub(r"\n\s*\n", "\n", text).strip() + "\n"
-
-
-def driver_version(module: str) -> int:
-    """Of the first CUDA release that reads the module, as the driver counts: 12090 for 12.9."""
-    found = re.match(r"\.version (\d+)\.(\d+)", module)
-    assert found
-    major, minor = int(found[1]), int(found[2])
-    # PTX 8.0 came with CUDA 12.0, and 9.0 with 13.0. The minor numbers parted when CUDA skipped 12.7.
-    return (major + 4) * 1000 + 10 * (minor + (major == 8 and minor >= 7))

@@ -11,7 +11,7 @@ from ...compiler.ir.scalars import Computed
 from ...compiler.ir.terms import Leaf
 from ...compiler.kernel import ir
 from .expressions import Expressions, element_name
-from .statements import Barrier, Grid, Mma, Move, Shared, Shuffle
+from .statements import AwaitCopies, Barrier, CommitCopies, Grid, LoadMatrices, Mma, Move, Shared, Shuffle, StartCopy
 
 FUNCTION = "kernel"
 
@@ -78,8 +78,17 @@ def _statement(out: Expressions, s: ir.Statement) -> str | None:
             return "barrier()"
         case Move():
             return f"move({out.pointer(s.destination)}, {out.pointer(s.source)}, {s.size})"
+        case StartCopy():
+            return f"start_copy({out.pointer(s.destination)}, {out.pointer(s.source)}, {out.dim(s.is_stored)})"
+        case CommitCopies():
+            return "commit_copies()"
+        case AwaitCopies():
+            return f"await_copies({s.pending})"
+        case LoadMatrices():
+            return f"load_{'transposed_' * s.transposes}matrices({out.pointer(s.words)}, {out.pointer(s.row)})"
         case Mma():
-            return f"mma_{s.dtype}_{s.words}({', '.join(map(out.pointer, (s.sums, s.left, s.right)))})"
+            name = "mma_in_halves" if s.in_halves else f"mma_{s.dtypes[0]}_{s.dtypes[1]}"
+            return f"{name}({', '.join(map(out.pointer, (s.sums, s.left, s.right)))})"
         case _:
             assert isinstance(s, ir.Prefetch), f"{type(s).__name__} was left for the GPU"
     return None

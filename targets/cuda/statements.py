@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, DimLike, Symbol, dim
 from ...compiler.ir.dtypes import DType
-from ...compiler.ir.scalars import Expr, when
+from ...compiler.ir.scalars import Expr, make, when
 from ...compiler.ir.terms import Leaf
 from ...compiler.kernel import ir
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Buffer, Variable
+from .gpus import GPUS, Gpu
 
 WARP = 32
+_WARPS_PER_BLOCK = 4
 # The widest access. Every operand, packed constant, scratch, shared and local buffer starts at a multiple of it.
 RUN_BYTES = 16
 MAX_BLOCKS = 2**31 - 1
+# That of the code which the runtime has loaded. Only the host's part of a kernel may ask.
+ARCHITECTURE = d.symbol("architecture", min(GPUS), max(GPUS))
 
 
 @dataclass(eq=False)
@@ -67,20 +71,59 @@ class Move(ir.Statement):
 
 
 @dataclass(eq=False)
-class Mma(ir.Statement):
-    """A warp adds a 16 by 8 product to `sums`, on the tensor cores. Each address is that of a lane's fragment.
+class StartCopy(ir.Statement):
+    """cp.async: starts to copy a run from global to shared memory, or to fill it with zeros unless `is_stored`."""
 
-    The fragments hold `dtype` (f32 stands for TF32): `words` 32-bit words of `right`, and twice as many of `left`.
+    destination: Expr
+    source: Expr
+    is_stored: Dim
+
+
+@dataclass(eq=False)
+class CommitCopies(ir.Statement):
+    """Makes one group of the copies that the thread has started since the last."""
+
+
+@dataclass(eq=False)
+class AwaitCopies(ir.Statement):
+    """Waits for all of the thread's groups but the last `pending`. Other threads need a barrier after that."""
+
+    pending: int
+
+
+@dataclass(eq=False)
+class LoadMatrices(ir.Statement):
+    """ldmatrix: a warp loads four 8 by 8 matrices of 16-bit elements, and each lane gets a word of each.
+
+    Lane `8 * m + r` gives the address in shared memory of row `r` of matrix `m`.
+    """
+
+    words: Expr
+    row: Expr
+    transposes: bool
+
+
+@dataclass(eq=False)
+class Mma(ir.Statement):
+    """A warp adds a 16 by 8 product, 32 bytes deep, to `sums`. Each address is that of a lane's fragment.
+
+    `left` has four words and `right` two, of their `dtypes`; f32 stands for TF32. Turing takes them `in_halves`.
     """
 
     sums: Expr
     left: Expr
     right: Expr
-    dtype: DType
-    words: int
+    dtypes: tuple[DType, DType]
+    in_halves: bool
 
 
 class GpuBuilder(KernelBuilder):
+    def for_each(self, generations: Sequence[Gpu]) -> Iterator[Gpu]:
+        """Runs the loop's body for each, oldest first, inside a branch that only such GPUs take."""
+        oldest, *later = generations
+        for is_later in self.either(d.at_most(later[0].architecture, ARCHITECTURE) if later else dim(0)):
+            yield from self.for_each(later) if is_later else [oldest]
+
     @contextmanager
     def grid(self, blocks: DimLike, threads: int) -> Iterator[tuple[Dim, Dim]]:
         """Yields the numbers of the block and of the thread in it."""
@@ -90,6 +133,15 @@ class GpuBuilder(KernelBuilder):
         self.emit(statement)
         with self._inside(statement.body):
             yield block, thread
+
+    @contextmanager
+    def warps(self, count: Dim) -> Iterator[tuple[Dim, Dim]]:
+        """A launch with a warp for each of `count` items. Yields the item and the lane."""
+        with self.grid(d.ceildiv(count, _WARPS_PER_BLOCK), _WARPS_PER_BLOCK * WARP) as (block, thread):
+            warp, lane = self.locate(thread, [_WARPS_PER_BLOCK, WARP])
+            item = block * _WARPS_PER_BLOCK + warp
+            with self.branch(d.less(item, count)):
+                yield self.locate(item, [count])[0], lane
 
     def shared(self, hint: str, dtype: DType, size: int) -> Buffer:
         buffer = Buffer(self._fresh(hint), dtype)
@@ -121,9 +173,9 @@ class GpuBuilder(KernelBuilder):
         self.emit(Shuffle(result, value.bitcast(DType.u32) if is_float else value.cast(DType.u32), distance))
         return result.value.bitcast(DType.f32) if is_float else result.value.cast(value.dtype)
 
-    def across_warp(self, combiner: str, value: Expr, width: int = WARP) -> Expr:
-        """Every lane gets the combination of the `width` around it."""
-        for distance in (width >> step for step in range(1, width.bit_length())):
+    def across_warp(self, combiner: str, value: Expr, width: int = WARP, stride: int = 1) -> Expr:
+        """Every lane gets the combination of those among the `width` around it that are whole `stride`s away."""
+        for distance in (width >> step for step in range(1, (width // stride).bit_length())):
             value = self.let(value.apply(combiner, value, self.shuffle(value, distance)))
         return value
 
@@ -134,3 +186,11 @@ class GpuBuilder(KernelBuilder):
         self.store(totals, thread // WARP, self.across_warp(combiner, value), d.equal(lane, 0))
         self.barrier()
         return self.across_warp(combiner, self.let(when(d.less(lane, warps), totals[lane], identity)))
+
+
+def narrowed_pair(gpu: Gpu, dtype: DType, low: Expr, high: Expr) -> Expr:
+    """Two float32 rounded to a 16-bit type, in one word."""
+    if gpu.is_ampere_or_later:
+        return make(f"pair_of_{dtype}", DType.u32, (low, high))
+    low, high = (x.cast(dtype).bitcast(DType.u16).cast(DType.u32) for x in (low, high))
+    return high << 16 | low

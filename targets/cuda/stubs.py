@@ -8,6 +8,7 @@ from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, Symbol, dim
 from ...compiler.ir.dtypes import FLOATS, DType
 from ...compiler.ir.scalars import Computed, Expr, find, lift, walk
+from ...compiler.ir.substitution import Substitution
 from ...compiler.ir.terms import Leaf, Term, of_kind
 from ...compiler.kernel import ir
 from ...compiler.kernel.verifier import verify
@@ -17,7 +18,7 @@ from .expressions import FAULT
 from .launches import cut, with_blocks
 from .package import MAX_ARGUMENTS, Operation, Package
 from .source import print_source
-from .statements import Grid
+from .statements import ARCHITECTURE, Grid
 
 
 def device_arguments(operation: Operation, *arguments: Expr | Dim | int) -> list[Expr]:
@@ -28,21 +29,34 @@ def device_arguments(operation: Operation, *arguments: Expr | Dim | int) -> list
 def stub_of(kernel: ir.Kernel, package: Package) -> ir.Kernel:
     verify(kernel)
 
-    def rewrite(block: ir.Block) -> Iterator[ir.Statement]:
+    def rewrite(block: ir.Block, architectures: list[int]) -> Iterator[ir.Statement]:
         for s in block:
             if isinstance(s, Grid):
-                yield from _launch(kernel.name, s, package)
+                yield from _launch(kernel.name, s, package, architectures)
             else:
-                yield with_blocks(s, [list(rewrite(inner)) for inner in s.blocks])
+                sides = zip(s.blocks, _reaching(s, architectures), strict=True)
+                yield with_blocks(s, [list(rewrite(*side)) for side in sides])
 
-    return ir.Kernel(kernel.name, kernel.buffers, list(rewrite(cut(kernel))), kernel.scratch, kernel.packed)
+    body = list(rewrite(cut(kernel), list(package.architectures)))
+    if ARCHITECTURE.symbol in kernel.free:
+        request = _request(Operation.IMAGE)
+        body = [request, ir.Let(ARCHITECTURE.symbol, request.target.value), *body]
+    return ir.Kernel(kernel.name, kernel.buffers, body, kernel.scratch, kernel.packed)
+
+
+def _reaching(s: ir.Statement, architectures: list[int]) -> list[list[int]]:
+    """For each of its blocks, the architectures on which it can run."""
+    if not isinstance(s, ir.Branch) or s.condition.leaves != ARCHITECTURE.leaves:
+        return [architectures for _ in s.blocks]
+    taking = [number for number in architectures if Substitution({ARCHITECTURE: number}).expr(s.condition).attr]
+    return [taking, [number for number in architectures if number not in taking]]
 
 
 def _request(operation: Operation, *arguments: Expr | Dim | int) -> ir.Request:
     return ir.Request(ir.Variable("answer", DType.i64), Service.DEVICE, tuple(device_arguments(operation, *arguments)))
 
 
-def _launch(name: str, grid: Grid, package: Package) -> Iterator[ir.Statement]:
+def _launch(name: str, grid: Grid, package: Package, architectures: list[int]) -> Iterator[ir.Statement]:
     inside = list(ir.statements(grid.body))
     terms = [part for s in inside for part in s.parts() if isinstance(part, Term)]
     given = ir.free_leaves(grid.body) - {grid.block, grid.thread}
@@ -64,7 +78,7 @@ def _launch(name: str, grid: Grid, package: Package) -> Iterator[ir.Statement]:
         raise ModelError(f"a kernel needs {len(words)} arguments, but a GPU takes {MAX_ARGUMENTS}; compile for 'host'")
 
     whole = with_blocks(grid, [prelude + grid.body])
-    number = package.number_of_kernel(name, print_source(whole, list(words), package.number_of_message))
+    number = package.number_of_kernel(name, print_source(whole, list(words), package.number_of_message), architectures)
     yield ir.Local(arguments := ir.Buffer("arguments", DType.i64), max(len(words), 1))
     for position, value in enumerate(words.values()):
         yield ir.Store(arguments, dim(position), value, dim(1))

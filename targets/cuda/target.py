@@ -18,7 +18,7 @@ from ...runtime.format import Image
 from ...runtime.precision import Precision
 from ..cpu.machines import MACHINES
 from ..cpu.target import CpuTarget
-from .gpus import GPUS, is_cuda, parse_target
+from .gpus import generations, is_cuda, parse_target
 from .host import GpuDevice, refuse_host_work, with_package
 from .kernels import TEMPLATES, lower_group
 from .package import Package
@@ -27,7 +27,7 @@ from .statements import GpuBuilder
 
 @dataclass(frozen=True)
 class CudaTarget:
-    """`host` runs the host program. One PTX serves all the `architectures`, so the templates follow the oldest."""
+    """`host` runs the host program. The templates write kernels for each generation among the `architectures`."""
 
     host: CpuTarget
     architectures: tuple[int, ...]
@@ -52,7 +52,8 @@ class CudaTarget:
         """Every constant is read where it lies."""
 
     def lower_anchor(self, group: Group) -> bool:
-        lower_group(group, GPUS[self.architectures[0]], self.tf32)
+        asks_only_for_tf32 = self.tf32 and self.precision is Precision.HIGHEST
+        lower_group(group, generations(self.architectures), Precision.HIGH if asks_only_for_tf32 else self.precision)
         return True
 
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:

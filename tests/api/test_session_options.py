@@ -126,7 +126,7 @@ def test_what_would_change_results_and_cannot_be_honoured_says_so(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 def test_without_a_gpu_the_cpu_is_taken_only_where_it_is_listed(monkeypatch):
-    monkeypatch.setattr("tensorkiln.integrations.onnxruntime.gpu.architecture", lambda: None)
+    monkeypatch.setattr("tensorkiln.integrations.onnxruntime.gpu._DRIVER", "no such library")
     ort = tensorkiln.onnxruntime
     assert (ort.get_available_providers(), ort.get_device()) == ([CPU], "CPU")
     session = ort.InferenceSession(TWO_OUTPUTS, providers=["TensorrtExecutionProvider", (CUDA, {"device_id": 0}), CPU])

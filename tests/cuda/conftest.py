@@ -1,10 +1,11 @@
-import os
+import ctypes
+from dataclasses import replace
 
 import pytest
 from stand_in import driver as stand_in
+from stand_in.models import ON_HARDWARE
 from support import require_tool
-
-ON_HARDWARE = bool(os.environ.get("TENSORKILN_TEST_GPU"))
+from tensorkiln.targets.cuda.gpus import GPUS
 
 
 @pytest.fixture(autouse=True)
@@ -29,3 +30,16 @@ def driver():
 def gpu(request):
     """The real one if TENSORKILN_TEST_GPU is set, and else the stand-in."""
     return None if ON_HARDWARE else request.getfixturevalue("driver")
+
+
+@pytest.fixture
+def library(gpu):
+    """The driver's functions, for a test that plays the part of another library."""
+    return gpu.library if gpu else ctypes.CDLL("libcuda.so.1")
+
+
+@pytest.fixture
+def few_multiprocessors(monkeypatch):
+    """So that a small product takes the large tiles."""
+    for number, each in GPUS.items():
+        monkeypatch.setitem(GPUS, number, replace(each, multiprocessors=4))

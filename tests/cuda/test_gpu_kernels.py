@@ -1,25 +1,15 @@
 """Each kind of kernel, on sizes that cross the edges of its tiles."""
 
-from dataclasses import replace
-
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
-from stand_in.models import assert_agrees_with_cpu, package_of
+from stand_in.models import TARGET, assert_agrees_with_cpu, package_of
 from support import Graph, normal, run
-from tensorkiln.targets.cuda.gpus import GPUS
 
 pytestmark = pytest.mark.usefixtures("gpu")
 long = pytest.mark.long
 SPECIAL = np.array([0.0, -0.0, 0.5, -1.5, 2.5, 1e-40, 3e9, -3e9, 1e19, -1e30, np.inf, -np.inf, np.nan], np.float32)
-
-
-@pytest.fixture
-def few_multiprocessors(monkeypatch):
-    """So that a small product takes the large tiles."""
-    for number, gpu in GPUS.items():
-        monkeypatch.setitem(GPUS, number, replace(gpu, multiprocessors=4))
 
 
 def pairs(values):
@@ -47,7 +37,7 @@ def test_sines_of_every_size():
     x = g.input("x", ["n"])
     sizes = (1 + abs(normal(1500)) % 1) * 2.0 ** (np.arange(1500) % 150 - 23)
     angles = np.concatenate([SPECIAL, sizes, -sizes, np.arange(1, 500) * np.pi / 2]).astype(np.float32)
-    sines, cosines = run(g.model(g.Sin(x), g.Cos(x)), {"x": angles}, target="cuda:sm_75")
+    sines, cosines = run(g.model(g.Sin(x), g.Cos(x)), {"x": angles}, target=TARGET)
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(sines, np.sin(angles.astype(np.float64)), rtol=3e-7)
         np.testing.assert_allclose(cosines, np.cos(angles.astype(np.float64)), rtol=3e-7)
@@ -104,21 +94,6 @@ def test_matmul_with_every_extent_open(dtype):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "target", "shape", "rows", "tolerance"),
-    [
-        (np.float16, "cuda:sm_75", "m16n8k8.row.col.f32.f16", 19, 2**-10),
-        (ml_dtypes.bfloat16, "cuda:sm_80", "m16n8k16.row.col.f32.bf16", 390, 2**-7),
-        (np.float32, "cuda:sm_80,tf32", "m16n8k8.row.col.f32.tf32", 19, 2**-10),
-    ],
-)
-def test_tensor_cores(few_multiprocessors, dtype, target, shape, rows, tolerance):
-    g = Graph()
-    model = g.model(g.MatMul(g.input("x", [rows, 72], dtype), normal(72, 70, dtype=dtype)))
-    assert shape in package_of(model, target).ptx()
-    assert_agrees_with_cpu(model, {"x": normal(rows, 72, dtype=dtype)}, target=target, tolerance=tolerance)
-
-
-@pytest.mark.parametrize(
     ("shape", "filters", "attributes"),
     [
         ((2, 12, 7, 6), (10, 6, 3, 2), {"group": 2, "strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 2, 1]}),
@@ -132,28 +107,6 @@ def test_convolutions(shape, filters, attributes, is_constant):
     g, feeds = Graph(), {"x": normal(*shape)} | ({} if is_constant else {"w": normal(*filters)})
     w = normal(*filters) if is_constant else g.input("w", filters)
     assert_agrees_with_cpu(g.model(g.Conv(g.input("x", shape), w, normal(filters[0]), **attributes)), feeds)
-
-
-@pytest.mark.parametrize(("depth", "features"), [(10, 20), pytest.param(140, 130, marks=long)])
-@pytest.mark.parametrize("zeroes_nans", [True, pytest.param(False, marks=long)])
-def test_attention(depth, features, zeroes_nans):
-    g = Graph()
-    q, k, v = g.input("q", [2, "m", depth]), g.input("k", [2, "n", depth]), g.input("v", [2, "n", features])
-    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), depth**-0.5)
-    weights = g.Softmax(g.Where(g.input("mask", [1, "m", "n"], bool), scores, -np.inf))
-    model = g.model(g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights) if zeroes_nans else weights, v))
-    assert "attention" in " ".join(package_of(model).sources)
-    feeds = [
-        {
-            "q": normal(2, m, depth),
-            "k": normal(2, n, depth, seed=1),
-            "v": normal(2, n, features),
-            "mask": normal(1, m, n) > -1,
-        }
-        for m, n in ((1, 1), (3, 0), (19, 70))
-    ]
-    feeds[-1]["mask"][0, 2], feeds[-1]["mask"][0, 3, :40] = False, False
-    assert_agrees_with_cpu(model, *feeds)
 
 
 def test_routines_with_vectors_and_with_serial_parts():

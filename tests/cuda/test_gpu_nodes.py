@@ -6,6 +6,7 @@ import re
 import onnx
 import pytest
 import tensorkiln
+from stand_in.models import TARGET
 from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, plain
 
 SAMPLE = 12
@@ -29,9 +30,9 @@ def test_node(name, gpu, pytestconfig):
     proto = onnx.load_from_string(case.model)
     if has_strings(proto):
         with pytest.raises(tensorkiln.Error, match="does not work on strings"):
-            tensorkiln.compile(proto, target="cuda:sm_75")
+            tensorkiln.compile(proto, target=TARGET)
         return
-    model = tensorkiln.compile(proto, target="cuda:sm_75", cache=False)
+    model = tensorkiln.compile(proto, target=TARGET, cache=False)
     for inputs, outputs in case.data_sets:
         feeds = {port.name: value for port, value in zip(model._signature.inputs, plain(inputs), strict=True)}
         assert_matches(list(model.run(feeds).values()), plain(outputs), case)

@@ -22,9 +22,10 @@ def folder_of(name):
 
 @pytest.mark.parametrize("name", SMALL + LARGE)
 def test_every_kernel_assembles_without_spills_or_float64(name):
-    ptx = package_of(folder_of(name) / "model.onnx").ptx()
-    assert ".f64" not in ptx
-    for architecture in (75, 80, 90):
+    package = package_of(folder_of(name) / "model.onnx", "cuda:sm_75,sm_80,sm_90,sm_120")
+    for architecture in package.architectures:
+        ptx = package.ptx(architecture)
+        assert ".f64" not in ptx
         assert set(re.findall(r"(\d+) bytes spill", assemble(ptx, architecture).report)) == {"0"}
 
 

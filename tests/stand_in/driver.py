@@ -17,7 +17,9 @@ from stand_in.translation import translate
 _HERE = Path(__file__).parent
 _NO_BINARY_FOR_GPU, _UNSUPPORTED_PTX_VERSION = 209, 222
 # The first CUDA release to read each version of PTX, from the release notes in the PTX manual.
-_PTX_RELEASES = {"8.5": 12050, "8.6": 12070, "8.7": 12080, "8.8": 12090, "9.0": 13000, "9.1": 13010}
+_PTX_RELEASES = {"8.0": 12000, "8.6": 12070, "8.7": 12080, "8.8": 12090, "9.0": 13000, "9.1": 13010}
+# The programming guide promises binary compatibility for desktop GPUs only, and none between them and Tegra.
+_TEGRA = 87
 
 
 def _words(*names):
@@ -26,26 +28,23 @@ def _words(*names):
 
 _Settings = _words("version", "architecture", "gpus", "memory")
 _Counts = _words(
-    "launches", "replays", "waits", "uploaded", "downloaded", "allocations", "bytes", "modules", "awaited_producers"
+    *("launches", "replays", "updated_nodes", "waits", "context_waits", "uploaded", "downloaded", "allocations"),
+    *("bytes", "modules", "awaited_producers"),
 )
 
 
 def toolkit_headers():
-    """The folder with cuda.h in NVIDIA's wheels, or None."""
+    """The folder with cuda.h in NVIDIA's wheels or its toolkit, or None."""
     wheels = importlib.util.find_spec("nvidia")
-    found = (
-        path
-        for root in (wheels.submodule_search_locations if wheels else [])
-        for path in Path(root).glob("*/include/cuda.h")
-    )
-    return next((path.parent for path in found), None)
+    roots = [*(wheels.submodule_search_locations if wheels else []), "/usr/local"]
+    return next((path.parent for root in roots for path in Path(root).glob("*/include/cuda.h")), None)
 
 
 class Driver:
     """`settings` describes the GPU, and `counts` says what it has been asked for.
 
     It cannot run machine code. Given a cubin it runs `ptx_of_cubin`, which a test sets; by default it is a GPU
-    too new for any cubin.
+    too new for any cubin. `grids` has the name and the number of threads of each kernel that has run.
     """
 
     def __init__(self):
@@ -61,6 +60,7 @@ class Driver:
             "load_module": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self._load_module),
             "has_kernel": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_char_p)(self._has_kernel),
             "translate": ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)(self._translate),
+            "note_grid": ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)(self._note_grid),
         }
         for name, callback in self._callbacks.items():
             ctypes.c_void_p.in_dll(self.library, name).value = ctypes.cast(callback, ctypes.c_void_p).value
@@ -70,6 +70,15 @@ class Driver:
         self.settings.version, self.settings.architecture, self.settings.gpus = 13010, 130, 1
         self.settings.memory = 4 << 30
         self._violation.value, self.ptx_of_cubin, self.loaded = b"", None, None
+        self.grids = []
+
+    @property
+    def bank_conflicts(self):
+        """Of ldmatrix, so far."""
+        return ctypes.c_int64.in_dll(self.library, "bank_conflicts").value
+
+    def _note_grid(self, name, threads):
+        self.grids.append((name.decode(), threads))
 
     @property
     def violation(self):
@@ -85,7 +94,7 @@ class Driver:
             abi, flags = struct.unpack_from("<8xB39xI", ctypes.string_at(image, 52))
             architecture, text = (flags if abi < 8 else flags >> 8) & 0xFF, self.ptx_of_cubin
             self.loaded = f"sm_{architecture}"
-            if architecture > own or architecture // 10 != own // 10:
+            if architecture > own or architecture // 10 != own // 10 or (architecture == _TEGRA) != (own == _TEGRA):
                 return -_NO_BINARY_FOR_GPU
         else:
             text, self.loaded = ctypes.string_at(image).decode(), "ptx"

@@ -1,18 +1,24 @@
 /* A stand-in for NVIDIA's driver. It includes the toolkit's cuda.h, so its functions have the real signatures.
- * Work is done at once, except that a copy to the host lands only when its stream is waited for. */
+ * Work is done at once, except that a copy to the host lands only when its stream is waited for. Memory that
+ * is used or freed before the work on it is known to be complete is a violation. */
 #include <cuda.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "machine.c"
 
 /* Both are mirrored in driver.py. */
 struct { s64 version, architecture, gpus, memory; } settings;
-struct { s64 launches, replays, waits, uploaded, downloaded, allocations, bytes, modules, awaited_producers; } counts;
+struct {
+    s64 launches, replays, updated_nodes, waits, context_waits, uploaded, downloaded, allocations, bytes, modules;
+    s64 awaited_producers;
+} counts;
 
 /* In driver.py: a module's number, or the negative of an error; and a module's kernel, or null. */
 int (*load_module)(const void *image);
 int (*has_kernel)(int module, const char *name);
 const kernel *(*translate)(int module, const char *name);
+void (*note_grid)(const char *name, s64 threads);
 
 struct CUfunc_st {
     int module;
@@ -21,8 +27,7 @@ struct CUfunc_st {
 };
 
 typedef struct launch {
-    struct launch *next;
-    const kernel *code;
+    CUfunction function;
     u32 blocks, threads;
     u64 parameters[];
 } launch;
@@ -34,24 +39,60 @@ typedef struct download {
     u8 bytes[];
 } download;
 
-struct CUgraph_st { launch *first, **end; };
-struct CUstream_st { CUgraph capture; download *downloads; };
-struct CUevent_st { int is_on_legacy_stream; };
+/* Only chains are simulated. A node is known by its graph's serial number and its place in the chain. */
+struct CUgraph_st { u32 serial, count; launch **nodes; };
+struct CUstream_st { int is_open; order after; download *downloads; };
+struct CUevent_st { int is_timed, is_on_legacy_stream, is_recorded; order after; u64 threads_run; };
 
+enum { MOST_GRAPHS = 1 << 20 };
+static u8 graph_is_alive[MOST_GRAPHS];
+static u32 graph_count;
+static struct CUstream_st streams[MOST_STREAMS] = {{1}}; /* The first is the legacy default stream. */
+static order seen_by_host;
+static u64 threads_run; /* The GPU's clock: a thread takes a nanosecond. */
 static _Thread_local int context_depth;
 static pthread_mutex_t machine = PTHREAD_MUTEX_INITIALIZER;
+pid_t started_in;
 
-#define NEEDS_CONTEXT if (!context_depth) return violate("%s without a context", __func__), CUDA_ERROR_INVALID_CONTEXT
-#define NOT_CAPTURING(stream) if (stream && stream->capture) return violate("%s during a capture", __func__)
+static void unlock(pthread_mutex_t **mutex) { pthread_mutex_unlock(*mutex); }
+
+/* A child of a process that has called cuInit cannot use CUDA, nor start it again. */
+#define NEEDS_INIT if (started_in != getpid()) return CUDA_ERROR_NOT_INITIALIZED
+#define NEEDS_CONTEXT \
+    NEEDS_INIT; \
+    if (!context_depth) return violate("%s without a context", __func__), CUDA_ERROR_INVALID_CONTEXT
+#define LOCKED pthread_mutex_t *held __attribute__((cleanup(unlock))) = (pthread_mutex_lock(&machine), &machine)
+
+static CUstream named(CUstream stream) { return !stream || stream == CU_STREAM_LEGACY ? streams : stream; }
+
+static void join(order *into, const order *other) {
+    for (int i = 0; i < MOST_STREAMS; i++)
+        if (into->done[i] < other->done[i]) into->done[i] = other->done[i];
+}
+
+/* It follows its stream's earlier work, and whatever the host has waited for. */
+static void begin_operation(CUstream stream) {
+    stream = named(stream);
+    join(&stream->after, &seen_by_host);
+    operation.serial++;
+    operation.stream = (int)(stream - streams);
+    operation.after = &stream->after;
+    stream->after.done[operation.stream]++;
+}
 
 int has_context(void) { return context_depth; }
 
+CUresult cuInit(unsigned flags) {
+    if (!started_in) started_in = getpid();
+    NEEDS_INIT;
+    return flags ? violate("cuInit's flags") : settings.gpus ? 0 : CUDA_ERROR_NO_DEVICE;
+}
+
 CUresult cuDriverGetVersion(int *version) { return *version = (int)settings.version, CUDA_SUCCESS; }
-CUresult cuInit(unsigned flags) { return flags ? violate("cuInit's flags") : settings.gpus ? 0 : CUDA_ERROR_NO_DEVICE; }
 CUresult cuGetErrorString(CUresult error, const char **text) { return *text = *violation ? violation : "refused", 0; }
-CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = (CUcontext)&machine, 0; }
-CUresult cuCtxPushCurrent(CUcontext context) { return context ? (context_depth++, 0) : violate("a null context"); }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { NEEDS_INIT; return *device = ordinal, CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { NEEDS_INIT; return *context = (CUcontext)&machine, 0; }
+CUresult cuCtxPushCurrent(CUcontext context) { NEEDS_INIT; return context ? (context_depth++, 0) : violate("a null context"); }
 CUresult cuCtxPopCurrent(CUcontext *context) { NEEDS_CONTEXT; return context_depth--, CUDA_SUCCESS; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
@@ -88,134 +129,218 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     return fresh ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+/* cuda.h says only that it "may perform implicit synchronization". */
 CUresult cuMemFree(CUdeviceptr address) {
     NEEDS_CONTEXT;
-    u64 number = (address - GLOBAL_BASE) >> ALLOCATION_BITS;
-    if (!global_bytes(address, 1) || address != GLOBAL_BASE + (number << ALLOCATION_BITS)) return violate("a bad free");
-    pthread_mutex_lock(&machine);
-    free(allocations[number].bytes);
-    allocations[number].bytes = NULL;
-    counts.bytes -= (s64)allocations[number].size;
-    pthread_mutex_unlock(&machine);
+    LOCKED;
+    allocation *memory = allocation_at(address, 1);
+    if (!memory || address % (1ull << ALLOCATION_BITS)) return violate("a bad free");
+    if (!is_after(&seen_by_host, memory->reads) || !is_after(&seen_by_host, memory->writes))
+        violate("memory is freed before the work on it has been waited for");
+    free(memory->bytes), free(memory->reads), free(memory->writes);
+    memory->bytes = NULL;
+    counts.bytes -= (s64)memory->size;
     return CUDA_SUCCESS;
 }
 
-#define SPAN(name, address) \
+#define SPAN(name, address, writes) \
     NEEDS_CONTEXT; \
-    NOT_CAPTURING(stream); \
-    u8 *name = global_bytes(address, size); \
+    LOCKED; \
+    begin_operation(stream); \
+    u8 *name = global_bytes(address, size, writes); \
     if (!name) return violate("%s is out of bounds", __func__)
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream) {
-    SPAN(bytes, to);
+    SPAN(bytes, to, 1);
     return memset(bytes, value, size), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
-    SPAN(bytes, to);
+    SPAN(bytes, to, 1);
     return counts.uploaded += (s64)size, memcpy(bytes, from, size), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    SPAN(destination, to);
-    u8 *source = global_bytes(from, size);
+    SPAN(destination, to, 1);
+    u8 *source = global_bytes(from, size, 0);
     if (!source) return violate("%s is out of bounds", __func__);
     return memcpy(destination, source, size), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-    SPAN(bytes, from);
+    SPAN(bytes, from, 0);
     counts.downloaded += (s64)size;
-    if (!stream) return memcpy(to, bytes, size), CUDA_SUCCESS;
     download *pending = malloc(sizeof *pending + size);
-    *pending = (download){stream->downloads, memset(to, 0xff, size), size};
+    *pending = (download){named(stream)->downloads, memset(to, 0xff, size), size};
     memcpy(pending->bytes, bytes, size);
-    return stream->downloads = pending, CUDA_SUCCESS;
+    return named(stream)->downloads = pending, CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     NEEDS_CONTEXT;
-    if (flags != CU_STREAM_NON_BLOCKING) return violate("a blocking stream, whose capture would stall others");
-    return *stream = calloc(1, sizeof **stream), CUDA_SUCCESS;
+    LOCKED;
+    if (flags != CU_STREAM_NON_BLOCKING) return violate("a blocking stream is not simulated");
+    for (*stream = streams; *stream < streams + MOST_STREAMS; ++*stream)
+        if (!(*stream)->is_open) return (*stream)->is_open = 1, CUDA_SUCCESS;
+    return violate("more streams than are simulated");
+}
+
+static void wait_for(CUstream stream) {
+    for (download *pending; (pending = stream->downloads); free(pending)) {
+        memcpy(pending->to, pending->bytes, pending->size);
+        stream->downloads = pending->next;
+    }
+    join(&seen_by_host, &stream->after);
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
     NEEDS_CONTEXT;
-    NOT_CAPTURING(stream);
-    for (download *pending; stream && (pending = stream->downloads); free(pending)) {
-        memcpy(pending->to, pending->bytes, pending->size);
-        stream->downloads = pending->next;
-    }
-    return counts.waits++, CUDA_SUCCESS;
+    LOCKED;
+    return wait_for(named(stream)), counts.waits++, CUDA_SUCCESS;
 }
 
-CUresult cuStreamDestroy(CUstream stream) { return stream->downloads ? violate("a lost copy") : (free(stream), 0); }
-CUresult cuEventCreate(CUevent *event, unsigned flags) { NEEDS_CONTEXT; return *event = calloc(1, sizeof **event), 0; }
+CUresult cuCtxSynchronize(void) {
+    NEEDS_CONTEXT;
+    LOCKED;
+    for (int i = 0; i < MOST_STREAMS; i++) wait_for(&streams[i]);
+    return counts.context_waits++, CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) { return stream->downloads ? violate("a lost copy") : (stream->is_open = 0); }
 CUresult cuEventDestroy(CUevent event) { return free(event), CUDA_SUCCESS; }
-CUresult cuEventRecord(CUevent event, CUstream stream) { return event->is_on_legacy_stream = stream == CU_STREAM_LEGACY, 0; }
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    NEEDS_CONTEXT;
+    *event = calloc(1, sizeof **event);
+    return (*event)->is_timed = !(flags & CU_EVENT_DISABLE_TIMING), CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    NEEDS_CONTEXT;
+    LOCKED;
+    begin_operation(stream);
+    *event = (struct CUevent_st){event->is_timed, named(stream) == streams, 1, named(stream)->after, threads_run};
+    return CUDA_SUCCESS;
+}
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    LOCKED;
+    join(&named(stream)->after, &event->after);
     return counts.awaited_producers += event->is_on_legacy_stream, CUDA_SUCCESS;
 }
 
-static int run_launch(const launch *one) {
-    pthread_mutex_lock(&machine);
-    int result = run_grid(one->code, one->blocks, one->threads, one->parameters);
-    pthread_mutex_unlock(&machine);
-    return result;
+#undef cuEventElapsedTime /* CUDA 13's header renames it, and its driver still has the first name. */
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    NEEDS_CONTEXT;
+    if (!start->is_recorded || !end->is_recorded || !start->is_timed || !end->is_timed) return CUDA_ERROR_INVALID_HANDLE;
+    if (!is_after(&seen_by_host, &start->after) || !is_after(&seen_by_host, &end->after)) return CUDA_ERROR_NOT_READY;
+    return *milliseconds = (float)(end->threads_run - start->threads_run) / 1e6f, CUDA_SUCCESS;
 }
 
-/* The limits are those of the programming guide's table of compute capabilities, from 7.5 on. */
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
-                        unsigned block_y, unsigned block_z, unsigned dynamic_shared, CUstream stream, void **parameters,
-                        void **extra) {
-    NEEDS_CONTEXT;
+static int run_launch(const launch *one, CUstream stream) {
+    note_grid(one->function->name, (s64)one->blocks * one->threads);
+    LOCKED;
+    begin_operation(stream);
+    threads_run += (u64)one->blocks * one->threads;
+    return run_grid(one->function->code, one->blocks, one->threads, one->parameters);
+}
+
+static size_t size_of_launch(CUfunction function) { return sizeof(launch) + function->code->parameters * sizeof(u64); }
+
+/* It copies the parameters' values. The limits are from the programming guide's table of compute capabilities. */
+static int new_launch(const CUDA_KERNEL_NODE_PARAMS *node, launch **one) {
+    CUfunction function = node->func;
+    u32 blocks = node->gridDimX, threads = node->blockDimX;
     if (!function->code && !(function->code = translate(function->module, function->name)))
         return violate("%s could not be translated", function->name);
     const kernel *code = function->code;
-    if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || dynamic_shared || extra)
+    if (node->gridDimY != 1 || node->gridDimZ != 1 || node->blockDimY != 1 || node->blockDimZ != 1 ||
+        node->sharedMemBytes || node->extra)
         return violate("a launch of a kind that is not simulated");
     if (!blocks || blocks > INT32_MAX || !threads || threads > 1024 || threads > code->most_threads)
         return violate("%s is launched with %u blocks of %u threads", function->name, blocks, threads);
     if (code->shared_bytes > MOST_SHARED || code->local_bytes > 512 << 10 || code->parameters * sizeof(u64) > 4096)
         return violate("%s needs too much shared memory, local memory or room for parameters", function->name);
-    launch *one = malloc(sizeof *one + code->parameters * sizeof(u64));
-    *one = (launch){NULL, code, blocks, threads};
-    for (u32 i = 0; i < code->parameters; i++) memcpy(&one->parameters[i], parameters[i], sizeof(u64));
-    if (stream->capture) return *stream->capture->end = one, stream->capture->end = &one->next, CUDA_SUCCESS;
-    counts.launches++;
-    int result = run_launch(one);
+    *one = malloc(size_of_launch(function));
+    **one = (launch){function, blocks, threads};
+    for (u32 i = 0; i < code->parameters; i++) memcpy(&(*one)->parameters[i], node->kernelParams[i], sizeof(u64));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
+                        unsigned block_y, unsigned block_z, unsigned dynamic_shared, CUstream stream, void **parameters,
+                        void **extra) {
+    NEEDS_CONTEXT;
+    CUDA_KERNEL_NODE_PARAMS node = {function, blocks, grid_y, grid_z, threads, block_y, block_z, dynamic_shared, parameters, extra};
+    launch *one = NULL;
+    int result = new_launch(&node, &one);
+    if (!result) counts.launches++, result = run_launch(one, stream);
     return free(one), result;
 }
 
+/* In any mode, a capture is invalidated when a thread synchronizes the context, which a library cannot prevent. */
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-    NOT_CAPTURING(stream);
-    if (mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) return violate("a capture that other threads could break");
-    stream->capture = calloc(1, sizeof *stream->capture);
-    return stream->capture->end = &stream->capture->first, CUDA_SUCCESS;
+    return violate("a capture, which another thread's cuCtxSynchronize would invalidate");
 }
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-    if (!stream->capture) return violate("the end of no capture");
-    return *graph = stream->capture, stream->capture = NULL, CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *replayable, CUgraph graph, unsigned long long flags) {
-    CUgraph copy = malloc(sizeof *copy);
-    copy->first = graph->first, graph->first = NULL;
-    return *replayable = (CUgraphExec)copy, CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec replayable, CUstream stream) {
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
     NEEDS_CONTEXT;
+    LOCKED;
+    if (flags || graph_count + 1 == MOST_GRAPHS) return violate("a graph that is not simulated");
+    *graph = calloc(1, sizeof **graph);
+    return graph_is_alive[(*graph)->serial = ++graph_count] = 1, CUDA_SUCCESS;
+}
+
+static CUgraphNode node_of(CUgraph graph, u32 place) { return (CUgraphNode)((u64)graph->serial << 32 | place); }
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS *parameters) {
+    NEEDS_CONTEXT;
+    if (graph->count ? count != 1 || *dependencies != node_of(graph, graph->count - 1) : count)
+        return violate("a node that does not depend on the one before, and so may run beside it");
+    graph->nodes = realloc(graph->nodes, (graph->count + 1) * sizeof *graph->nodes);
+    int result = new_launch(parameters, &graph->nodes[graph->count]);
+    if (!result) *node = node_of(graph, graph->count++);
+    return result;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    NEEDS_CONTEXT;
+    if (settings.memory <= counts.bytes) return CUDA_ERROR_OUT_OF_MEMORY;
+    CUgraph copy = malloc(sizeof *copy);
+    *copy = (struct CUgraph_st){graph->serial, graph->count, malloc(graph->count * sizeof *graph->nodes)};
+    for (u32 i = 0; i < graph->count; i++) {
+        size_t size = size_of_launch(graph->nodes[i]->function);
+        copy->nodes[i] = memcpy(malloc(size), graph->nodes[i], size);
+    }
+    return *executable = (CUgraphExec)copy, CUDA_SUCCESS;
+}
+
+/* The node is one of the graph that was instantiated, and "must not have been removed" from it. */
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *parameters) {
+    NEEDS_CONTEXT;
+    CUgraph copy = (CUgraph)executable;
+    u32 place = (u32)(u64)node;
+    if (place >= copy->count || node != node_of(copy, place) || !graph_is_alive[copy->serial])
+        return violate("a node of another graph, or of one that is gone");
+    launch *old = copy->nodes[place];
+    int result = new_launch(parameters, &copy->nodes[place]);
+    if (!result) free(old), counts.updated_nodes++;
+    return result;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    NEEDS_CONTEXT;
+    CUgraph copy = (CUgraph)executable;
     int result = 0;
-    for (launch *one = ((CUgraph)replayable)->first; one && !result; one = one->next) result = run_launch(one);
+    for (u32 i = 0; !result && i < copy->count; i++) result = run_launch(copy->nodes[i], stream);
     return counts.replays++, result;
 }
 
-CUresult cuGraphDestroy(CUgraph graph) {
-    for (launch *one; (one = graph->first); free(one)) graph->first = one->next;
-    return free(graph), CUDA_SUCCESS;
+static CUresult free_graph(CUgraph graph) {
+    for (u32 i = 0; i < graph->count; i++) free(graph->nodes[i]);
+    return free(graph->nodes), free(graph), CUDA_SUCCESS;
 }
 
-CUresult cuGraphExecDestroy(CUgraphExec replayable) { return cuGraphDestroy((CUgraph)replayable); }
+CUresult cuGraphDestroy(CUgraph graph) { return graph_is_alive[graph->serial] = 0, free_graph(graph); }
+CUresult cuGraphExecDestroy(CUgraphExec executable) { return free_graph((CUgraph)executable); }

@@ -12,8 +12,22 @@
 enum { ALLOCATION_BITS = 34, MOST_ALLOCATIONS = 1 << 19, MOST_SHARED = 48 << 10, SEVERAL = -1 };
 enum { INVALID_VALUE = 1, ILLEGAL_ADDRESS = 700 };
 
-static struct { u8 *bytes; u64 size; } allocations[MOST_ALLOCATIONS];
+/* Work is done at once, but what a GPU could reorder is tracked, with vector clocks. A stream numbers its operations,
+ * and a clock has for each stream the last of them that is known to be complete. */
+enum { MOST_STREAMS = 64 };
+typedef struct order { u32 done[MOST_STREAMS]; } order;
+
+typedef struct allocation {
+    u8 *bytes;
+    u64 size, last_operation;
+    order *reads, *writes;
+} allocation;
+
+static allocation allocations[MOST_ALLOCATIONS];
 static u64 allocation_count;
+/* The operation that is being done: its number among all, its stream's, and what it comes after. */
+static struct { u64 serial; int stream; const order *after; } operation;
+s64 bank_conflicts;
 
 /* The first breach of a rule, for the tests to read. */
 char violation[256];
@@ -33,25 +47,49 @@ static u64 allocate(u64 size) {
     if (!bytes) return 0;
     allocations[allocation_count].bytes = memset(bytes, 0xff, size);
     allocations[allocation_count].size = size;
+    allocations[allocation_count].reads = calloc(1, sizeof(order));
+    allocations[allocation_count].writes = calloc(1, sizeof(order));
     return GLOBAL_BASE + (allocation_count++ << ALLOCATION_BITS);
 }
 
-static u8 *global_bytes(u64 address, u64 bytes) {
+static int is_after(const order *later, const order *earlier) {
+    for (int i = 0; i < MOST_STREAMS; i++)
+        if (later->done[i] < earlier->done[i]) return 0;
+    return 1;
+}
+
+static void note_order(allocation *memory, int writes) {
+    if (memory->last_operation == 2 * operation.serial + 1 || memory->last_operation == 2 * operation.serial + writes) return;
+    memory->last_operation = 2 * operation.serial + writes;
+    if (!is_after(operation.after, memory->writes) || (writes && !is_after(operation.after, memory->reads)))
+        violate("memory is used before another stream has finished with it");
+    (writes ? memory->writes : memory->reads)->done[operation.stream] = operation.after->done[operation.stream];
+}
+
+static allocation *allocation_at(u64 address, u64 bytes) {
     u64 number = (address - GLOBAL_BASE) >> ALLOCATION_BITS, offset = address & ((1ull << ALLOCATION_BITS) - 1);
-    if (number >= allocation_count || offset + bytes > allocations[number].size) return NULL;
-    return allocations[number].bytes ? allocations[number].bytes + offset : NULL;
+    int is_inside = number < allocation_count && offset + bytes <= allocations[number].size && allocations[number].bytes;
+    return is_inside ? &allocations[number] : NULL;
+}
+
+static u8 *global_bytes(u64 address, u64 bytes, int writes) {
+    allocation *memory = allocation_at(address, bytes);
+    if (!memory) return NULL;
+    note_order(memory, writes);
+    return memory->bytes + (address & ((1ull << ALLOCATION_BITS) - 1));
 }
 
 static const kernel *running;
 static jmp_buf trap;
 static _Alignas(16) u8 shared[MOST_SHARED];
 /* Who has touched each shared byte since the last barrier. Each barrier starts a new epoch. */
-static struct { u32 written, read; s16 writer, reader; } uses[MOST_SHARED];
+static struct { u32 written, read; s16 writer, reader, is_in_flight; } uses[MOST_SHARED];
 static u32 epoch;
 
 #define TRAP(...) (violate(__VA_ARGS__), longjmp(trap, 1))
 
 static void note_use(s16 tid, u64 at, int writes) {
+    if (uses[at].is_in_flight) TRAP("thread %d touches shared byte %d before its cp.async is waited for", tid, (int)at);
     if ((uses[at].written == epoch && uses[at].writer != tid) || (writes && uses[at].read == epoch && uses[at].reader != tid))
         TRAP("thread %d races with another on shared byte %d", tid, (int)at);
     if (writes) uses[at].written = epoch, uses[at].writer = tid;
@@ -59,9 +97,10 @@ static void note_use(s16 tid, u64 at, int writes) {
 }
 
 void *reach(thread *t, enum space space, u64 address, u32 bytes, int writes) {
+    if (space == SHARED) address += SHARED_BASE;
     enum space actual = address >= GLOBAL_BASE ? GLOBAL : address >= SHARED_BASE ? SHARED : LOCAL;
     if (address & (bytes - 1)) TRAP("a misaligned access of %u bytes", bytes);
-    u8 *found = actual == GLOBAL ? global_bytes(address, bytes) : NULL;
+    u8 *found = actual == GLOBAL ? global_bytes(address, bytes, writes) : NULL;
     if (address - LOCAL_BASE + bytes <= running->local_bytes && address >= LOCAL_BASE) found = t->local + (address - LOCAL_BASE);
     if (address - SHARED_BASE + bytes <= running->shared_bytes && address >= SHARED_BASE) {
         found = shared + (address - SHARED_BASE);
@@ -84,7 +123,7 @@ static void run_warp(thread *lanes, enum stop *stops, u32 count) {
         }
         if (!meeting) return;
         for (u32 i = 0; i < count; i++) {
-            if (meeting < WARP || lanes[i].resume != lanes->resume) TRAP("a warp diverges at a shuffle or an mma");
+            if (meeting < WARP || lanes[i].resume != lanes->resume) TRAP("a warp diverges at a shuffle, an ldmatrix or an mma");
             memcpy(seen[i], lanes[i].offer, sizeof seen[i]);
         }
     }
@@ -104,6 +143,8 @@ static void run_block(thread *threads, u32 count) {
             if (stops[i] != *stops || (*stops == AT_BARRIER && threads[i].resume != threads->resume))
                 TRAP("not every thread of a block reaches a barrier");
     } while (*stops == AT_BARRIER);
+    for (u32 i = 0; i < count; i++)
+        if (threads[i].copies) TRAP("a block ends with a cp.async in flight");
 }
 
 static int run_grid(const kernel *code, u32 blocks, u32 count, const u64 *parameters) {
@@ -112,6 +153,7 @@ static int run_grid(const kernel *code, u32 blocks, u32 count, const u64 *parame
     u64 local_pitch = (code->local_bytes + 15) / 16 * 16;
     u8 *local = calloc(count * local_pitch + 1, 1);
     running = code;
+    for (u32 i = 0; i < code->shared_bytes; i++) uses[i].is_in_flight = 0;
     int result = setjmp(trap) ? ILLEGAL_ADDRESS : 0;
     for (u32 block = blocks; !result && block--;) {
         for (u32 i = 0; i < count; i++)
@@ -137,6 +179,12 @@ u16 to_half(f32 x) {
     if (!(fabsf(x) < 65520)) return isnan(x) ? 0x7fff : sign | 0x7c00;
     int exponent = fabsf(x) < 0x1p-14f ? -14 : ilogbf(x);
     return sign | (u16)(((exponent + 14) << 10) + (int)rintf(ldexpf(fabsf(x), 10 - exponent)));
+}
+
+/* To the nearest, and of two to the even one. */
+u16 to_bfloat(f32 x) {
+    u32 upper = OF_f32(x) >> 16, rest = OF_f32(x) & 0xffff;
+    return isnan(x) ? 0x7fff : (u16)(upper + (rest > 0x8000 || (rest == 0x8000 && upper % 2)));
 }
 
 /* `mode` is the last letter of rz, rm or rp. */
@@ -183,4 +231,70 @@ void mma(thread *t, char type, int words, f32 sums[4]) {
     }
     for (int i = 0, lane = t->tid % WARP; i < 4; i++)
         for (int k = 0; k < depth; k++) sums[i] += a[(lane >> 2) + i / 2 * 8][k] * b[k][lane % 4 * 2 + (i & 1)];
+}
+
+/* From "Matrix Fragments for mma.m16n8k32", for .u8 and .s8. Without .satfinite, the sums wrap. */
+void mma_bytes(thread *t, int a_is_signed, int b_is_signed, u32 sums[4]) {
+    static int a[16][32], b[32][8];
+    for (int lane = 0; t->tid % WARP == WARP - 1 && lane < WARP; lane++) {
+        int group = lane >> 2, in_group = lane % 4;
+        const u8 *elements = (const u8 *)t->seen[lane];
+        for (int i = 0; i < 16; i++) {
+            int row = i < 4 || (8 <= i && i < 12) ? group : group + 8;
+            int column = in_group * 4 + (i & 3) + (i < 8 ? 0 : 16);
+            a[row][column] = a_is_signed ? (s8)elements[i] : elements[i];
+        }
+        for (int i = 0; i < 8; i++)
+            b[in_group * 4 + (i & 3) + (i < 4 ? 0 : 16)][group] = b_is_signed ? (s8)elements[16 + i] : elements[16 + i];
+    }
+    for (int i = 0, lane = t->tid % WARP; i < 4; i++)
+        for (int k = 0; k < 32; k++) sums[i] += (u32)(a[(lane >> 2) + i / 2 * 8][k] * b[k][lane % 4 * 2 + (i & 1)]);
+}
+
+/* From "Warp-level matrix load instruction: ldmatrix". Lanes 8m to 8m + 7 have offered the addresses of the rows of
+ * matrix m, each of eight 16-bit elements and aligned to its size. Four consecutive lanes receive a row, or with .trans
+ * a column. The eight rows take one pass if no two start in the same of the 32 banks. */
+void load_matrices(thread *t, int count, int transposes, u32 fragments[4]) {
+    int lane = t->tid % WARP;
+    if (t->seen[lane][0] % 16 || t->seen[lane][0] + 16 > running->shared_bytes) TRAP("ldmatrix is given a bad row");
+    for (int m = 0; m < count; m++) {
+        fragments[m] = 0;
+        for (int i = 0; i < 2; i++) {
+            int line = lane / 4, along = lane % 4 * 2 + i;
+            u32 address = t->seen[8 * m + (transposes ? along : line)][0] + 2 * (transposes ? line : along);
+            fragments[m] |= (u32) * (u16 *)reach(t, SHARED, address, 2, 0) << 16 * i;
+        }
+    }
+    for (int other = lane / 8 * 8; lane < 8 * count && other < lane; other++)
+        bank_conflicts += t->seen[other][0] != t->seen[lane][0] && t->seen[other][0] % 128 == t->seen[lane][0] % 128;
+}
+
+/* From "cp.async" and "cp.async.wait_group". Until its own thread has waited for its group, a copy may land at any
+ * time; and then it is like a store by that thread. What the source lacks is zeros. */
+typedef struct copy {
+    struct copy *next;
+    u32 group, to, size;
+    u8 bytes[16];
+} copy;
+
+void start_copy(thread *t, u64 to, u64 from, u32 bytes, u32 source_bytes) {
+    if (source_bytes > bytes || (source_bytes && from % bytes)) TRAP("a cp.async has a bad source");
+    reach(t, SHARED, to, bytes, 1);
+    copy started = {t->copies, t->groups, (u32)to, bytes};
+    for (u32 i = 0; i < source_bytes; i++) started.bytes[i] = *(u8 *)reach(t, GLOBAL, from + i, 1, 0);
+    for (u32 i = 0; i < bytes; i++) uses[to + i].is_in_flight = 1;
+    t->copies = memcpy(malloc(sizeof started), &started, sizeof started);
+}
+
+void await_copies(thread *t, u32 pending_groups) {
+    for (copy **link = &t->copies, *one; (one = *link);) {
+        if (one->group + pending_groups >= t->groups) {
+            link = &one->next;
+            continue;
+        }
+        *link = one->next;
+        for (u32 i = 0; i < one->size; i++) uses[one->to + i].is_in_flight = 0;
+        memcpy(reach(t, SHARED, one->to, one->size, 1), one->bytes, one->size);
+        free(one);
+    }
 }

@@ -14,20 +14,22 @@ typedef double f64;
 
 /* None of these addresses is mapped, so the host cannot touch the GPU's memory and live. */
 #define GLOBAL_BASE (1ull << 54)
-#define SHARED_BASE (1ull << 53)
+#define SHARED_BASE ((1ull << 53) + (1 << 24)) /* So that a generic address, cut to 32 bits, is no shared one. */
 #define LOCAL_BASE (1ull << 52)
 
 enum space { GENERIC, GLOBAL, SHARED, LOCAL };
 enum stop { EXITED, AT_BARRIER, AT_COLLECTIVE };
 enum { WARP = 32, OFFER_WORDS = 6 };
 
-/* A lane leaves an `offer` before a shuffle or an mma, and finds all 32 in `seen` when it resumes. */
+/* A lane leaves an `offer` before a shuffle, an ldmatrix or an mma, and finds all 32 in `seen` when it resumes. */
 typedef struct thread {
     u64 *registers;
     u8 *local;
     const u64 *parameters;
     u32 tid, ctaid, resume, offer[OFFER_WORDS];
     u32 (*seen)[OFFER_WORDS];
+    struct copy *copies; /* Those of its cp.async that have not been waited for, and how many groups it has committed. */
+    u32 groups;
 } thread;
 
 typedef struct kernel {
@@ -37,8 +39,13 @@ typedef struct kernel {
 
 void *reach(thread *t, enum space space, u64 address, u32 bytes, int writes);
 void mma(thread *t, char type, int words, f32 sums[4]);
+void mma_bytes(thread *t, int a_is_signed, int b_is_signed, u32 sums[4]);
+void load_matrices(thread *t, int count, int transposes, u32 fragments[4]);
+void start_copy(thread *t, u64 to, u64 from, u32 bytes, u32 source_bytes);
+void await_copies(thread *t, u32 pending_groups);
 f32 from_half(u16 bits);
 u16 to_half(f32 x);
+u16 to_bfloat(f32 x);
 f32 narrowed(f64 x, char mode);
 f32 flushed(f32 x);
 u32 permuted(u32 a, u32 b, u32 selectors);

@@ -43,7 +43,7 @@ def translate(entry):
         [
             '#include "machine.h"',
             "static enum stop run(thread *t) {",
-            "u64 *restrict r = t->registers; u8 *p; f32 sums[4];",
+            "u64 *restrict r = t->registers; u8 *p; f32 sums[4]; u32 words[4];",
             f"switch (t->resume) {{ {cases}}}",
             *lines,
             "return EXITED; }",
@@ -75,7 +75,8 @@ class _Kernel:
         if array := re.fullmatch(r"\.(shared|local) \.align (\d+) \.b8\s+(\S+)\[(\d+)\]", text):
             space, alignment, name, size = array.groups()
             start = self.sizes[space] + -self.sizes[space] % int(alignment)
-            self._known[name], self.sizes[space] = f"({space.upper()}_BASE + {start})", start + int(size)
+            self._known[name] = f"(LOCAL_BASE + {start})" if space == "local" else f"{start}ull"
+            self.sizes[space] = start + int(size)
             return ""
         if text.startswith((".reg", ".pragma")):
             return ""
@@ -114,10 +115,13 @@ class _Kernel:
     def _items(operand):
         return [item.strip() for item in operand.strip("{}").split(",")]
 
+    def _address(self, operand):
+        base, _, offset = operand.strip("[]").partition("+")
+        return f"({self.raw(base)} + {self.raw(offset or '0')})"
+
     def _reach(self, suffixes, address, size, writes):
-        base, _, offset = address.strip("[]").partition("+")
         space = next((suffix for suffix in suffixes if suffix in ("global", "shared", "local")), "generic")
-        return f"p = reach(t, {space.upper()}, {self.raw(base)} + {self.raw(offset or '0')}, {size}, {writes});"
+        return f"p = reach(t, {space.upper()}, {self._address(address)}, {size}, {writes});"
 
     # Arithmetic
 
@@ -194,7 +198,12 @@ class _Kernel:
     def _selp(self, _, suffixes, types, result, a, b, condition):
         return f"{self.raw(result)} = {self.raw(condition)} ? {self.raw(a)} : {self.raw(b)};"
 
-    def _cvt(self, _, suffixes, types, result, operand):
+    def _cvt(self, _, suffixes, types, result, operand, lower=None):
+        if lower:  # The first source goes to the upper half.
+            assert suffixes in (["rn", "f16x2", "f32"], ["rn", "bf16x2", "f32"])
+            narrow = "to_half" if "f16x2" in suffixes else "to_bfloat"
+            high, low = (f"(u32){narrow}({self.read(x, 'f32')})" for x in (operand, lower))
+            return self.write(result, "u32", f"{high} << 16 | {low}")
         to, source = types
         value = self.read(operand, source)
         if to == "tf32":
@@ -221,7 +230,8 @@ class _Kernel:
         return " ".join(self.write(x, type, f"({whole}) >> {bits * i}") for i, x in enumerate(results) if x != "_")
 
     def _cvta(self, _, suffixes, types, result, source):
-        return self.write(result, "u64", self.raw(source))
+        window = f"{'-' if 'to' in suffixes else '+'} SHARED_BASE" if "shared" in suffixes else ""
+        return self.write(result, "u64", f"{self.raw(source)} {window}")
 
     def _ld(self, _, suffixes, types, result, address):
         type, results = _in_c(types[0]), self._items(result)
@@ -241,6 +251,24 @@ class _Kernel:
         assert "cas" in suffixes and types == ["b64"]
         exchange = f"__sync_val_compare_and_swap((u64 *)p, {self.raw(expected)}, {self.raw(new)})"
         return self._reach(suffixes, address, 8, 1) + self.write(result, "u64", exchange)
+
+    def _cp(self, _, suffixes, types, *operands):
+        if suffixes == ["async", "commit_group"]:
+            return "t->groups++;"
+        if suffixes == ["async", "wait_group"]:
+            return f"await_copies(t, {int(operands[0])});"
+        to, source, size, source_size = operands
+        assert suffixes[::2] == ["async", "shared"] and suffixes[3:] == ["global"]
+        assert int(size) in {"ca": (4, 8, 16), "cg": (16,)}[suffixes[1]]
+        addresses = f"(u32){self._address(to)}, {self._address(source)}"
+        return f"start_copy(t, {addresses}, {size}, {self.read(source_size, 'u32')});"
+
+    def _ldmatrix(self, _, suffixes, types, result, address):
+        results, transposes = self._items(result), "trans" in suffixes
+        assert suffixes == ["sync", "aligned", "m8n8", f"x{len(results)}", *["trans"] * transposes, "shared", "b16"]
+        load = f"load_matrices(t, {len(results)}, {int(transposes)}, words);"
+        after = "".join(self.write(x, "u32", f"words[{i}]") for i, x in enumerate(results))
+        return f"t->offer[0] = {self._address(address)}; {self._stop('AT_COLLECTIVE')} {load} {after}"
 
     # Control
 
@@ -268,6 +296,12 @@ class _Kernel:
 
     def _mma(self, _, suffixes, types, *operands):
         results, left, right, sums = map(self._items, operands)
+        if types[0] == "s32":
+            assert suffixes == ["sync", "aligned", "m16n8k32", "row", "col", "s32", *types[1:3], "s32"]
+            signs = ", ".join({"s8": "1", "u8": "0"}[type] for type in types[1:3])
+            before = "".join(f"words[{i}] = {self.raw(x)};" for i, x in enumerate(sums))
+            after = "".join(self.write(x, "u32", f"words[{i}]") for i, x in enumerate(results))
+            return f"{self._stop('AT_COLLECTIVE', left + right)} {before} mma_bytes(t, {signs}, words); {after}"
         depth = len(right) * (4 if types[1] == "tf32" else 8)
         assert suffixes[:5] == ["sync", "aligned", f"m16n8k{depth}", "row", "col"] and types[0] == types[3] == "f32"
         letter = {"f16": "h", "bf16": "b", "tf32": "t"}[types[1]]
