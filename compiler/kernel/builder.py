@@ -272,6 +272,14 @@ class KernelBuilder:
             with self._inside(block):
                 yield outcome
 
+    def alternatives(self, condition: Dim) -> Iterator[bool]:
+        """Like `either`, for a condition on sizes. The side that is not taken gets no scratch."""
+        for outcome in self.either(condition):
+            earlier = set(self._scratch)
+            yield outcome
+            is_taken = self._spelt_out(condition if outcome else 1 - condition)
+            self._scratch |= {x: size * is_taken for x, size in self._scratch.items() if x not in earlier}
+
     def break_if(self, condition: Expr | Dim) -> None:
         with self.branch(condition):
             self.emit(ir.Break())

@@ -89,11 +89,15 @@ def write_by_squares(k: KernelBuilder, job: Assignment, rows: Axis) -> None:
 
 
 def _turn(k: KernelBuilder, square: Buffer) -> None:
-    """Transposes in place. Each riffle of the two halves moves one bit of the row's number into the column's."""
-    lane, half = d.lane(_SIDE), _SIDE // 2
-    riffles = [[side * _SIDE + first + n for n in range(half) for side in (0, 1)] for first in (0, half)]
-    lines = [k.let(square[row * _SIDE + lane]) for row in range(_SIDE)]
+    lines = [k.let(square[row * _SIDE + d.lane(_SIDE)]) for row in range(_SIDE)]
+    for row, line in enumerate(turned(k, lines)):
+        k.store(square, row * _SIDE + d.lane(_SIDE), line)
+
+
+def turned(k: KernelBuilder, lines: list[Expr]) -> list[Expr]:
+    """Transposes a square. Each riffle of the two halves moves one bit of the row's number into the column's."""
+    side, half = len(lines), len(lines) // 2
+    riffles = [[which * side + first + n for n in range(half) for which in (0, 1)] for first in (0, half)]
     for _ in range(half.bit_length()):
         lines = [k.let(pick(order, a, b)) for a, b in zip(lines[:half], lines[half:], strict=True) for order in riffles]
-    for row, line in enumerate(lines):
-        k.store(square, row * _SIDE + lane, line)
+    return lines

@@ -39,12 +39,12 @@ class _Items:
     positions: Buffer
 
 
-def radix_sort(k: KernelBuilder, sort: PartialSort, keys: Buffer, result: Buffer, size: Dim) -> None:
-    """`size` is the number of keys, or 0 in a run that does not come here."""
+def radix_sort(k: KernelBuilder, sort: PartialSort, keys: Buffer, result: Buffer) -> None:
+    size = sort.rows * sort.length
     chunks = d.ceildiv(sort.length, _CHUNK)
     # Each has two halves, which the passes read and write by turns.
     letters, positions = k.scratch("letters", keys.dtype, 2 * size), k.scratch("positions", DType.u32, 2 * size)
-    room = sort.rows * chunks * d.less(0, size)
+    room = sort.rows * chunks
     counts, ends = k.scratch("counts", DType.u32, room * _BUCKETS), k.scratch("ends", keys.dtype, 2 * room)
     passes = k.variable(0, hint="passes")
 

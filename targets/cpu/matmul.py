@@ -16,13 +16,13 @@ from .gemm.operands import Factors
 from .machines import Machine
 
 # With fewer columns than this, vectors along K do better than a panel that is mostly padding.
-_MIN_COLUMNS = 3
+MIN_COLUMNS = 3
 
 
 def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     (a, b), dtype = group.factors_of(anchor), anchor.type.dtype.compute
     assert isinstance(anchor.primitive, MatMul)
-    if dtype.bytes < 4 or not machine.microkernel(dtype) or b.shape[-1].high < _MIN_COLUMNS:
+    if dtype.bytes < 4 or not machine.microkernel(dtype) or b.shape[-1].high < MIN_COLUMNS:
         return False
     if 0 in (*a.shape, *b.shape) or _reads_data_once(group, a, b):
         return False

@@ -16,12 +16,13 @@ from .chains import lower_chain
 from .conv import lower_conv
 from .machines import Machine
 from .matmul import lower_matmul
+from .thin_products import lower_thin_product
 from .windows import lower_window
 from .winograd.template import lower_winograd
 
 # The first that does not decline writes the kernel.
 TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] = {
-    MatMul: [lower_matmul],
+    MatMul: [lower_thin_product, lower_matmul],
     Conv: [lower_window, lower_winograd, lower_conv],
     Pool: [lower_window],
     Attention: [lower_attention],

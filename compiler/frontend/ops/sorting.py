@@ -50,9 +50,9 @@ def first_in_order(keys: Value, count: Dim) -> Value:
     )
 
     def select(k: KernelBuilder, all_keys: Buffer, result: Buffer) -> None:
-        for is_radix in k.either(by_digits):
+        for is_radix in k.alternatives(by_digits):
             if is_radix:
-                radix_sort(k, sort, all_keys, result, by_digits * sort.rows * length)
+                radix_sort(k, sort, all_keys, result)
                 continue
             with k.parallel(sort.rows, length + count * 100) as row, k.branch(d.less(0, count)):
                 letters, chosen = k.pointer(all_keys, row * length * width), k.pointer(result, row * count)
