@@ -33,8 +33,9 @@ _MIN_RATE = 1.5
 
 def scaled_schedule(core: Core, precision: Precision, blocks: Blocks, columns: Dim | None) -> Schedule | None:
     """If that is allowed, and faster on this CPU."""
-    microkernel = None if precision is Precision.HIGHEST else fast_pairs(core)
-    return microkernel and replace(core.schedule(microkernel, columns), kc=blocks.words.high)
+    if precision is Precision.HIGHEST or (microkernel := fast_pairs(core)) is None:
+        return None
+    return replace(core.schedule(microkernel, columns), kc=blocks.words.high)
 
 
 def fast_pairs(core: Core) -> MicroKernel | None:
