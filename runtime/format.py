@@ -37,6 +37,8 @@ class Cpu(IntEnum):
     ARMV7 = 33
     X86_64_V3_VNNI = 0x103
     X86_64_V4_VNNI = 0x204
+    ZEN4 = 0x604
+    AARCH64_BF16 = 0x412
 
 
 @dataclass(frozen=True)

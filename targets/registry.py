@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from ..compiler.lowering.target import Target
 from ..runtime.errors import Error
 from ..runtime.precision import Precision
-from .cpu.machines import find_machine
 from .cpu.target import CpuTarget, find_cpu_targets
 from .cuda.target import find_cuda_targets
 from .wasm.target import WasmTarget, find_wasm_targets
@@ -30,7 +29,8 @@ def find_targets(names: object, favor: object = "speed", precision: object = "hi
 
 
 def host_target(precision: object = "highest") -> CpuTarget:
-    return CpuTarget(find_machine("host"), precision=Precision.named(precision))
+    (target,) = find_cpu_targets(["host"], False, Precision.named(precision))
+    return target
 
 
 def usual_form(target: Target) -> str:

@@ -18,3 +18,8 @@ class Demote(Cast):
 
     def element(self, index: Index, x: Elements) -> Expr:
         return x[index].cast(self.dtype.compute)
+
+
+@dataclass(frozen=True)
+class Narrow(Cast):
+    """Rounds a float32 activation on its way to memory, at medium precision, for a target that gains by it."""

@@ -151,12 +151,6 @@ def materialise(
     return copy
 
 
-def channels_last(k: KernelBuilder, source: Elements) -> Strided:
-    """In place if it is stored so, else a copy."""
-    stored = Strided.behind(source)
-    return stored if stored and stored.strides[1] == 1 else materialise(k, source, innermost=1)
-
-
 def in_memory_order(axes: list[Axis], offset: Dim) -> list[Axis]:
     """Outermost first. Axes that the offset is not linear in, or that tie, keep their order."""
 

@@ -9,7 +9,7 @@ from ..ir import limits
 from ..ir.attention import Attention
 from ..ir.fused import Chain
 from ..ir.graph import Primitive, Region
-from ..ir.halves import Demote
+from ..ir.halves import Demote, Narrow
 from ..ir.primitives import Constant
 from ..ir.tied import Tied
 from ..ir.verifier import verify
@@ -24,6 +24,7 @@ from .image_statistics import reduce_images_by_channel
 from .in_place import update_in_place
 from .integer_products import multiply_integers
 from .layout import choose_layouts
+from .narrow_activations import narrow_activations
 from .narrowing import narrow_constants
 from .permissions import permit_rounding
 from .quantized_pools import pool_integers
@@ -96,3 +97,5 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
     if fusion and Chain in templates:
         chain_convolutions(graph)
         remove_dead_code(graph)
+    if fusion and Narrow in templates:
+        narrow_activations(graph)

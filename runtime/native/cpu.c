@@ -3,8 +3,8 @@
 
 /* As ../format.py numbers them. Within a family of sixteen, each includes those before it. */
 enum { X86_64 = 1, X86_64_V2, X86_64_V3, X86_64_V4, AARCH64 = 16, AARCH64_DOTPROD, AARCH64_I8MM, ARM = 32, ARMV7 };
-/* A CPU may have either of these without the other, so they are flags. */
-enum { AVX_VNNI = 0x100, AVX512_VNNI = 0x200, EXTENSIONS = 0xff00 };
+/* A CPU may have any of these without the others, so they are flags. bfloat16 counts only where it is fast. */
+enum { AVX_VNNI = 0x100, AVX512_VNNI = 0x200, BF16 = 0x400, EXTENSIONS = 0xff00 };
 enum { FAMILY_SIZE = 16, CORE_SHIFT = 16 };
 
 #define HAS(bits, wanted) (((bits) & (wanted)) == (wanted))
@@ -15,7 +15,8 @@ enum { FAMILY_SIZE = 16, CORE_SHIFT = 16 };
 
 static uint32_t detect_cpu(void) {
     enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 }; /* The operating system must keep the registers too. */
-    unsigned basic = 0, structured = 0, more_structured = 0, later = 0, last_leaf = 0, extended = 0, saved, a, b, c, d;
+    unsigned basic = 0, structured = 0, more_structured = 0, later = 0, last_leaf = 0, extended = 0;
+    unsigned saved, a, b = 0, c, d;
     __get_cpuid(1, &a, &b, &basic, &d);
     __get_cpuid_count(7, 0, &last_leaf, &structured, &more_structured, &d);
     if (last_leaf >= 1) __get_cpuid_count(7, 1, &later, &b, &c, &d);
@@ -28,7 +29,9 @@ static uint32_t detect_cpu(void) {
     unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
     uint32_t vnni = HAS(later, 1u << 4) ? AVX_VNNI : 0; /* Older compilers have no name for this bit. */
     if (!HAS(saved, SAVES_ZMM) || !HAS(structured, avx512)) return X86_64_V3 | vnni;
-    return X86_64_V4 | vnni | (HAS(more_structured, bit_AVX512VNNI) ? AVX512_VNNI : 0);
+    if (!HAS(more_structured, bit_AVX512VNNI)) return X86_64_V4 | vnni;
+    __get_cpuid(0, &a, &b, &c, &d);
+    return X86_64_V4 | vnni | AVX512_VNNI | (b == signature_AMD_ebx && HAS(later, 1u << 5) ? BF16 : 0);
 }
 
 enum { IEEE_MODE = 0x1f80, STICKY_FLAGS = 0x3f };
@@ -49,7 +52,7 @@ enum { APPLE_CORE = 0x6100 };
 #include <sys/auxv.h>
 
 static uint32_t detect_cpu(void) {
-    enum { HALF_VECTORS = 3 << 9, ID_REGISTERS = 1 << 11, DOTPROD = 1 << 20, I8MM = 1 << 13 };
+    enum { HALF_VECTORS = 3 << 9, ID_REGISTERS = 1 << 11, DOTPROD = 1 << 20, I8MM = 1 << 13, BFLOAT = 1 << 14 };
     enum { MADE_BY_ARM = 0x41, MADE_BY_APPLE = 0x61 };
     unsigned long basic = getauxval(AT_HWCAP), identity = 0;
     if (HAS(basic, ID_REGISTERS)) __asm__("mrs %0, midr_el1" : "=r"(identity));
@@ -57,12 +60,14 @@ static uint32_t detect_cpu(void) {
     if (maker == MADE_BY_ARM) core = (identity >> 4 & 0xfff) << CORE_SHIFT;
     if (maker == MADE_BY_APPLE) core = APPLE_CORE << CORE_SHIFT;
     if (!HAS(basic, HALF_VECTORS | DOTPROD)) return core | AARCH64;
-    return core | (HAS(getauxval(AT_HWCAP2), I8MM) ? AARCH64_I8MM : AARCH64_DOTPROD);
+    unsigned long later = getauxval(AT_HWCAP2);
+    if (!HAS(later, I8MM)) return core | AARCH64_DOTPROD;
+    return core | AARCH64_I8MM | (HAS(later, BFLOAT) ? BF16 : 0);
 }
 #elif defined(__APPLE__)
 static uint32_t detect_cpu(void) { /* Every Mac has the dot product. */
-    bool has_i8mm = kiln_system_number("hw.optional.arm.FEAT_I8MM");
-    return APPLE_CORE << CORE_SHIFT | (has_i8mm ? AARCH64_I8MM : AARCH64_DOTPROD);
+    if (!kiln_system_number("hw.optional.arm.FEAT_I8MM")) return APPLE_CORE << CORE_SHIFT | AARCH64_DOTPROD;
+    return APPLE_CORE << CORE_SHIFT | AARCH64_I8MM | (kiln_system_number("hw.optional.arm.FEAT_BF16") ? BF16 : 0);
 }
 #else
 static uint32_t detect_cpu(void) { return AARCH64; }
@@ -112,7 +117,7 @@ bool kiln_cpu_runs(uint32_t cpu) {
     return needed / FAMILY_SIZE == present / FAMILY_SIZE && needed <= present && HAS(kiln_this_cpu(), cpu & EXTENSIONS);
 }
 
-bool kiln_cpu_is_tuned_for(uint32_t cpu) { return cpu >> CORE_SHIFT && cpu == kiln_this_cpu(); }
+bool kiln_cpu_is_tuned_for(uint32_t cpu) { return cpu >> CORE_SHIFT && (cpu | BF16) == (kiln_this_cpu() | BF16); }
 
 const char *kiln_cpu_name(uint32_t cpu) {
     switch ((uint16_t)cpu) {
@@ -124,9 +129,12 @@ const char *kiln_cpu_name(uint32_t cpu) {
     case X86_64_V4 | AVX_VNNI: return "x86-64-v4";
     case X86_64_V4 | AVX512_VNNI:
     case X86_64_V4 | AVX512_VNNI | AVX_VNNI: return "x86-64-v4-vnni";
+    case X86_64_V4 | AVX512_VNNI | BF16:
+    case X86_64_V4 | AVX512_VNNI | AVX_VNNI | BF16: return "znver4";
     case AARCH64: return "aarch64";
     case AARCH64_DOTPROD: return "aarch64 with dotprod";
     case AARCH64_I8MM: return "aarch64 with i8mm";
+    case AARCH64_I8MM | BF16: return "aarch64 with i8mm and bf16";
     case ARM: return "32-bit Arm without NEON and VFPv4";
     case ARMV7: return "armv7";
     default: return "a CPU that this runtime does not know";

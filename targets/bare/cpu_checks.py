@@ -88,7 +88,7 @@ _ARM = {
     "bf16": _ArmExtension(_HWCAP2, 1 << 14, "FEAT_BF16", 68),
 }
 # These ask nothing more of a CPU.
-_IMPLIED = {"neon", "reserve-x18", "use-misched"}
+_IMPLIED = {"neon", "reserve-x18", "use-misched", "fast-dpwssd"}
 
 _SYSCTL = """\
 #include <sys/sysctl.h>

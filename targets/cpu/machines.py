@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ...runtime import _native
 from ...runtime.errors import Error
 from ...runtime.format import Cpu
+from ...runtime.precision import Precision
 from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 from .gemm.microkernel import MicroKernel
@@ -38,7 +39,15 @@ class Machine(Core):
 
     @property
     def is_tuned_for_here(self) -> bool:
-        return self.cpu is not None and self.part != 0 and (self.part << 16 | self.cpu) == _native.this_cpu()
+        return self.part != 0 and self.part == _native.this_cpu() >> 16
+
+    def at(self, precision: Precision) -> Machine:
+        """Only medium precision asks a CPU for bfloat16."""
+        if precision is Precision.MEDIUM and self.cpu is Cpu.AARCH64_I8MM:
+            return _with_bfloat16(self, Cpu.AARCH64_BF16, "bf16", mmla.BFMMLA)
+        if precision is Precision.MEDIUM and self is _ZEN4:
+            return _with_bfloat16(self, Cpu.ZEN4, "avx512bf16", x86.VDPBF16PS)
+        return self
 
 
 def _x86(
@@ -61,11 +70,19 @@ def _with_vnni(plain: Machine, examples: str, cpu: Cpu, extension: str) -> Machi
     return replace(named, processor=processor, microkernels=x86.vnni(plain.microkernels[0].tiles))
 
 
+def _with_bfloat16(plain: Machine, cpu: Cpu, extension: str, microkernel: MicroKernel) -> Machine:
+    processor = replace(plain.processor, features=f"{plain.processor.features},+{extension}")
+    features = replace(plain.features, bfloat_rounding=True)
+    return replace(
+        plain, cpu=cpu, processor=processor, features=features, microkernels=(*plain.microkernels, microkernel)
+    )
+
+
 # What LLVM calls each level's extensions, and the micro-kernels that they add.
 _ARM_LEVELS: dict[Cpu, tuple[str, tuple[MicroKernel, ...]]] = {
     Cpu.AARCH64: ("", ()),
-    Cpu.AARCH64_DOTPROD: (",+dotprod,+fullfp16", (neon.SDOT,)),
-    Cpu.AARCH64_I8MM: (",+dotprod,+fullfp16,+i8mm", (mmla.USMMLA, neon.SDOT)),
+    Cpu.AARCH64_DOTPROD: (",+dotprod,+fullfp16", (neon.SDOT, neon.FMLA_OF_HALVES)),
+    Cpu.AARCH64_I8MM: (",+dotprod,+fullfp16,+i8mm", (mmla.USMMLA, neon.SDOT, neon.FMLA_OF_HALVES)),
 }
 
 
@@ -98,12 +115,16 @@ _V3 = _x86(
 _V2 = _x86(
     "x86-64-v2", "SSE4.2: Intel since Nehalem, Atom, Celeron", Cpu.X86_64_V2, 16, 256 * _KB, x86.baseline(x86.SSE_TILES)
 )
+_V4_VNNI = _with_vnni(_V4, "Xeon since Cascade Lake, AMD since Zen 4", Cpu.X86_64_V4_VNNI, "avx512vnni")
+# Intel's cores have `vdpbf16ps` too, but it is slower there than float32.
+_ZEN4 = replace(_V4_VNNI, name="znver4", examples="AMD since Zen 4, with bfloat16 at medium precision")
 
 # The best first: a CPU takes the first that it can run, unless another is tuned for its very core.
 MACHINES = {
     machine.name: machine
     for machine in (
-        _with_vnni(_V4, "Xeon since Cascade Lake, AMD since Zen 4", Cpu.X86_64_V4_VNNI, "avx512vnni"),
+        _ZEN4,
+        _V4_VNNI,
         _V4,
         _with_vnni(_V3, "Intel Core since Alder Lake", Cpu.X86_64_V3_VNNI, "avxvnni"),
         _V3,
@@ -121,20 +142,22 @@ MACHINES = {
 }
 
 
-def find_machine(name: object) -> Machine:
+def find_machine(name: object, precision: Precision = Precision.HIGHEST) -> Machine:
     if name == "host":
-        runnable = [machine for machine in MACHINES.values() if machine.runs_here]
+        # Without bfloat16, the first is just another name for the second.
+        machines = (machine.at(precision) for machine in MACHINES.values() if machine.at(precision) is not _ZEN4)
+        runnable = [machine for machine in machines if machine.runs_here]
         if not runnable:
             raise Error(f"this CPU is older than every target; compile for another with one of {', '.join(MACHINES)}")
         return next((machine for machine in runnable if machine.is_tuned_for_here), runnable[0])
     if not isinstance(name, str) or name not in MACHINES:
         raise Error(f"unknown target {name!r}; choose one of host, {', '.join(MACHINES)}")
-    return MACHINES[name]
+    return MACHINES[name].at(precision)
 
 
-def find_machines(names: Sequence[object]) -> list[Machine]:
+def find_machines(names: Sequence[object], precision: Precision) -> list[Machine]:
     """The best first, whatever their order."""
-    chosen = [find_machine(name) for name in names]
+    chosen = {machine.name: machine for machine in (find_machine(name, precision) for name in names)}
     if not chosen:
         raise Error(f"the list of targets is empty; choose from host, {', '.join(MACHINES)}")
-    return [machine for machine in MACHINES.values() if machine in chosen]
+    return [chosen[name] for name in MACHINES if name in chosen]

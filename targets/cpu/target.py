@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...compiler.ir.graph import Region
+from ...compiler.ir.graph import Primitive, Region
+from ...compiler.ir.halves import Narrow
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import Kernel
 from ...compiler.kernel.printer import print_kernel
@@ -33,12 +34,15 @@ class CpuTarget:
     machine: Machine
     compact: bool = False
     precision: Precision = Precision.HIGHEST
-    templates: ClassVar = TEMPLATES.keys()
     is_vectorised: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
         return self.machine.name
+
+    @property
+    def templates(self) -> Container[type[Primitive]]:
+        return {*TEMPLATES, Narrow} if self.machine.features.bfloat_rounding else TEMPLATES
 
     @property
     def runs_here(self) -> bool:
@@ -86,4 +90,4 @@ class CpuTarget:
 
 
 def find_cpu_targets(names: Sequence[object], compact: bool, precision: Precision) -> list[CpuTarget]:
-    return [CpuTarget(machine, compact, precision) for machine in find_machines(names)]
+    return [CpuTarget(machine, compact, precision) for machine in find_machines(names, precision)]

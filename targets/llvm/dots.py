@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from ...compiler.ir.dtypes import DType
 from .instructions import binary, convert, shuffle
-from .text import Body, Operand, type_name
+from .text import Body, Operand, type_name, vector_of
+
+_HALF_NAMES = {DType.f16: "half", DType.bf16: "bfloat"}
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,27 @@ class _Intrinsic:
     is_swapped: bool
 
     def __call__(self, body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
-        factors = [reinterpreted(body, left, self.a), reinterpreted(body, right, self.b)]
+        factors = [_as_argument(body, left, self.a), _as_argument(body, right, self.b)]
         if self.is_swapped:
             factors.reverse()
         name = self.name.format(bits=32 * total.width)
         return Operand(body.intrinsic(name, total.type, total, *factors), total.dtype, total.width)
+
+
+def _as_argument(body: Body, words: Operand, dtype: DType) -> tuple[str, str]:
+    type = vector_of(_HALF_NAMES.get(dtype) or type_name(dtype), 4 * words.width // dtype.bytes)
+    return type, body.name(f"bitcast {words} to {type}")
+
+
+def _add_halves(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
+    arguments = [_as_argument(body, x, DType.f16) for x in (left, right, total)]
+    type, _ = arguments[0]
+    sums = body.intrinsic(f"fma.v{2 * total.width}f16", type, *arguments)
+    return body.value(f"bitcast {type} {sums} to {total.type}", total.dtype, total.width)
+
+
+# Each word of the sums is two float16 too.
+FMA_OF_HALVES = Instruction("fmla", _add_halves)
 
 
 @dataclass(frozen=True)

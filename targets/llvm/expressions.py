@@ -39,7 +39,7 @@ class Expressions:
         return self._values[x]
 
     def _evaluate(self, x: Expr) -> Operand:
-        body = self._body
+        body, features = self._body, self._body.module.features
         match x.op:
             case "const":
                 return literal(x.attr, x.dtype)
@@ -62,7 +62,9 @@ class Expressions:
         if (cheaper := shortcut(x)) is not None or (cheaper := quantizing(x)) is not None:
             return self.evaluate(cheaper)
         args = [self.evaluate(arg) for arg in x.args]
-        if (expansion := expand(x, body.module.features.half_conversions)) is not None:
+        if x.op == "cast" and (args[0].dtype, x.dtype) == (DType.f32, DType.bf16) and features.bfloat_rounding:
+            return convert(body, args[0], x.dtype)
+        if (expansion := expand(x, features.half_conversions)) is not None:
             return self.evaluate(expansion)
         match x.op:
             case "cast":

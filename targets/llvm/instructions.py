@@ -110,18 +110,18 @@ def _saturate(body: Body, x: Operand, to: DType) -> Operand:
 
 
 def convert(body: Body, x: Operand, to: DType) -> Operand:
-    """Between any compute types, and between f32 and f16 on a CPU that can."""
+    """Between any compute types, and between f32 and halves on a CPU that can."""
     source, target = x.dtype, type_name(to, x.width)
 
     def instruction(name: str, operand: object = x) -> Operand:
         return body.value(f"{name} {operand} to {target}", to, x.width)
 
-    half = vector_of("half", x.width)
+    half = vector_of("bfloat" if to is DType.bf16 else "half", x.width)
     if source is to:
         return x
     if source is DType.f16:
         return instruction("fpext", f"{half} {body.name(f'bitcast {x} to {half}')}")
-    if to is DType.f16:
+    if to in (DType.f16, DType.bf16):
         return instruction("bitcast", f"{half} {body.name(f'fptrunc {x} to {half}')}")
     if to is DType.bool:
         return operate(body, "not", operate(body, "eq", x, literal(0, source)))

@@ -64,6 +64,7 @@ class Features:
     fma: bool
     half_conversions: bool
     narrowing_stores: bool = False
+    bfloat_rounding: bool = False
 
 
 class Module:

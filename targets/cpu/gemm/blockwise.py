@@ -32,7 +32,7 @@ from .operands import Factors, Operands, PanelProduct, zero_extended
 from .panels import COLUMN, STEP, Panel, Panels
 from .row_tiles import RowTile, Scaling
 from .rows import convert_rows
-from .scaled import fast_pairs
+from .scaled import fast_encoding
 from .scaling import ROUNDER, magnitude
 from .schedule import Core
 
@@ -78,7 +78,7 @@ def as_blockwise(bindings: Bindings, core: Core, factors: Factors) -> Operands |
 
 def _microkernel(core: Core, precision: Precision, bits: int) -> MicroKernel | None:
     if precision is Precision.HIGH:
-        return fast_pairs(core)
+        return core.microkernel(DType.i16) if fast_encoding(core, precision) else None
     of_bytes = (x for x in core.microkernels if x.a is DType.i8 and x.kr == 4 and bits <= x.exact_bits)
     return next(of_bytes, core.microkernel(DType.i16))
 

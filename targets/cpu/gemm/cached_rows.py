@@ -16,8 +16,9 @@ from .microkernel import Lookahead
 from .packing import PairedPanels, WidenedPanels
 from .panels import Panel
 from .row_tiles import RowTile
-from .scaled import ScaledPanels, floats_of, scales_of
-from .scaling import Blocks, scale_row
+from .rows import floats_of
+from .scaled import ScaledPanels, scales_of
+from .scaling import Blocks, Int16, scale_row
 from .schedule import Schedule
 
 # Makes [*batch, *taps, run, N] of a constant.
@@ -77,18 +78,19 @@ class ScaledRows(FloatRows):
         return Blocks.of(self.run).row_words * self.schedule.nr
 
     def packing(self, matrices: Matrices, batch_rank: int) -> Packing:
-        return ScaledPanels(matrices, self.schedule.nr, batch_rank)
+        return ScaledPanels(matrices, self.schedule.nr, batch_rank, Int16())
 
     def k_axes(self, taps: Shape = (), strides: Shape = ()) -> KAxes:
         return Blocks.of(self.run).k_axes(taps, strides)
 
     def convert(self, k: KernelBuilder, first: Buffer, count: DimLike, stride: Dim) -> None:
+        blocks = Blocks.of(self.run)
         with k.loop(0, count) as number:
             row = k.buffer_at(first.address(number * stride), DType.f32)
-            scale_row(k, floats_of(row, self.run), Blocks.of(self.run), k.buffer_at(row.address(), DType.i32))
+            scale_row(k, blocks, floats_of(row, self.run, blocks.terms), k.buffer_at(row.address(), DType.i32))
 
     def multiply(
         self, tile: RowTile, k_axes: KAxes, panel: Buffer, result: Buffer, pitch: Dim, ahead: Lookahead | None = None
     ) -> None:
-        stored = Panel.stored(panel, self.schedule.nr)
-        tile.multiply(k_axes, stored, result, pitch, ahead, scales_of(tile.k, k_axes, stored, self.schedule.nr))
+        scales = scales_of(tile.k, k_axes, panel, self.schedule.nr, Int16())
+        tile.multiply(k_axes, Panel.stored(panel, self.schedule.nr), result, pitch, ahead, scales)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....compiler.ir.dims import Dim
 from ....compiler.ir.dtypes import DType
 from ....compiler.lowering.group import Bindings
+from .bfloats import as_bfloats
 from .blockwise import as_blockwise
 from .bytes import as_bytes
 from .operands import Factors, Operands, in_words, store_words
@@ -16,7 +17,7 @@ from .weight_only import as_weight_only
 
 def prepare(bindings: Bindings, core: Core, factors: Factors) -> Operands:
     """A format that declines has written nothing."""
-    for as_format in (as_bytes, as_blockwise, as_weight_only, _as_halves, as_scaled):
+    for as_format in (as_bytes, as_blockwise, as_weight_only, _as_shorts, as_bfloats, as_scaled):
         if operands := as_format(bindings, core, factors):
             return operands
     schedule = plain_schedule(core, factors.accumulator, factors.columns)
@@ -31,7 +32,7 @@ def plain_schedule(core: Core, dtype: DType, columns: Dim | None = None) -> Sche
     return core.schedule(microkernel, columns)
 
 
-def _as_halves(bindings: Bindings, core: Core, factors: Factors) -> Operands | None:
+def _as_shorts(bindings: Bindings, core: Core, factors: Factors) -> Operands | None:
     """Integers of 16 bits, two to a word. Their sums are exact."""
     microkernel = core.microkernel(DType.i16)
     if microkernel is None or {factors.left.type.dtype, factors.right.type.dtype} != {DType.i16}:

@@ -10,7 +10,7 @@ from ....compiler.ir.dims import Dim, Index
 from ....compiler.ir.dtypes import DType
 from ....compiler.ir.indexing import point, strides_of
 from ....compiler.ir.primitives import Elements
-from ....compiler.ir.scalars import Expr, cost_of, lift
+from ....compiler.ir.scalars import Expr, cost_of, lift, when
 from ....compiler.ir.substitution import Substitution
 from ....compiler.kernel.builder import KernelBuilder
 from ....compiler.kernel.ir import Buffer
@@ -18,6 +18,10 @@ from ....compiler.lowering.loops import VIRTUAL_LANES, axes_of, serially, split_
 from ....compiler.lowering.maps import materialise, offset_in
 from ....compiler.lowering.storage import Strided
 from ....compiler.lowering.transposing import crossing_axis
+from .operands import Factors
+from .panels import Panels
+from .row_tiles import RowTile
+from .schedule import Core
 
 # Is given a way to load the terms of a row, and the words to fill.
 RowConverter = Callable[[Callable[[Dim], Expr], Buffer], None]
@@ -51,6 +55,28 @@ def convert_rows(k: KernelBuilder, x: Elements, words: Dim, convert: RowConverte
                 line = _computed_line(k, x, row)
             convert(lambda term: line[term].cast(DType.f32), k.pointer(result.buffer, result.offset((*row, d.ZERO))))
     return result
+
+
+def rows_read_once(k: KernelBuilder, core: Core, factors: Factors, right: Panels) -> Strided | None:
+    """Where they lie, if one group holds every panel. A tile's rows are then best converted on their way."""
+    stored = Strided.narrow_behind(factors.padded_with_zeros())
+    is_one_group = k.is_in_parallel or (right.count * right.bytes).high <= core.cache_bytes // 4
+    return stored if is_one_group and d.product(factors.taps) == 1 and stored and stored.strides[-1] == 1 else None
+
+
+def convert_tile(tile: RowTile, run: Dim, terms: Dim, words: Dim, convert: RowConverter) -> list[Buffer]:
+    """The starts of a private copy of its rows, for which zeros make each `run` up to so many `terms`."""
+    k, most = tile.k, len(tile.starts)
+    copy = k.private("rows", DType.i32, most * words)
+    for number, source in tile.each_row():
+        convert(floats_of(source, run, terms), k.pointer(copy, number * words))
+    return [k.pointer(copy, d.minimum(number, tile.height - 1) * words) for number in range(most)]
+
+
+def floats_of(row: Buffer, run: Dim, terms: Dim) -> Callable[[Dim], Expr]:
+    if run == terms:
+        return lambda term: row[term].cast(DType.f32)
+    return lambda term: when(d.less(term, run), row[term].cast(DType.f32), 0)
 
 
 def _computed_line(k: KernelBuilder, x: Elements, row: Index) -> Buffer:

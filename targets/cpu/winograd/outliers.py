@@ -56,7 +56,7 @@ class Outliers:
             pixel = pixels(*(d.minimum(centre, count) + i for count, i in zip(outputs, offsets, strict=True)))
             peaks = k.variable(const(0, DType.i32), lanes, "peak")
             for vector in k.vectors(self.rows.run, lanes):
-                k.assign(peaks, maximum(magnitude(vector.guard(pixel[vector.index], 0)), peaks.value))
+                k.assign(peaks, maximum(magnitude(vector.guard(pixel[vector.index].cast(DType.f32), 0)), peaks.value))
             k.assign(is_outlier, is_outlier.value | (peak - (bits << _MANTISSA_BITS) > across("max", peaks)))
         return is_outlier.value
 

@@ -72,7 +72,7 @@ def convolve(
     group: Group, window: Window, source: Strided, filters: Buffer, scheme: ToomCook, rows: FloatRows,
     outliers: Outliers | None = None,
 ) -> None:  # fmt: skip
-    k, schedule, narrow = group.k, rows.schedule, source.buffer.dtype
+    k, schedule, narrow = group.k, rows.schedule, source.buffer.dtype.compute
     features, channels, side, width = group.extents[1], rows.run, scheme.inputs, schedule.nr
     terms, k_axes = 4 // narrow.bytes, rows.k_axes()
     grid = [source.type.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
@@ -92,7 +92,7 @@ def convolve(
         data = k.private("planes", filters.dtype, side * side * data_pitch)
         sums = k.private("planes", DType.f32 if narrow is DType.f32 else DType.i32, side * side * sums_pitch)
         is_outlier = k.local("outliers", DType.bool, most_tiles * schedule.mr)
-        zeros = k.private("zeros", narrow, channels)
+        zeros = k.private("zeros", source.buffer.dtype, channels)
         for vector in k.vectors(channels, schedule.lanes * terms):
             k.store(zeros, vector.index, 0, vector.mask)
 
@@ -155,7 +155,7 @@ def _transform_data(patch: _Patch, scheme: ToomCook, planes: _Planes, lanes: int
     peaks = k.variable(const(0, DType.i32), lanes, "peak")
 
     def of_pixels(values: list[Expr]) -> list[Expr]:
-        if patch.zeros.dtype is DType.f32:
+        if patch.zeros.dtype.compute is DType.f32:
             k.assign(peaks, maximum(functools.reduce(maximum, map(magnitude, values)), peaks.value))
         return scheme.of_data(values)
 
@@ -178,6 +178,6 @@ def _transform(
 ) -> None:
     """Along one line of a patch, for every channel. It may be in place."""
     for vector in k.vectors(channels, lanes):
-        values = [k.let(vector.guard(source[vector.index], 0)) for source in sources]
+        values = [k.let(vector.guard(source[vector.index].cast(source.dtype.compute), 0)) for source in sources]
         for result, value in zip(results, function(values), strict=False):
             k.store(result, vector.index, value, vector.mask)

@@ -12,14 +12,15 @@ from ....compiler.ir.quantized import Quantized
 from ....compiler.ir.scalars import const
 from ....compiler.ir.substitution import TYPICAL_SIDE, estimate
 from ....compiler.lowering.group import Group
-from ....compiler.lowering.maps import channels_last, materialise
+from ....compiler.lowering.maps import materialise
+from ....compiler.lowering.storage import Strided
 from ....runtime.precision import Precision
 from ..conv import as_matrices
 from ..gemm.cached_rows import FloatRows, PairedRows, ScaledRows
 from ..gemm.formats import plain_schedule
 from ..gemm.packing import constant_view
-from ..gemm.scaled import scaled_schedule
-from ..gemm.scaling import Blocks
+from ..gemm.scaled import fast_encoding, scaled_schedule
+from ..gemm.scaling import Blocks, Int16
 from ..machines import Machine
 from .filters import TransformedFilters
 from .outliers import Outliers
@@ -52,14 +53,17 @@ def lower_winograd(group: Group, anchor: Step, machine: Machine) -> bool:
     rows = _rows_of_floats(machine, conv.precision, channels, features)
     filters = k.packed(number, rows.schedule.microkernel.accumulator, rows.packing(TransformedFilters(view, scheme), 1))
     outliers = Outliers.of(k, number, view, rows, scheme)
-    convolve(group, window, channels_last(k, x.widened(dtype)), filters, scheme, rows, outliers)
+    stored = Strided.narrow_behind(x)
+    image = stored if stored and stored.strides[1] == 1 else materialise(k, x.widened(dtype), innermost=1)
+    convolve(group, window, image, filters, scheme, rows, outliers)
     return True
 
 
 def _rows_of_floats(machine: Machine, precision: Precision, channels: Dim, features: Dim) -> FloatRows:
-    schedule = scaled_schedule(machine, precision, Blocks.of(channels), features)
-    if schedule and int(channels * (features - _FEATURES_PER_SCALING)) > _TERMS_PER_SCALING:
-        return ScaledRows(schedule, channels)
+    """The transforms magnify errors, so of the lower precisions only int16 will do."""
+    pays = int(channels * (features - _FEATURES_PER_SCALING)) > _TERMS_PER_SCALING
+    if pays and fast_encoding(machine, precision) == Int16():
+        return ScaledRows(scaled_schedule(machine, Blocks.of(channels), features), channels)
     return FloatRows(plain_schedule(machine, DType.f32, features), channels)
 
 

@@ -51,3 +51,7 @@ USMMLA = _Mmla(
     DType.u8, DType.i8, DType.i32, AARCH64_INTEGER_TILES,
     intrinsic("usmmla", "aarch64.neon.usmmla.v4i32.v16i8", DType.u8, DType.i8), kr=8, rate=8,
 )  # fmt: skip
+BFMMLA = _Mmla(
+    DType.bf16, DType.bf16, DType.f32, AARCH64_INTEGER_TILES,
+    intrinsic("bfmmla", "aarch64.neon.bfmmla", DType.bf16, DType.bf16), kr=4, rate=3,
+)  # fmt: skip

@@ -1,11 +1,11 @@
-"""NEON's products of narrow integers."""
+"""NEON's products of narrow numbers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from .....compiler.ir.dtypes import DType
-from ....llvm.dots import Instruction, intrinsic, reinterpreted
+from ....llvm.dots import FMA_OF_HALVES, Instruction, intrinsic, reinterpreted
 from ....llvm.instructions import binary, shuffle
 from ....llvm.text import Body, Operand
 from ..microkernel import MicroKernel
@@ -45,6 +45,9 @@ SDOT = MicroKernel(
     intrinsic("sdot", "aarch64.neon.sdot.v4i32.v16i8", DType.i8, DType.i8, is_swapped=True),
     kr=4, rate=4, unroll=4, by_lane=True,
 )  # fmt: skip
+FMLA_OF_HALVES = MicroKernel(
+    DType.f16, DType.f16, DType.i32, AARCH64_INTEGER_TILES, FMA_OF_HALVES, kr=2, rate=1.8, unroll=4
+)
 
 AARCH64 = (*multiply_adds(AARCH64_TILES, by_lane=True), _SMLAL)
 ARMV7 = (*multiply_adds(_ARMV7_TILES), _VMLAL)

@@ -30,3 +30,9 @@ def vnni(tiles: tuple[TileShape, ...]) -> tuple[MicroKernel, ...]:
         MicroKernel(DType.u8, DType.i8, DType.i32, tiles, vpdpbusd, kr=4, rate=4),
         MicroKernel(DType.i8, DType.u8, DType.i32, tiles, swapped, kr=4, rate=4),
     )
+
+
+VDPBF16PS = MicroKernel(
+    DType.bf16, DType.bf16, DType.f32, AVX512_TILES,
+    intrinsic("vdpbf16ps", "x86.avx512bf16.dpbf16ps.{bits}", DType.bf16, DType.bf16), kr=2, rate=2, unroll=4,
+)  # fmt: skip
