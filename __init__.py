@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .api.compiling import compile
     from .api.extending import operator, opset
     from .integrations import backend
+    from .integrations.generation.generating import generate
     from .integrations.onnxruntime.inference import InferenceSession
     from .runtime.errors import Error
     from .runtime.model import Model, load
@@ -21,6 +22,7 @@ __all__ = [
     "Stream",
     "backend",
     "compile",
+    "generate",
     "load",
     "operator",
     "opset",
@@ -40,6 +42,7 @@ _HOMES = {
     "Stream": ".runtime.stream",
     "InferenceSession": ".integrations.onnxruntime.inference",
     "compile": ".api.compiling",
+    "generate": ".integrations.generation.generating",
     "operator": ".api.extending",
     "opset": ".api.extending",
     "quantize": ".tools.quantizing.quantizer",

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..api.seeded import seeded_feeds
+from ..runtime.format import is_compiled
 from ..runtime.model import Model
 from ..runtime.signature import Port
 from ..tools.values import outline
 from ..tools.wording import counted, listed, shown
 from .files.hints import Hints
 from .files.reading import read_values
-from .models import is_compiled
 from .terminal import remark
 
 # A shorter run of bytes may be among the weights by chance.

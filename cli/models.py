@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from ..runtime.errors import Error
-from ..runtime.files import map_file
-from ..runtime.format import MAGIC
+from ..runtime.format import is_compiled
 from ..runtime.model import Model, load
 from ..runtime.signature import printable
 from ..tools.values import flattened, outline
@@ -18,10 +17,6 @@ from .options import Shapes
 from .terminal import progress
 
 _SHOWN_ELEMENTS = 6
-
-
-def is_compiled(path: str) -> bool:
-    return path.endswith(".kiln") or map_file(path)[: len(MAGIC)].tobytes() == MAGIC
 
 
 def sort_pair(path: str, other: str | None) -> tuple[str | None, str | None]:

@@ -61,7 +61,7 @@ def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tup
 def _fetch(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
     if path is None or not path.startswith("hf://"):
         return path
-    from .hub import fetch
+    from ..integrations.hub import fetch
 
     return fetch(path)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from . import _native
 from .abi import PAGE_BYTES, Service
+from .files import map_file
 from .pages import fresh_pages
 from .signature import Signature
 
@@ -80,6 +81,10 @@ def assemble(
     file[: len(body)] = np.frombuffer(body, np.uint8)
     write_weights(file[len(body) :])
     return file
+
+
+def is_compiled(path: str) -> bool:
+    return path.endswith(".kiln") or map_file(path)[: len(MAGIC)].tobytes() == MAGIC
 
 
 def copied(file: np.ndarray) -> np.ndarray:

@@ -55,10 +55,11 @@ def command(
 ) -> None:
     """Show the inputs, outputs, operators and weights of a .onnx or a .kiln, and its kernels, FLOPs and arena."""
     from ...runtime.files import replacing
+    from ...runtime.format import is_compiled
     from ...runtime.model import load, thread_count
     from ...tools.inspecting.facts import kiln_facts
     from ...tools.inspecting.page import page_of
-    from ..models import is_compiled, refuse_for_kiln, require_other
+    from ..models import refuse_for_kiln, require_other
 
     thread_count(threads)
     require_other(html, [path, *inputs.files], "--html")

@@ -48,11 +48,12 @@ def command(
     """Show where a run's time goes, the slowest kernel first."""
     from ...api.compiling import Compilation
     from ...runtime.files import replacing
+    from ...runtime.format import is_compiled
     from ...runtime.model import thread_count
     from ...targets.registry import host_target
     from ...tools.limits import measure_limits
     from ...tools.profiling import profile, totals_by_kind
-    from ..models import is_compiled, require_other
+    from ..models import require_other
 
     if is_compiled(path):
         raise Error(f"{path!r} is compiled already, without clocks; profile the .onnx that it came from")

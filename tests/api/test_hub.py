@@ -12,6 +12,7 @@ import pytest
 import tensorkiln
 from click.testing import CliRunner
 from huggingface_hub import constants
+from language_folders import write_folder
 from support import Graph, assert_close, normal
 from tensorkiln.cli.main import main
 
@@ -104,3 +105,15 @@ def test_what_cannot_be_fetched_or_trusted_is_refused(hub, tmp_path, monkeypatch
         assert refused.exit_code == 1 and cause in refused.stderr
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "its extra `hub`" in command("run", "hf://owner/repo/m.onnx").stderr
+
+
+def test_a_language_model_comes_with_its_tokenizer(hub, tmp_path, monkeypatch):
+    folder = write_folder(tmp_path / "local")
+    hub |= {
+        f"{revision}/cpu/{file.name}": file.read_bytes() for file in folder.iterdir() for revision in ("v2", COMMIT)
+    }
+    expected = list(tensorkiln.generate(folder, "hello"))
+    assert "has no tokenizer.json" in command("generate", "hf://owner/repo@v2", "hello").stderr
+    for is_offline in (False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        assert list(tensorkiln.generate("hf://owner/repo@v2/cpu", "hello")) == expected

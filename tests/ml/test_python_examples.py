@@ -1,6 +1,5 @@
 """The examples that download a model, run as a user would."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -9,13 +8,6 @@ from devices import call
 
 pytestmark = pytest.mark.long
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def test_generation_answers_the_question():
-    pytest.importorskip("transformers")
-    zoo = Path(os.environ.get("TENSORKILN_ZOO") or pytest.skip("needs the zoo, in TENSORKILN_ZOO"))
-    model, question = zoo / "smollm2_decode" / "model.onnx", "What is the capital of France?"
-    assert "Paris" in call(sys.executable, EXAMPLES / "generate_text.py", model, question, "--tokens", 20)
 
 
 def test_search_ranks_by_meaning():
