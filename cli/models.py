@@ -14,6 +14,7 @@ from ..runtime.model import Model, load
 from ..runtime.signature import printable
 from ..tools.values import flattened, outline
 from .options import Shapes
+from .state import State
 from .terminal import progress
 
 _SHOWN_ELEMENTS = 6
@@ -51,16 +52,27 @@ def open_model(
     threads: int | None,
     tensors: list[str] | None = None,
     precision: str | None = None,
+    state: State = None,
+    last: Mapping[str, int] | None = None,
 ) -> Model:
     """A .kiln as it is, without importing the compiler; anything else compiled for this CPU."""
     if is_compiled(path):
-        refuse_for_kiln(path, {"--shape": shapes, "--tensor": tensors, "--precision": precision})
+        refuse_for_kiln(
+            path, {"--shape": shapes, "--tensor": tensors, "--precision": precision, "--state": state, "--last": last}
+        )
         return load(path, threads=threads)
     with progress("Compiling"):
         from ..api.compiling import compile
 
         return compile(
-            path, dims=dims, shapes=shapes, outputs=tensors, threads=threads, precision=precision or "highest"
+            path,
+            dims=dims,
+            shapes=shapes,
+            outputs=tensors,
+            threads=threads,
+            precision=precision or "highest",
+            state=state,
+            last=last,
         )
 
 

@@ -24,6 +24,7 @@ from ..runtime.errors import Error
 from ..runtime.model import load
 from .clock import time_calls
 from .peers import import_onnxruntime
+from .steps import first_step
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -131,7 +132,7 @@ Loader = Callable[[], Callable[[Feeds], object]]
 
 
 def _tensorkiln(path: str, threads: int | None) -> tuple[str, Loader]:
-    return metadata.version("tensorkiln"), lambda: load(path, threads=threads).run
+    return metadata.version("tensorkiln"), lambda: first_step(load(path, threads=threads))
 
 
 def _onnxruntime(path: str, threads: int | None) -> tuple[str, Loader]:

@@ -16,6 +16,7 @@ from ..compiler.ir.graph import Node
 from ..compiler.lowering.timing import Reading, TimingHost
 from ..runtime.abi import Kind
 from ..runtime.signature import Port
+from .steps import first_step
 
 _LEAST_RUNS, _MOST_RUNS = 5, 1000
 
@@ -60,13 +61,14 @@ def profile(
     name = "".join(port.name for port in signature.outputs) + " times"  # Longer than any output's name.
     table = Port(name, Kind.TENSOR, host.table_type.dtype, tuple(map(int, host.table_type.shape)))
     signature = replace(signature, outputs=(*signature.outputs, table))
-    model = assemble(host.write(), compilation.target, signature, compilation._imported.metadata, threads)
+    metadata = compilation._imported.metadata | {"state": compilation.state}
+    run = first_step(assemble(host.write(), compilation.target, signature, metadata, threads))
 
-    model.run(feeds)
+    run(feeds)
     runs: list[np.ndarray] = []
     end = time.perf_counter() + seconds
     while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
-        runs.append(model.run(feeds)[name])
+        runs.append(run(feeds)[name])
         starts = runs[-1][:, Reading.START]
         starts -= min(starts[starts > 0], default=0)
     medians = enumerate(zip(host.timed, np.median(runs, 0).tolist(), strict=True))

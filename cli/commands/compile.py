@@ -11,6 +11,7 @@ import click
 
 from ...runtime.errors import Error
 from .. import options
+from ..state import State, last_option, remark_on_state, state_option
 from ..terminal import progress, remark, show_json
 from ..units import amount
 
@@ -58,6 +59,8 @@ _SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
     help="Size gives up the speed that larger weights would buy. It is the default for an object only.",
 )
 @options.precision
+@state_option
+@last_option
 @options.as_json
 def command(
     path: str,
@@ -71,6 +74,8 @@ def command(
     prefix: str | None,
     favor: str | None,
     precision: str | None,
+    state: State,
+    last: dict[str, int] | None,
     as_json: bool,
 ) -> None:
     """Compile a model to a .kiln, which runs without the compiler."""
@@ -110,7 +115,9 @@ def command(
     bounds = {name: span for name, span in dims.items() if name not in pins}
     report: dict[str, Any] = {"files": [output], "targets": [target.name for target in targets]}
     with progress("Compiling"):
-        compilation = Compilation(path, first, pins, shapes=shapes, bounds=bounds, outputs=tensors)
+        compilation = Compilation(
+            path, first, pins, shapes=shapes, bounds=bounds, outputs=tensors, state=state, last=last
+        )
         if form == "kiln":
             compilation.model(others=others).save(output)
         elif form == "object":
@@ -125,9 +132,12 @@ def command(
     if form in _LISTINGS:
         _write({output: listing.encode()})
     report["bytes"] = sum(map(os.path.getsize, report["files"]))
+    if compilation.state:
+        report["state"] = compilation.state
     if as_json:
         show_json(report)
     else:
+        remark_on_state(compilation.state)
         _describe(report)
 
 

@@ -100,6 +100,7 @@ def _show(path: str, facts: Mapping[str, Any]) -> None:
     show_table([row for row in about.items() if row[1]], "<<")
     for title in ("inputs", "outputs"):
         _show_section(title.title(), [(port["name"], port["type"]) for port in facts[title]])
+    _show_section("State", [(past, f"from {present}") for past, present in facts.get("state", {}).items()])
     _show_section("Metadata", [(key, _shortened(value)) for key, value in facts["metadata"].items()])
     if operators := facts["operators"]:
         show_heading(f"Operators ({counted(sum(operators.values()), 'node')})")

@@ -7,6 +7,7 @@ import click
 
 from ...runtime.errors import Error
 from .. import options
+from ..state import State, last_option, remark_on_state, state_option
 from ..terminal import progress, show_heading, show_json, show_table
 from ..units import duration
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 @options.dims
 @options.shapes
 @options.precision
+@state_option
+@last_option
 @options.threads
 @click.option(
     "--trace",
@@ -41,6 +44,8 @@ def command(
     dims: dict[str, int],
     shapes: options.Shapes,
     precision: str | None,
+    state: State,
+    last: dict[str, int] | None,
     threads: int | None,
     trace: str | None,
     as_json: bool,
@@ -60,7 +65,10 @@ def command(
     thread_count(threads)
     require_other(trace, [path, *inputs.files], "--trace")
     with progress("Compiling"):
-        compilation = Compilation(path, host_target(precision or "highest"), dims, shapes=shapes)
+        compilation = Compilation(
+            path, host_target(precision or "highest"), dims, shapes=shapes, state=state, last=last
+        )
+    remark_on_state(compilation.state)
     feeds = inputs.feeds(path, compilation.signature.inputs, dims)
     with progress("Timing the kernels", is_animated=False) as say:
         kernels = profile(compilation, feeds, threads)

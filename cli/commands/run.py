@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .. import options
+from ..state import State, last_option, remark_on_state, state_option
 from ..terminal import remark
 from ..units import duration
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 @options.shapes
 @options.tensors
 @options.precision
+@state_option
+@last_option
 @options.threads
 @options.as_json
 def command(
@@ -41,10 +44,13 @@ def command(
     shapes: options.Shapes,
     tensors: list[str] | None,
     precision: str | None,
+    state: State,
+    last: dict[str, int] | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
     """Run a .onnx or a .kiln once, and show its outputs."""
+    from ...tools.steps import first_step
     from ..files.writing import to_json, write_values
     from ..models import open_model, require_other, show_outputs
 
@@ -52,11 +58,12 @@ def command(
         output = None
         as_json = True
     require_other(output, [path, *inputs.files], "-o")
-    model = open_model(path, dims, shapes, threads, tensors, precision)
+    model = open_model(path, dims, shapes, threads, tensors, precision, state, last)
+    remark_on_state(model.state)
     feeds = inputs.feeds(path, model._signature.inputs, dims)
     inputs.remark_on_categories(model, feeds)
     start = time.perf_counter()
-    outputs = model.run(feeds)
+    outputs = first_step(model)(feeds)
     elapsed = time.perf_counter() - start
     if output is not None:
         write_values(output, outputs)

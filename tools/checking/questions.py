@@ -14,6 +14,7 @@ from ...runtime.errors import Error, InputError, ModelError
 from ...runtime.model import Model, load
 from ...runtime.signature import Port
 from ..peers import as_taken
+from ..steps import first_step
 from .agreement import Agreement
 from .references import ENGINES, Failure, engines_for
 from .validity import flaw_of
@@ -44,7 +45,7 @@ def check(request: Request) -> Verdict:
     feeds = as_taken(request.feeds_for(model._signature.inputs), model)
     try:
         request.progress("Running")
-        actual = model.run(feeds)
+        actual = first_step(model)(feeds)
     except Error as refusal:
         verdict.runs = _after_refusal(request, feeds, model, refusal)
         return verdict

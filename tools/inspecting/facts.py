@@ -28,6 +28,7 @@ def kiln_facts(model: Model) -> dict[str, Any]:
         "format": "kiln",
         "bytes": model._file.nbytes,
         **common_facts(facts, typed(signature.inputs), typed(signature.outputs)),
+        "state": model.state,
         "compiled": compiled,
         "refusal": None,
     }
