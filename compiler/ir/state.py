@@ -33,6 +33,7 @@ class Slot:
     initial: tuple[int | Symbol, ...]
     axis: int | None
     most: int
+    is_replaced: bool
 
 
 @dataclass(frozen=True)

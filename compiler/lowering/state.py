@@ -107,7 +107,7 @@ class State:
     def _extent_word(self, slot: Slot, axis: int) -> int:
         return self._word(slot, _Field.LENGTH if axis == slot.axis else _Field.EXTENTS + axis)
 
-    def _buffer(self, number: Expr | int, size: Dim | int) -> Expr:
+    def _buffer(self, number: Dim | int, size: Dim | int) -> Expr:
         address = self._k.request(Service.STATE, number, size)
         with self._k.branch(equal(address, 0)):
             self._k.emit(Return())
@@ -115,7 +115,9 @@ class State:
 
     def _slot_buffer(self, slot: Slot, records: Buffer, type: TensorType) -> Expr:
         self._host.memory.require_sane(type.shape)
-        return self._buffer(_FIRST_SLOT + 2 * slot.number + records[self._word(slot, _Field.SIDE)], type.bytes)
+        # Its bounds tell an object file which buffers to make room for.
+        side = self._k.position(records[self._word(slot, _Field.SIDE)], d.dim(2)) if slot.is_replaced else d.ZERO
+        return self._buffer(_FIRST_SLOT + 2 * slot.number + side, type.bytes)
 
     def lower(self, node: Node) -> None:
         match node.primitive:

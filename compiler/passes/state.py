@@ -76,7 +76,10 @@ def keep_state(
     survey = _Survey(graph, fed)
     state = [survey.follow(port, inputs[port], results[pairs[port.name]]) for port in inputs if port not in fed]
     state.sort(key=lambda tensor: tensor.axis is None)
-    slots = {x: Slot(number, survey.initial(x), x.axis, _most(x, ranges)) for number, x in enumerate(state)}
+    slots = {
+        x: Slot(number, survey.initial(x), x.axis, _most(x, ranges), bool(x.replacements))
+        for number, x in enumerate(state)
+    }
 
     _declare(entry, fed, slots)
     _drop_results(graph, {number for number, name in enumerate(results) if name in pairs.values()})

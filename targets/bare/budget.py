@@ -31,6 +31,8 @@ class Budget:
         # Besides the block that a statement in a loop makes now, only a carried value can hold one of its earlier ones.
         self._copies_in_loops = 1 + sum(len(node.outputs) for node in graph.walk() if isinstance(node.primitive, Loop))
         self.blocks: dict[ir.Request, int] = {}
+        # The most bytes of each buffer of a stream, by its number.
+        self.state_buffers: dict[int, int | None] = {}
         self.least_bytes = 0
         total = ALIGNMENT + self._block(entry.body, 1)
         self.arena_bytes = total if total < _BOUNDLESS else None
@@ -55,8 +57,15 @@ class Budget:
                 total += copies * self._request(s)
             elif isinstance(s, ir.Request) and s.service is Service.SPLICE:
                 total += _BOUNDLESS
+            elif isinstance(s, ir.Request) and s.service is Service.STATE:
+                self._state_request(*map(as_dim, s.arguments))
             total += sum(self._block(x, self._copies_in_loops if isinstance(s, ir.For) else copies) for x in s.blocks)
         return total
+
+    def _state_request(self, numbers: Dim, size: Dim) -> None:
+        for number in range(numbers.low, numbers.high + 1):
+            sizes = [self.state_buffers.get(number, 0), self.most(size)]
+            self.state_buffers[number] = None if None in sizes else max(filter(None, sizes), default=0)
 
     def _request(self, request: ir.Request) -> int:
         size = self._narrow(d.round_up(d.maximum(as_dim(*request.arguments), 0), ALIGNMENT))

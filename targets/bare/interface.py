@@ -10,6 +10,7 @@ from ...runtime.abi import Kind, Status
 from ...runtime.errors import Error, ModelError
 from ...runtime.signature import DTYPE_NAMES, Port, Signature
 from .services import MESSAGE_BYTES
+from .state import StateLayout
 
 _C_TYPES = {"float32": "float", "float64": "double"}
 _STATUSES = (Status.OK, Status.BAD_INPUT, Status.OUT_OF_MEMORY, Status.BUFFER_TOO_SMALL)
@@ -49,6 +50,7 @@ class Facts:
     arenas: Mapping[int, int]
     most_threads: int
     stack_bytes: int
+    state: StateLayout | None
 
 
 def require_identifier(prefix: str) -> None:
@@ -87,7 +89,8 @@ def header(prefix: str, arguments: list[Argument], facts: Facts, cpu_check: str)
     )
     statuses = ", ".join(f"{upper}_{status.name} = {status.value}" for status in _STATUSES)
     rows = [*(", ".join(x.parameters()) for x in arguments), f"void *arena, size_t arena_bytes, {prefix}_error *error"]
-    parameters = ",\n    ".join(rows)
+    parameters = ",\n    ".join([f"{prefix}_state *state", *rows] if facts.state else rows)
+    state = facts.state.declarations(prefix) if facts.state else ""
     return f"""\
 /* A model that Tensorkiln compiled for {facts.platform}. Its object file needs no library. */
 #ifndef {upper}_KILN_MODEL_H
@@ -116,7 +119,7 @@ typedef struct {prefix}_error {{
     char message[{MESSAGE_BYTES}];
 }} {prefix}_error;
 
-/* Runs the model on the calling thread. Unless it returns {upper}_OK, `error` says why; it may be null.
+{state}/* Runs the model on the calling thread. Unless it returns {upper}_OK, `error` says why; it may be null.
  * The arena is scratch memory for one call at a time. An output with open dims has room for `capacity` elements,
  * and its dims are written to `dims`. No output may overlap another argument. */
 int {prefix}_run(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...compiler.ir.arithmetic import clip, equal
+from ...compiler.ir.control import Inputs
 from ...compiler.ir.dims import MAX_EXTENT, Dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.graph import Region
@@ -19,7 +20,7 @@ from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.lowering.records import Record
 from ...compiler.lowering.target import Target
 from ...compiler.lowering.weights import Weights
-from ...runtime.abi import ALIGNMENT, NUMBER_MARK, CallField, Kind, Status, ValueField
+from ...runtime.abi import ALIGNMENT, NUMBER_MARK, CallField, Kind, Service, Status, ValueField
 from ...runtime.errors import Error
 from ...runtime.signature import Signature
 from ..cpu.machines import Machine
@@ -33,6 +34,7 @@ from .cpu_checks import cpu_check
 from .interface import Argument
 from .procedures import State, begin_call, procedure, refuse_if
 from .stack import stack_bytes
+from .state import StateLayout, count_the_run
 from .systems import System
 
 _WEIGHTS = "model.weights"
@@ -65,23 +67,39 @@ def compile_bare(
     else:
         round_blocks_to_powers_of_two(budgets[0])
         arenas = {}
-    tensors = [*graph.nodes[0].outputs, *graph.results]
+    state = StateLayout(budgets[-1], _open_dims(graph, ranges)) if budgets[-1].state_buffers else None
+    tensors = [*graph.nodes[0].outputs[: len(signature.inputs)], *graph.results]
     arguments = interface.arguments_of(signature, [budgets[0].most(value.tensor.size) for value in tensors])
 
-    source = abi.conforming(_source(program.entry, machine, arguments, prefix))
+    source = abi.conforming(_source(program.entry, machine, arguments, prefix, state))
     object_file, frames = _with_weights(source, system.processor(machine), program.weights)
     if undefined := [name for name in system.object_format.undefined(object_file) if name not in abi.library]:
         raise LinkError(f"the code calls {', '.join(undefined)}, which nothing defines")
     stack = max(stack_bytes(source, frames, f"{prefix}_{name}") for name in ("run", "run_on"))
-    facts = interface.Facts(f"{machine.name} and {system.name}", arenas, _THREAD_COUNTS[-1], stack)
+    facts = interface.Facts(f"{machine.name} and {system.name}", arenas, _THREAD_COUNTS[-1], stack, state)
     header = interface.header(prefix, arguments, facts, cpu_check(prefix, machine, system))
     return BareModel(object_file, header, arenas.get(1), stack)
 
 
-def _source(entry: ir.Kernel, machine: Machine, arguments: list[Argument], prefix: str) -> str:
+def _open_dims(graph: Region, ranges: Mapping[Dim, range]) -> list[str]:
+    """The names of those that have no bound."""
+    entry = graph.nodes[0]
+    assert isinstance(entry.primitive, Inputs)
+    names = (
+        name
+        for port, value in zip(entry.primitive.ports, entry.outputs, strict=True)
+        for name, extent in zip(port.dims or (), value.shape, strict=True)
+        if isinstance(name, str) and extent not in ranges
+    )
+    return list(dict.fromkeys(names))
+
+
+def _source(
+    entry: ir.Kernel, machine: Machine, arguments: list[Argument], prefix: str, state: StateLayout | None
+) -> str:
     size = f"i{machine.processor.architecture.pointer_bits}"
     types = [size if text.startswith("size_t") else "ptr" for x in arguments for text in x.parameters()]
-    types += ["ptr", size, "ptr"]
+    types = [*(["ptr"] if state else []), *types, "ptr", size, "ptr"]
 
     def start(k: KernelBuilder, weights: Expr, pool: Expr, *words: Expr) -> int:
         *given, arena, arena_bytes, message = words
@@ -90,13 +108,20 @@ def _source(entry: ir.Kernel, machine: Machine, arguments: list[Argument], prefi
             offered = k.buffer_at(pool, DType[f"u{size[1:]}"])[0]
             k.assign(threads, clip(offered, 1, _THREAD_COUNTS[-1]).cast(DType.i64))
         fields: dict[int, Expr | int] = {CallField.WEIGHTS: weights, CallField.THREADS: threads.value}
+        if state:
+            fields[State.STREAM] = given.pop(0)
         begin_call(k, arena, arena_bytes, fields | {State.MESSAGE: message, State.POOL: pool})
         refuse_if(k, equal(arena, 0), Status.BAD_INPUT, "the arena is null")
+        if state:
+            refuse_if(k, equal(ir.CALL[State.STREAM], 0), Status.BAD_INPUT, "the state is null")
         _launch(k, entry, arguments, given)
+        if state:
+            count_the_run(k)
         return 0
 
     needed = services.needed_by(entry)
-    procedures = [procedure(calls.START, 2 + len(types), start), *services.procedures(needed)]
+    own = {services.name_of(Service.STATE): state.buffer} if state else {}
+    procedures = [procedure(calls.START, 2 + len(types), start), *services.procedures(needed, own)]
     parts = [
         emit_procedures(procedures, machine.features),
         calls.FAIL,

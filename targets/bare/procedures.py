@@ -23,6 +23,7 @@ class State(IntEnum):
     FREE_LIST = auto()
     MESSAGE = auto()
     POOL = auto()
+    STREAM = auto()
 
 
 def procedure(name: str, count: int, write: Callable[..., Expr | int]) -> Procedure:

@@ -103,7 +103,7 @@ def name_of(service: Service) -> str:
 def needed_by(entry: ir.Kernel) -> list[Service]:
     kernels = {entry, *(s.kernel for s in ir.statements(entry.body) if isinstance(s, ir.Launch))}
     requested = {s.service for kernel in kernels for s in ir.statements(kernel.body) if isinstance(s, ir.Request)}
-    if not requested <= {*_ALWAYS, *_WRITERS}:
+    if not requested <= {*_ALWAYS, *_WRITERS, Service.STATE}:
         raise ModelError("the model uses strings, which need the runtime; compile a .kiln")
     return sorted(_ALWAYS | requested | (_FOR_SEQUENCES if Service.SPLICE in requested else set()))
 
