@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..ir.arithmetic import fma
-from ..ir.dims import Dim, Index, Shape
+from ..ir.dims import Dim, Index
 from ..ir.graph import Value
 from ..ir.indexing import flatten
+from ..ir.primitives import Elements
 from ..ir.scalars import Expr, const
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder, Lanes
@@ -35,12 +36,19 @@ class Matrices(Protocol):
         """`row` finds one of `count` dense rows from its number. Yields that number, some columns, and their sums."""
 
 
-Pack = Callable[[Buffer], Matrices]
+Pack = Callable[[Elements], Matrices]
+
+
+def dense(buffer: Buffer, type: TensorType) -> Elements:
+    return Elements(type, lambda index: buffer[flatten(index, type.shape)])
 
 
 @dataclass(frozen=True)
 class Multiplying(Meaning):
-    """`write(k, pack, *operands, *results)`, where `pack` makes `Matrices` of an operand, outside any parallel loop."""
+    """`write(k, pack, *operands, *results)`, where `pack` makes `Matrices` of operands, outside any parallel loop.
+
+    It takes their elements, which may be computed, as quantized weights are.
+    """
 
     write: Callable[..., None]
 
@@ -50,7 +58,7 @@ def routine_with_products(
 ) -> list[Value]:
     @functools.wraps(meaning.write)
     def plainly(k: KernelBuilder, *buffers: Buffer) -> None:
-        meaning.write(k, lambda buffer: _PlainMatrices(k, buffer, operands[buffers.index(buffer)].shape), *buffers)
+        meaning.write(k, functools.partial(_PlainMatrices, k), *buffers)
 
     return routine(plainly, operands, results, meaning)
 
@@ -58,20 +66,19 @@ def routine_with_products(
 @dataclass
 class _PlainMatrices:
     k: KernelBuilder
-    buffer: Buffer
-    shape: Shape
+    matrices: Elements
     mr: int = 1
     nr: int = LANES
 
     def multiply(
         self, batch: Index, panel: Dim, count: Dim, row: Callable[[Dim], Buffer]
     ) -> Iterator[tuple[Dim, Lanes, Expr]]:
-        k, dtype = self.k, self.buffer.dtype.compute
+        k, dtype = self.k, self.matrices.type.dtype.compute
         with k.loop(0, count) as number:
             left = row(number)
-            for columns in k.vectors(self.shape[-1], self.nr, panel, 1):
+            for columns in k.vectors(self.matrices.shape[-1], self.nr, panel, 1):
                 total = k.variable(const(0, dtype), columns.index.width, "sum")
-                with k.loop(0, self.shape[-2]) as step:
-                    right = self.buffer[flatten((*batch, step, columns.index), self.shape)].cast(dtype)
+                with k.loop(0, self.matrices.shape[-2]) as step:
+                    right = self.matrices[*batch, step, columns.index]
                     k.assign(total, fma(left[step], columns.guard(right, 0), total.value))
                 yield number, columns, total.value

@@ -21,7 +21,7 @@ from ..ir.substitution import estimate
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder, Lanes
 from ..kernel.ir import Buffer
-from .products import Matrices, Multiplying, Pack, routine_with_products
+from .products import Matrices, Multiplying, Pack, dense, routine_with_products
 from .tracing import LANES
 
 # Larger weights do not stay in one core's cache, so threads share out each step instead of the sequences.
@@ -110,6 +110,7 @@ def recur(
     limits = t.full([batch], 0, inputs.dtype) if lengths is None else lengths
     bad_length = None if lengths is None else message("a sequence has the length {}, but there are {} steps", 0, steps)
     stages, count = len(matrices), len(states)
+    matrix_types = [matrix.tensor for matrix in matrices]
 
     def recurrence(
         k: KernelBuilder, pack: Pack, projected: Buffer, vectors: Buffer, stops: Buffer, *buffers: Buffer
@@ -123,7 +124,8 @@ def recur(
             for lanes in k.vectors(units, LANES):
                 for source, state in zip(initial, final, strict=True):
                     k.store(state, row * units + lanes.index, source[row * units + lanes.index], lanes.mask)
-        sums, packed = k.scratch("sums", projected.dtype, d.product(sizes.sums)), list(map(pack, buffers[:stages]))
+        sums = k.scratch("sums", projected.dtype, d.product(sizes.sums))
+        packed = [pack(dense(buffer, type)) for buffer, type in zip(buffers, matrix_types, strict=False)]
         loop = _Loop(k, layer, sizes, projected, vectors, stops if bad_length else None, packed, sums, history, final)
         if is_large:
             loop.by_steps()

@@ -4,39 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tensorkiln
+from contrib_nodes import Fixed, build, check, integers
 from support import Graph, assert_close, kernels_of, normal, oracle, run
 from tensorkiln.api.compiling import Compilation
 from tensorkiln.targets.registry import host_target
-
-
-class Fixed:
-    """An operand that is an initializer. Any other array is an input, with its first extent left open."""
-
-    def __init__(self, array):
-        self.array = array
-
-
-def build(op, *operands, outputs=1, domain="com.microsoft", **attributes):
-    g, feeds, names = Graph(), {}, []
-    for x in operands:
-        if isinstance(x, np.ndarray) and x.ndim:
-            names.append(g.input(f"x{len(names)}", [None, *x.shape[1:]], x.dtype))
-            feeds[names[-1]] = x
-        else:
-            names.append(x.array if isinstance(x, Fixed) else x)
-    results = getattr(g, op)(*names, outputs=outputs, domain=domain, **attributes)
-    return g.model(*([results] if outputs == 1 else results), opset=23), feeds
-
-
-def check(op, *operands, tolerance=1e-5, **options):
-    model, feeds = build(op, *operands, **options)
-    assert_close(run(model, feeds), oracle(model, feeds), tolerance)
-
-
-def codes(*shape, dtype=np.uint8, seed=0):
-    limits = ml_dtypes.iinfo(dtype)
-    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max + 1, shape).astype(dtype)
-
 
 X = normal(2, 5, 24)
 FLAGS = np.int32([[1, 1, 1, 0, 0], [0, 1, 1, 1, 1]])
@@ -82,7 +53,7 @@ def test_normalizations():
 def test_embeddings():
     ids, tables = np.int32([[1, 0, 6, 2, 2], [3, 4, 5, 0, 0]]), [Fixed(normal(rows, 8)) for rows in (7, 6, 2)]
     check("EmbedLayerNormalization", ids, FLAGS, *tables, Fixed(normal(8)), Fixed(normal(8, seed=1)), FLAGS, outputs=3)
-    tables = [Fixed(codes(*shape)) for shape in ((7, 8), (6, 8), (2, 8), (8,), (8,))]
+    tables = [Fixed(integers(*shape)) for shape in ((7, 8), (6, 8), (2, 8), (8,), (8,))]
     check("QEmbedLayerNormalization", ids, FLAGS, *tables, FLAGS, *[0.01] * 5, *[np.uint8(120)] * 5, outputs=2)
 
 
@@ -102,7 +73,7 @@ def test_attention_with_a_past():
 
 
 def test_quantized_attention():
-    operands = codes(2, 5, 24), Fixed(codes(24, 24)), normal(24), 0.01, 0.003, FLAGS, np.uint8(120), np.uint8(130)
+    operands = integers(2, 5, 24), Fixed(integers(24, 24)), normal(24), 0.01, 0.003, FLAGS, np.uint8(120), np.uint8(130)
     check("QAttention", *operands, num_heads=2)
 
 
@@ -195,7 +166,7 @@ def test_unsupported_features_are_refused():
 
 # Quantized operators
 
-A, B = codes(2, 3, 6, 7), codes(2, 3, 6, 7, seed=1)
+A, B = integers(2, 3, 6, 7), integers(2, 3, 6, 7, seed=1)
 IN, OUT = (0.021, np.uint8(120)), (0.033, np.uint8(100))
 
 
@@ -212,7 +183,7 @@ IN, OUT = (0.021, np.uint8(120)), (0.033, np.uint8(100))
         ("QLinearGlobalAveragePool", (A, *IN, *OUT), {"channels_last": 1}),
         ("QLinearAveragePool", (A, *IN, *OUT), {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1]}),
         ("NhwcMaxPool", (A,), {"kernel_shape": [2, 2], "strides": [1, 2]}),
-        ("QLinearConv", (A, *IN, Fixed(codes(4, 7, 2, 2)), 0.002, np.uint8(128), *OUT), {"channels_last": 1}),
+        ("QLinearConv", (A, *IN, Fixed(integers(4, 7, 2, 2)), 0.002, np.uint8(128), *OUT), {"channels_last": 1}),
         (
             "QGemm",
             (A[0, 0], *IN, Fixed(B[0, 0]), 0.002, np.uint8(128), np.int32([900] * 6), *OUT),
@@ -230,22 +201,22 @@ def test_quantized_results_differ_only_in_ties(op, operands, options):
 
 
 def test_products_with_real_results():
-    b, scales, zeros = Fixed(codes(24, 9)), Fixed(np.abs(normal(9))), Fixed(codes(9))
+    b, scales, zeros = Fixed(integers(24, 9)), Fixed(np.abs(normal(9))), Fixed(integers(9))
     check("DynamicQuantizeMatMul", X, b, scales, zeros, normal(9))
-    check("MatMulIntegerToFloat", codes(2, 5, 24), b, 0.02, scales, np.uint8(99), zeros, normal(9))
-    check("QGemm", codes(24, 5), *IN, b, scales, zeros, transA=1)
+    check("MatMulIntegerToFloat", integers(2, 5, 24), b, 0.02, scales, np.uint8(99), zeros, normal(9))
+    check("QGemm", integers(24, 5), *IN, b, scales, zeros, transA=1)
 
 
 @pytest.mark.parametrize("shape", [(5,), (5, 1)])
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_scales_of_a_product_come_in_either_order(shape, order):
     scales = [Fixed(np.abs(normal(*shape))), 0.02][::order]
-    check("MatMulIntegerToFloat", codes(5, 24), Fixed(codes(24, 5)), *scales)
+    check("MatMulIntegerToFloat", integers(5, 24), Fixed(integers(24, 5)), *scales)
 
 
 def test_quantized_lstm():
     parameters = [Fixed(np.float32([0.002])), Fixed(np.uint8([128]))] * 2
-    weights = Fixed(codes(1, 24, 16)), Fixed(codes(1, 4, 16))
+    weights = Fixed(integers(1, 24, 16)), Fixed(integers(1, 4, 16))
     check("DynamicQuantizeLSTM", X, *weights, *[None] * 5, *parameters, hidden_size=4, outputs=3, tolerance=0.02)
 
 
@@ -257,8 +228,8 @@ def test_quantized_lstm():
 def test_matmul_n_bits(bits, size, zeros, wrap):
     depth, columns = 80, 70
     blocks = -(-depth // size)
-    zero_points = {"packed": codes(columns, -(-blocks * bits // 8)), "real": normal(columns, blocks) + 8}.get(zeros)
-    weights = codes(columns, blocks, size * bits // 8), normal(columns, blocks, seed=1), zero_points
+    zero_points = {"packed": integers(columns, -(-blocks * bits // 8)), "real": normal(columns, blocks) + 8}.get(zeros)
+    weights = integers(columns, blocks, size * bits // 8), normal(columns, blocks, seed=1), zero_points
     operands = [None if x is None else wrap(x) for x in weights]
     options = {"K": depth, "N": columns, "bits": bits, "block_size": size}
     model, feeds = build("MatMulNBits", normal(67, 1, depth), *operands, None, Fixed(normal(columns)), **options)
@@ -270,15 +241,17 @@ def test_matmul_n_bits(bits, size, zeros, wrap):
 
 def test_gather_block_quantized():
     indices, scales = np.int64([[4, 0], [-1, 2]]), Fixed(normal(5, 3))
-    check("GatherBlockQuantized", Fixed(codes(5, 24)), indices, scales, Fixed(codes(5, 2)), block_size=16)
-    check("GatherBlockQuantized", Fixed(codes(5, 40, dtype=ml_dtypes.int4)), indices, scales, block_size=16)
+    check("GatherBlockQuantized", Fixed(integers(5, 24)), indices, scales, Fixed(integers(5, 2)), block_size=16)
+    check("GatherBlockQuantized", Fixed(integers(5, 40, dtype=ml_dtypes.int4)), indices, scales, block_size=16)
 
 
 def test_packed_layers_share_their_code():
     g = Graph()
     x = g.input("x", [None, 32])
     for seed in range(3):
-        x = g.MatMulNBits(x, codes(32, 1, 16, seed=seed), normal(32), K=32, N=32, block_size=32, domain="com.microsoft")
+        x = g.MatMulNBits(
+            x, integers(32, 1, 16, seed=seed), normal(32), K=32, N=32, block_size=32, domain="com.microsoft"
+        )
     program = Compilation(g.model(x), host_target()).program
     assert [kernel.name for kernel in program.kernels].count("matmul") == 1
 

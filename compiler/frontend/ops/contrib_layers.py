@@ -67,6 +67,13 @@ def gemm_fast_gelu(x: Value, weights: Value, bias: Value | None = None) -> Value
     return fast_gelu(matmul(x, weights), bias)
 
 
+@operator("GatedAdd", domain=MICROSOFT)
+def gated_add(x: Value, y: Value, gate: Value) -> Value:
+    require_reals(x)
+    require_rank(x, 1)
+    return x + require_shape(y, x.shape, "Y") * require_shape(gate, (*x.shape[:-1], 1), "its gate")
+
+
 # Products
 
 
@@ -172,6 +179,18 @@ def skip_simplified_layer_normalization(
         inverse,
         t.cast(total, x.dtype),
     ]
+
+
+@operator("GatedRMSNorm", domain=MICROSOFT)
+def gated_rms_norm(x: Value, gain: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5) -> Value:
+    """Each run of as many features as there are gains has a norm of its own."""
+    require_one_of("activation", activation, ("silu", "swish", "sigmoid"))
+    require_rank(x, 1)
+    require_rank(gain, 1, 1, "its scale")
+    shape = (*x.shape[:-1], x.shape[-1] // gain.shape[0], gain.shape[0])
+    runs, gates = (t.reshape(_sum(y), shape) for y in (x, require_shape(gate, x.shape, "its gate")))
+    opening = a.sigmoid(gates) if activation == "sigmoid" else a.swish(gates, alpha=1)
+    return t.cast(t.reshape(runs * inverse_rms(runs, [x.rank], epsilon) * _sum(gain) * opening, x.shape), x.dtype)
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)

@@ -13,6 +13,7 @@ from ...ir.primitives import Conv, Elements, Window
 from ...ir.scalars import Expr
 from ..registry import operator
 from .activations import swish
+from .contrib import MICROSOFT, refuse_unless_absent, require_reals
 from .normalization import per_channel
 from .operands import require_one_of, require_rank, require_same_type, require_shape
 from .windows import Integers, slide
@@ -74,3 +75,23 @@ def causal_conv(
     result = result if bias is None else result + per_channel(t.cast(bias, dtype), result)
     result = result if activation == "none" else swish(result, alpha=1)
     return [t.cast(result, x.dtype), t.narrow(whole, 2, length, past[2])]
+
+
+@operator("CausalConvWithState", domain=MICROSOFT)
+def causal_conv_in_any_layout(
+    x: Value, w: Value, bias: Value | None = None, state: Value | None = None,
+    *, activation: str = "none", dilation: int = 1, ndim: int = 1, channels_last: int = 0, state_window: int = 0,
+) -> list[Value]:  # fmt: skip
+    require_one_of("ndim", ndim, [1])
+    refuse_unless_absent(state_window=state_window)
+    require_reals(x)
+    if not channels_last:
+        return causal_conv(x, w, bias, state, activation=activation, dilation=dilation)
+
+    def channels_first(y: Value) -> Value:
+        require_rank(y, 3)
+        return t.swap_last_axes(t.reshape(y, (*y.shape[:2], d.product(y.shape[2:]))))
+
+    state = None if state is None else channels_first(state)
+    results = causal_conv(channels_first(x), w, bias, state, activation=activation, dilation=dilation)
+    return [t.reshape(t.swap_last_axes(y), (y.shape[0], y.shape[2], *x.shape[2:])) for y in results]

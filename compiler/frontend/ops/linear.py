@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from ....runtime.precision import Precision
-from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import equal, is_nan, where
+from ...ir.arithmetic import maximum, sqrt
+from ...ir.builder import refusal
 from ...ir.dtypes import FLOATS, DType
 from ...ir.graph import Value
-from ...ir.integers import as_dim
-from ...ir.scalars import const
-from ...ir.types import TensorType
-from ...kernel.builder import KernelBuilder
-from ...kernel.ir import Buffer
-from ...routines.tracing import routine
 from ..registry import operator
-from .operands import require_rank, stretched
+from .contrib import MICROSOFT, require_reals
+from .operands import require_one_of, require_rank, require_same_type, stretched
 
 
 @operator("MatMul")
@@ -50,34 +45,23 @@ def _scaled(x: Value, factor: float) -> Value:
     return x * factor if x.dtype in FLOATS else t.cast(t.cast(x, DType.f64) * factor, x.dtype)
 
 
-@operator("Det")
-def determinant(x: Value) -> Value:
-    """By Gaussian elimination with partial pivoting, in float64."""
-    require_rank(x, 2)
-    size = t.agree(x.shape[-2], x.shape[-1], "the rows and the columns of its matrices")
+@operator("CDist", domain=MICROSOFT)
+def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    """From one matrix product, in float64 because its terms cancel between near points."""
+    require_one_of("metric", metric, ("sqeuclidean", "euclidean"))
+    require_reals(a)
+    require_same_type(a, b)
+    require_rank(a, 2, 2, "A")
+    require_rank(b, 2, 2, "B")
+    rows, columns = t.cast(a, DType.f64), t.swap_last_axes(t.cast(b, DType.f64))
+    norms = t.reduce("add", rows * rows, [1]) + t.reduce("add", columns * columns, [0])
+    squares = maximum(norms - 2 * t.matmul(rows, columns), 0)
+    return t.cast(sqrt(squares) if metric == "euclidean" else squares, a.dtype)
 
-    def eliminate(k: KernelBuilder, matrices: Buffer, result: Buffer) -> None:
-        with k.parallel(d.product(x.shape[:-2]), size * size * size + 16) as item:
-            a, product = k.private("matrix", DType.f64, size * size), k.variable(const(1, DType.f64))
-            with k.loop(0, size * size) as position:
-                k.store(a, position, matrices[item * size * size + position])
-            with k.loop(0, size) as step:
-                best = k.variable(step)
-                with k.loop(step + 1, size) as row:
-                    rival = a[row * size + step]
-                    is_larger = is_nan(rival) | (abs(rival) > abs(a[as_dim(best.value) * size + step]))
-                    k.assign(best, where(is_larger, row, best.value))
-                chosen = k.bind(best.value)
-                with k.loop(step, size) as column:
-                    displaced = k.let(a[step * size + column])
-                    k.store(a, step * size + column, a[chosen * size + column])
-                    k.store(a, chosen * size + column, displaced)
-                pivot = k.let(a[step * size + step])
-                k.assign(product, product.value * where(equal(best.value, step), pivot, -pivot))
-                with k.branch(~equal(pivot, 0)), k.loop(step + 1, size) as row:
-                    factor = k.let(a[row * size + step] / pivot)
-                    with k.loop(step + 1, size) as column:
-                        k.store(a, row * size + column, a[row * size + column] - factor * a[step * size + column])
-            k.store(result, item, product.value)
 
-    return routine(eliminate, [x], [TensorType(x.dtype, x.shape[:-2])])[0]
+@operator("MatMulInteger16", domain=MICROSOFT)
+def matmul_of_shorts(a: Value, b: Value) -> Value:
+    if not {a.dtype, b.dtype} <= {DType.i16, DType.u16}:
+        raise refusal("its operands must be 16-bit integers")
+    dtype = DType.i32 if DType.i16 in (a.dtype, b.dtype) else DType.u32
+    return matmul(t.cast(a, dtype), t.cast(b, dtype))

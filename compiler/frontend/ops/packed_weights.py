@@ -25,16 +25,25 @@ from .gathers import gather
 from .linear import product_of
 from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape, stretched
 
-_FIELD_TYPES = {2: DType.u2, 4: DType.u4, 8: DType.u8}
 # The lower levels allow half precision, which is no faster.
 _INT8_ACCURACY = 4
+FIELD_TYPES = {2: DType.u2, 4: DType.u4, 8: DType.u8}
+# What bitsandbytes' four bits stand for, by quant_type: a float, or a quantile of the normal distribution.
+_FLOAT4_SIZES = [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
+_BNB_LEVELS = (
+    [*_FLOAT4_SIZES, *(-size for size in _FLOAT4_SIZES)],
+    [
+        -1, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0,
+        0.07958030, 0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1,
+    ],
+)  # fmt: skip
 
 
 def unpacked(packed: Value, bits: int) -> Value:
     """The unsigned fields of bytes, along their last axis."""
     if bits == 8:
         return packed
-    type = TensorType(_FIELD_TYPES[bits], (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
+    type = TensorType(FIELD_TYPES[bits], (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
     return t.emit(Unpack(type), t.reshape(packed, [packed.tensor.size]))
 
 
@@ -56,7 +65,7 @@ def matmul_n_bits(
     require_same_type(a, scales, bias)
     blocks = math.ceil(K / block_size)
     values = t.narrow(unpacked(t.reshape(packed, (N, blocks * block_size * bits // 8)), bits), 1, 0, K)
-    scales, zero_points = t.reshape(scales, (N, blocks)), _zero_points(zero_points, N, blocks, bits)
+    scales, zero_points = t.reshape(scales, (N, blocks)), zero_points_of(zero_points, N, blocks, bits)
     if groups is None:
         weights = t.emit(Dequantize(bits, block_size, axis=1), values, zero_points, scales)
     else:
@@ -69,7 +78,7 @@ def matmul_n_bits(
     return t.cast(result, a.dtype)
 
 
-def _zero_points(given: Value | None, columns: int, blocks: int, bits: int) -> Value:
+def zero_points_of(given: Value | None, columns: int, blocks: int, bits: int) -> Value:
     """[columns, blocks]. Bytes are packed like the weights; a constant stays one, though it grows."""
     if given is None:
         return t.full((columns, blocks), 2 ** (bits - 1), DType.u8)
@@ -78,6 +87,30 @@ def _zero_points(given: Value | None, columns: int, blocks: int, bits: int) -> V
     rows = t.reshape(given, (columns, math.ceil(blocks * bits / 8)))
     array = known(rows)
     return t.narrow(unpacked(rows, bits) if array is None else t.constant(unpack_fields(array, bits)), 1, 0, blocks)
+
+
+@operator("MatMulBnb4", domain=MICROSOFT)
+def matmul_bitsandbytes(
+    a: Value, packed: Value, scales: Value,
+    *, K: int, N: int, block_size: int, quant_type: int, transB: int = 1, training_mode: int = 0,
+) -> Value:  # fmt: skip
+    """Blocks run on from row to row, and a byte's first field is its upper one."""
+    del training_mode  # It only keeps ONNX Runtime from caching.
+    require_one_of("quant_type", quant_type, range(len(_BNB_LEVELS)))
+    if min(K, N, block_size) < 1 or packed.dtype is not DType.u8:
+        raise refusal("it needs a positive K, N and block_size, and weights in bytes")
+    require_reals(a)
+    require_same_type(a, scales)
+    packed = t.reshape(packed, [math.ceil(N * K / 2)])
+    scales = t.reshape(scales, [math.ceil(N * K / block_size)])
+
+    def element(index: Index, fields: Elements, steps: Elements, levels: Elements) -> Expr:
+        position = index[0] * K + index[1]
+        field = field_at(lambda _: fields[(position // 2,)], position + 1, 4)
+        return levels[(as_dim(field),)] * steps[(position // block_size,)]
+
+    weights = t.generate(a.dtype, (N, K), element, packed, scales, t.constant(_BNB_LEVELS[quant_type], DType.f32))
+    return product_of(a, t.swap_last_axes(weights) if transB else weights)
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import check, message, refusal
@@ -13,8 +15,8 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, fault, when
 from ..registry import operator
 from .attention import join_heads, split_heads
-from .contrib import MICROSOFT, require_integers, require_reals
-from .operands import require_rank, require_shape, stretched
+from .contrib import MICROSOFT, refuse_unless_absent, require_integers, require_reals
+from .operands import require_one_of, require_rank, require_shape, stretched
 
 
 def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
@@ -37,19 +39,24 @@ def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
 
 def rotate_to(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     """By the rows of two tables that `positions` [batch, length] name."""
-    require_integers(positions)
     require_rank(positions, 2, 2, "position_ids")
+    return rotate(x, *_looked_up(t.unsqueeze(positions, [0]), cos, sin, lambda pair: d.ZERO), interleaved)
+
+
+def _looked_up(positions: Value, cos: Value, sin: Value, stream_of: Callable[[Dim], Dim]) -> tuple[Value, Value]:
+    """`positions` are [streams, batch, length], and each pair of features follows one stream."""
+    require_integers(positions)
     require_rank(cos, 2, 2, "cos_cache")
     rows, pairs = cos.shape
 
     def element(index: Index, table: Elements, which: Elements) -> Expr:
-        row = as_dim(which[index[:2]])
+        row = as_dim(which[stream_of(index[2]), *index[:2]])
         error = message("position {} is outside its tables of {} angles", row, rows)
         return when(d.within(row, rows), table[row, index[2]], fault(table.type.dtype.compute, error))
 
     tables = cos, require_shape(sin, cos.shape, "sin_cache")
-    cos, sin = (t.generate(table.dtype, (*positions.shape, pairs), element, table, positions) for table in tables)
-    return rotate(x, cos, sin, interleaved)
+    cos, sin = (t.generate(table.dtype, (*positions.shape[1:], pairs), element, table, positions) for table in tables)
+    return cos, sin
 
 
 def counting_from(starts: Value, length: Dim) -> Value:
@@ -93,4 +100,34 @@ def rotary_embedding_by_position(
         positions = counting_from(t.reshape(positions, [1]), heads.shape[2])
     _check_pairs(heads, cos, rotary_embedding_dim)
     result = rotate_to(heads, positions, cos, sin, interleaved)
+    return join_heads(result) if x.rank == 3 else result
+
+
+@operator("MRotaryEmbedding", domain=MICROSOFT)
+def multimodal_rotary_embedding(
+    x: Value, positions: Value, cos: Value, sin: Value,
+    *, mrope_section: list[int], mrope_layout: int = 0, interleaved: int = 0, rotary_embedding_dim: int = 0,
+    num_heads: int = 0, scale: float = 1, is_packed_batching: int = 0,
+) -> Value:  # fmt: skip
+    """A token has a time, a row and a column. Each turns a section of the pairs, or every third pair."""
+    refuse_unless_absent(is_packed_batching=is_packed_batching)
+    require_one_of("mrope_layout", mrope_layout, (0, 1))
+    if len(mrope_section) != 3 or min(mrope_section) < 0:
+        raise refusal("its mrope_section must be three numbers, none of them negative")
+    require_rank(x, 3, 4)
+    require_rank(cos, 2, 2, "cos_cache")
+    heads = split_heads(x, num_heads or x.shape[2] // (2 * cos.shape[1])) if x.rank == 3 else x
+    _check_pairs(heads, cos, rotary_embedding_dim)
+    t.agree(cos.shape[1], d.dim(sum(mrope_section)), "the pairs of cos_cache and of mrope_section")
+    positions = require_shape(positions, (3, heads.shape[0], heads.shape[2]), "position_ids")
+    times, rows, columns = mrope_section
+
+    def stream_of(pair: Dim) -> Dim:
+        if not mrope_layout:
+            return d.choose(d.less(pair, times), 0, d.choose(d.less(pair, times + rows), 1, 2))
+        turn = pair % 3
+        return d.choose(d.less(pair, 3 * d.choose(d.equal(turn, 1), rows, columns)), turn, 0)
+
+    cos, sin = (angles * scale for angles in _looked_up(positions, cos, sin, stream_of))
+    result = rotate(heads, cos, sin, interleaved)
     return join_heads(result) if x.rank == 3 else result

@@ -7,16 +7,17 @@ from collections.abc import Callable
 
 from ...ir import dims as d
 from ...ir import tensors as t
-from ...ir.arithmetic import clip, fma, round_even, where
+from ...ir.arithmetic import clip, floor, fma, round_even, where
 from ...ir.builder import check, refusal
 from ...ir.dims import Index
 from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.indexing import replaced, unflatten
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, lift
+from ...ir.scalars import Expr, lift, when
 from ..registry import operator
 from .axes import regroup
+from .contrib import MICROSOFT, require_integers, require_reals
 from .convolutions import check_filters
 from .interpolation import (
     RADIUS,
@@ -29,7 +30,7 @@ from .interpolation import (
     weight_at,
 )
 from .normalization import per_channel
-from .operands import extents_of, require_one_of, require_rank, require_same_type, require_shape
+from .operands import extents_of, if_within, require_one_of, require_rank, require_same_type, require_shape
 from .padding import reflected
 from .windows import Integers, slide
 
@@ -85,6 +86,43 @@ def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_co
         options = mode.removeprefix("bi"), padding_mode, align_corners
         axes.append(_taps_at(coordinates, wide, axis, lambda index: replaced(index, 1), *options))
     return t.cast(interpolate(wide, x.shape[:2] + grid.shape[1:-1], axes), x.dtype)
+
+
+@operator("CropAndResize", domain=MICROSOFT)
+def crop_and_resize(
+    x: Value, boxes: Value, images: Value, size: Value, *, mode: str = "bilinear", extrapolation_value: float = 0
+) -> Value:
+    """Boxes are [top, left, bottom, right], from 0 to 1, and their corners are samples."""
+    require_one_of("mode", mode.lower(), ("bilinear", "nearest"))
+    require_reals(x)
+    require_same_type(x, boxes)
+    require_integers(images, size)
+    require_rank(x, 4, 4)
+    require_rank(images, 1, 1, "its batch_indices")
+    (count,), wide = images.shape, t.cast(x, x.dtype.compute)
+    boxes = t.cast(require_shape(boxes, (count, 4), "its rois"), wide.dtype)
+    bins = extents_of(require_shape(size, [2], "its crop_size"))
+
+    def coordinate(side: int, index: Index, corners: Elements) -> Expr:
+        last, steps = x.shape[2 + side] - 1, bins[side] - 1
+        near, far = (corners[index[0], corner] for corner in (side, side + 2))
+        between = near * last + (far - near) * last / steps * index[1]
+        end = when(d.equal(steps, 0), (near + far) * 0.5 * last, far * last)
+        return when(d.equal(index[1], steps), end, between)
+
+    def image(index: Index, numbers: Elements) -> Expr:
+        return if_within(numbers[index[1:]], x.shape[0], numbers[index[1:]], "a batch index")
+
+    axes = [Taps(0, lambda index: index[:1], t.generate(DType.i32, (1, count), image, images))]
+    is_inside = t.scalar(True, DType.bool)
+    for side, row in enumerate((lambda i: (i[0], i[2]), lambda i: (i[0], i[3]))):
+        points = t.generate(wide.dtype, (count, bins[side]), functools.partial(coordinate, side), boxes)
+        is_inside &= t.unsqueeze((points >= 0) & (points <= x.shape[2 + side] - 1), [1, 3 - side])
+        if mode.lower() == "nearest":
+            axes.append(_taps_at(floor(points + 0.5), wide, 2 + side, row, "nearest", "border"))
+        else:
+            axes.append(_taps_at(points, wide, 2 + side, row, "linear", "border"))
+    return t.cast(where(is_inside, interpolate(wide, (count, x.shape[1], *bins), axes), extrapolation_value), x.dtype)
 
 
 @operator("AffineGrid")

@@ -24,11 +24,9 @@ from .schedule import Core
 def with_tiles(routine: Routine, operands: tuple[Operand, ...], core: Core) -> Kernel:
     assert isinstance(routine.meaning, Multiplying)
     bindings = Bindings(KernelBuilder(routine.kernel.name), operands)
-    sources = {source.buffer: source.elements for source in bindings.sources}
+    sources = [source.buffer for source in bindings.sources]
     results = [bindings.k.parameter("out", type.dtype) for type in routine.types]
-    routine.meaning.write(
-        bindings.k, lambda buffer: _TiledMatrices(bindings, core, sources[buffer]), *sources, *results
-    )
+    routine.meaning.write(bindings.k, lambda matrices: _TiledMatrices(bindings, core, matrices), *sources, *results)
     return bindings.k.finish()
 
 
