@@ -15,6 +15,7 @@ from ..kernel.ir import Buffer
 
 # Vectors have this many lanes on every CPU, so that a sum is taken in the same order on all of them.
 VIRTUAL_LANES = 16
+CACHE_LINE = 64
 _CYCLES_PER_ITEM = 2048
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..ir import dims as d
 from ..ir.arithmetic import OPS
@@ -12,13 +13,15 @@ from ..ir.indexing import point, strides_of
 from ..ir.primitives import Elements
 from ..ir.scalars import Computed, Expr, cost_of, find, lift, walk
 from ..ir.substitution import Substitution, estimate
+from ..ir.terms import Term
 from ..kernel.builder import KernelBuilder
-from .loops import VIRTUAL_LANES, Assignment, Axis, axes_of, each_item, each_vector, merge, split_last
+from .loops import CACHE_LINE, VIRTUAL_LANES, Assignment, Axis, axes_of, each_item, each_vector, merge, split_last
 from .storage import Strided
 from .transposing import crossing_axis, write_across, write_by_squares, write_scalars_across
 
 # A value that costs no more than this spends much of its time on its loop.
 _CHEAP = 12
+_ROWS_AHEAD = 8
 # The longest axes that are better crossed than followed: the last, the one that is read along, and an open one of each.
 _SHORT_ROW, _SHORT_SIDE = 3, 8
 _SHORT_OPEN_ROW, _SHORT_OPEN_SIDE = 2, 4
@@ -47,22 +50,30 @@ def _merged(job: Assignment) -> Assignment:
 def _with_and_without_broadcasts(k: KernelBuilder, job: Assignment) -> Iterator[Assignment]:
     """Open extents that may be broadcast are most often equal. Where their axes would then merge, the run decides."""
     general = _merged(job)
-    broadcasts = [x for axis in job.axes if isinstance(x := axis.extent.atom, d.Operation) and x.kind == "broadcast"]
-    equals = {extent: x.dim for x in broadcasts for extent in x.args if extent.atom}
-    if not equals or general.axes[-1].extent % VIRTUAL_LANES == 0:
+    if len(general.axes) < 2 or general.axes[-1].extent % VIRTUAL_LANES == 0:
         yield general
         return
-    # An index into an axis is 0 wherever its extent is 1.
-    vanishing = [{axis.counter.atom, d.equal(axis.extent, 1).atom} for axis in job.axes]
+    extents = {axis.counter.atom: axis.extent for axis in job.axes}
+    equals: dict[Dim, Dim] = {}
+
+    def without_test(monomial: d.Monomial) -> Dim:
+        """A broadcast multiplies an index by whether the operand's extent is over 1."""
+        along = [extents[atom] for atom in monomial if atom in extents]
+        for atom in monomial if len(along) == 1 else ():
+            size = 1 - atom.args[0] if isinstance(atom, d.Operation) and atom.kind == "negative" else d.ZERO
+            if size.atom and equals.setdefault(size, along[0]) is along[0]:
+                return d.product(other.dim for other in monomial if other is not atom)
+        return d.polynomial({monomial: 1})
 
     def unbroadcast(x: Expr) -> Expr | None:
-        if x.op != "load":
+        if x.op != "load" or find("load", x.dims[0]):
             return None
-        kept = {atoms: n for atoms, n in x.dims[0].terms if not any(pair <= set(atoms) for pair in vanishing)}
-        return x.attr[d.polynomial(kept)]  # type: ignore[no-any-return]
+        return x.attr[d.total(without_test(monomial) * n for monomial, n in x.dims[0].terms)]  # type: ignore[no-any-return]
 
-    plain = _merged(Assignment(job.axes, job.buffer, job.offset, Substitution(equals, unbroadcast).expr(job.value)))
-    if plain.axes[-1] == general.axes[-1]:
+    value = Substitution(rule=unbroadcast).expr(job.value)
+    counters = {axis.counter.symbol for axis in job.axes}
+    plain = _merged(replace(job, value=Substitution(equals).expr(value)))
+    if plain.axes[-1] == general.axes[-1] or any(size.leaves & counters for size in equals):
         yield general
         return
     for are_equal in k.either(d.product(d.equal(*pair) for pair in equals.items())):
@@ -113,8 +124,51 @@ def _write_transposed(k: KernelBuilder, job: Assignment, read: Axis) -> None:
 def _write_rows(k: KernelBuilder, job: Assignment) -> None:
     count = _vectors_at_once(job)
     width = count * VIRTUAL_LANES if count > 1 else None
-    for counters, mask in each_vector(k, job.axes, dim((cost_of(job.value) + 2) * count), width):
+    cost = cost_of(job.value)
+    if cost <= _CHEAP and _looks_up_each_lane(job):
+        width = 1
+    looked_up = _rows_looked_up(job)
+    for counters, mask in each_vector(k, job.axes, dim((cost + 2) * count), width):
+        for load in looked_up:
+            _prefetch_later_row(k, job, load, counters)
         job.store(k, counters, mask)
+
+
+def _looks_up_each_lane(job: Assignment) -> bool:
+    """A vector of such addresses would only be taken apart again."""
+    lookups = (x for load in find("load", job.value) for x in find("load", load.dims[0]))
+    return bool(job.axes) and any(job.axes[-1].counter.symbol in x.leaves for x in lookups)
+
+
+def _rows_looked_up(job: Assignment) -> list[Expr]:
+    """The loads whose row is found by a number that may be read for any row."""
+    if len(job.axes) < 2:
+        return []
+    row, column = (axis.counter.symbol for axis in job.axes[-2:])
+    unguarded = set(_unguarded(job.value))
+
+    def is_looked_up(offset: Dim) -> bool:
+        numbers = set(find("load", offset))
+        return offset.slope(column) == 1 and any(row in x.leaves for x in numbers) and numbers <= unguarded
+
+    return [load for load in find("load", job.value) if is_looked_up(load.dims[0]) and not find("fault", load)]
+
+
+def _unguarded(value: Expr) -> Iterator[Term]:
+    """What is evaluated whichever way each `when` goes."""
+    sides = Substitution(rule=lambda x: x.args[0].cast(x.dtype) if x.op == "when" else None)
+    return walk(sides.expr(value))
+
+
+def _prefetch_later_row(k: KernelBuilder, job: Assignment, load: Expr, counters: dict[Dim, Dim]) -> None:
+    """The CPU cannot guess where it lies."""
+    rows, columns = job.axes[-2:]
+    later = d.minimum(counters[rows.counter] + _ROWS_AHEAD, rows.extent - 1)
+    width = counters[columns.counter].width
+    first = counters[columns.counter] - d.lane(width)
+    start = k.bind(Substitution(counters | {rows.counter: later, columns.counter: first}).dim(load.dims[0]))
+    for place in range(0, width, CACHE_LINE // load.dtype.bytes):
+        k.prefetch(load.attr, start + place)
 
 
 def _vectors_at_once(job: Assignment) -> int:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from ..ir import dims as d
 from ..ir.dims import Dim
-from ..ir.scalars import Expr, cost_of, pick
+from ..ir.scalars import Expr, cost_of, find, pick
 from ..ir.substitution import Substitution
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer
 from .loops import VIRTUAL_LANES, Assignment, Axis, each_vector, reading_axis, width_for
 
 _SIDE = VIRTUAL_LANES
-_SQUARES_PER_ITEM = 16
+_SQUARES_PER_TILE, _SQUARES_PER_SIDE = 16, 4
 _CYCLES_OF_TURNING = 100
 _SCALARS_PER_RUN = 64
 
@@ -66,26 +66,52 @@ def write_scalars_across(k: KernelBuilder, job: Assignment, short: Axis) -> None
 
 
 def write_by_squares(k: KernelBuilder, job: Assignment, rows: Axis) -> None:
-    """Reads vectors along `rows`, turns squares of them in registers, and stores vectors along the last axis."""
-    buffer, offset, value = job.buffer, job.offset, job.value
+    """Reads vectors along `rows`, turns squares of them in registers, and stores vectors along the last axis.
+
+    A tile of squares waits in the first cache, so that memory is read and written in runs, one after the other.
+    """
     *outer, columns = job.without(rows)
-    lane, squares = d.lane(_SIDE), d.ceildiv(columns.extent, _SIDE)
-    grid = [*(axis.extent for axis in outer), d.ceildiv(squares, _SQUARES_PER_ITEM), d.ceildiv(rows.extent, _SIDE)]
-    cycles = d.minimum(squares, _SQUARES_PER_ITEM) * (_SIDE * cost_of(value) + _CYCLES_OF_TURNING)
-    with k.parallel(d.product(grid), cycles) as item:
+    lane, down, across = d.lane(_SIDE), d.ceildiv(rows.extent, _SIDE), d.ceildiv(columns.extent, _SIDE)
+    tall = k.bind(d.clamp(down, 1, _SQUARES_PER_TILE // d.clamp(across, 1, _SQUARES_PER_SIDE)), "tall")
+    wide = k.bind(d.clamp(across, 1, d.maximum(_SQUARES_PER_TILE // tall, 1)), "wide")
+    grid = [*(axis.extent for axis in outer), d.ceildiv(across, wide), d.ceildiv(down, tall)]
+    # From one item to the next.
+    moves_down = d.less(tall, down)
+    moves = {rows: k.bind(moves_down * tall * _SIDE), columns: k.bind((1 - moves_down) * wide * _SIDE)}
+    with k.parallel(d.product(grid), tall * wide * (_SIDE * cost_of(job.value) + _CYCLES_OF_TURNING)) as item:
         *position, stretch, band = k.locate(item, grid)
         counters = {axis.counter: i for axis, i in zip(outer, position, strict=True)}
-        square = k.local("square", value.dtype, _SIDE * _SIDE)
-        with k.loop(stretch * _SQUARES_PER_ITEM, d.minimum((stretch + 1) * _SQUARES_PER_ITEM, squares)) as which:
-            for lanes in k.vectors(rows.extent, _SIDE, band, 1):
-                with k.loop(which * _SIDE, d.minimum((which + 1) * _SIDE, columns.extent)) as column:
-                    here = Substitution(counters | {rows.counter: lanes.index, columns.counter: column})
-                    k.store(square, (column - which * _SIDE) * _SIDE + lane, lanes.guard(here.expr(value), 0))
-            _turn(k, square)
-            for lanes in k.vectors(columns.extent, _SIDE, which, 1):
-                with k.loop(band * _SIDE, d.minimum((band + 1) * _SIDE, rows.extent)) as row:
-                    here = Substitution(counters | {rows.counter: row, columns.counter: lanes.index})
-                    k.store(buffer, here.dim(offset), square[(row - band * _SIDE) * _SIDE + lane], lanes.mask)
+        tile = k.private("tile", job.value.dtype, tall * wide * _SIDE * _SIDE)
+        top, left = k.bind(band * tall), k.bind(stretch * wide)
+
+        def line(row: Dim, column: Dim, number: Dim) -> Dim:
+            return (((row // _SIDE - top) * wide + column // _SIDE - left) * _SIDE + number % _SIDE) * _SIDE + lane
+
+        with k.loop(left * _SIDE, d.minimum((left + wide) * _SIDE, columns.extent)) as column:
+            for lanes in k.vectors(rows.extent, _SIDE, top, tall):
+                first = Substitution(counters | {rows.counter: lanes.index - lane, columns.counter: column})
+                for load in find("load", job.value):
+                    _prefetch_next(k, load.attr, load.dims[0], first, moves)
+                value = Substitution(counters | {rows.counter: lanes.index, columns.counter: column}).expr(job.value)
+                k.store(tile, line(lanes.index, column, column), lanes.guard(value, 0))
+        with k.nest([d.minimum(tall, down - top), d.minimum(wide, across - left)]) as (i, j):
+            _turn(k, k.pointer(tile, (i * wide + j) * _SIDE * _SIDE))
+        with k.loop(top * _SIDE, d.minimum((top + tall) * _SIDE, rows.extent)) as row:
+            for lanes in k.vectors(columns.extent, _SIDE, left, wide):
+                first = Substitution(counters | {rows.counter: row, columns.counter: lanes.index - lane})
+                _prefetch_next(k, job.buffer, job.offset, first, moves)
+                offset = Substitution(counters | {rows.counter: row, columns.counter: lanes.index}).dim(job.offset)
+                k.store(job.buffer, offset, tile[line(row, lanes.index, row)], lanes.mask)
+
+
+def _prefetch_next(k: KernelBuilder, buffer: Buffer, offset: Dim, here: Substitution, moves: dict[Axis, Dim]) -> None:
+    """The same place in the next tile. Its runs are too many for the CPU to follow."""
+    slopes = [offset.slope(axis.counter.symbol) for axis in moves]
+    steps = [
+        slope * move for slope, move in zip(slopes, moves.values(), strict=True) if slope is not None and slope != 0
+    ]
+    if len(steps) == len(moves) and not find("load", offset):
+        k.prefetch(buffer, here.dim(offset + d.total(steps)))
 
 
 def _turn(k: KernelBuilder, square: Buffer) -> None:

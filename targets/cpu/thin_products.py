@@ -22,7 +22,7 @@ from ...compiler.ir.substitution import Substitution
 from ...compiler.kernel.builder import KernelBuilder, Lanes
 from ...compiler.kernel.ir import THREADS, Buffer
 from ...compiler.lowering.group import Group
-from ...compiler.lowering.loops import VIRTUAL_LANES
+from ...compiler.lowering.loops import CACHE_LINE, VIRTUAL_LANES
 from ...compiler.lowering.maps import materialise
 from ...compiler.lowering.reductions import lower_reductions
 from ...compiler.lowering.storage import Strided
@@ -39,7 +39,6 @@ _DOT_BLOCK, _DOTS_AT_ONCE, _DOTS_PER_ITEM = 4096, 4, 32
 _STEPS_AT_ONCE = 8
 # The sums of an item stay in the first cache.
 _MOST_SUMS, _LEAST_VECTORS = 4096, 4
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -303,7 +302,7 @@ class _Sums:
                 continue
             if stored:  # So many short streams defeat the CPU's own prefetcher.
                 following = stored.offset((*matrix, ZERO, first + lanes)) + step * lanes
-                for line in range(0, lanes * lanes, _CACHE_LINE // stored.buffer.dtype.bytes):
+                for line in range(0, lanes * lanes, CACHE_LINE // stored.buffer.dtype.bytes):
                     k.prefetch(stored.buffer, following + line)
             self._accumulate(ZERO, step, turned(k, [k.let(b[*matrix, step + d.lane(lanes), line]) for line in lines]))
 

@@ -42,6 +42,9 @@ class Accesses:
                 lambda: self._contiguous(buffer, first, width, mask),
                 lambda: body.splat(self._contiguous(buffer, first, 1, mask), width),
             )
+        if mask is not None and step == -1:
+            backwards = self._contiguous(buffer, first - (width - 1), width, _reversed(body, body.splat(mask, width)))
+            return _reversed(body, backwards)
         if mask is not None:
             return self._gather(buffer, offset, mask)
         if step.value and abs(step.value) <= min(_MAX_SHUFFLED_STEP, width // 2):
@@ -143,6 +146,10 @@ class Accesses:
         shared = d.polynomial({atoms: n for atoms, n in offset.terms if all(atom.width == 1 for atom in atoms)})
         dtype, base = in_memory(buffer.dtype), self._indices.pointer(buffer, shared)
         return self._body.name(f"getelementptr {type_name(dtype)}, ptr {base}, {self._indices.dim(offset - shared)}")
+
+
+def _reversed(body: Body, vector: Operand) -> Operand:
+    return shuffle(body, vector, vector, list(reversed(range(vector.width))))
 
 
 def _aligned(pointers: str, dtype: DType, width: int) -> tuple[str, str]:

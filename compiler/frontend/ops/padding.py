@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ...ir import dims as d
 from ...ir import tensors as t
 from ...ir.builder import check, refusal
 from ...ir.dims import Dim, DimLike, Index
 from ...ir.graph import Value
+from ...ir.indexing import replaced
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, when
 from ..registry import operator
@@ -26,11 +28,23 @@ def _clamped(position: Dim, extent: Dim) -> Dim:
 
 
 _Move = Callable[[Dim, Dim], Dim]
-# Where a position outside an extent reads: without a division if the pads are narrower than the extent, and in general.
-_SOURCES: dict[str, tuple[_Move, _Move]] = {
-    "edge": (_clamped, _clamped),
-    "reflect": (lambda i, extent: d.minimum(d.maximum(i, -i), 2 * extent - 2 - i), reflected),
-    "wrap": (lambda i, extent: i + (d.less(i, 0) - d.at_most(extent, i)) * extent, Dim.__mod__),
+
+
+class _Border(NamedTuple):
+    """Where a position reads: one that is less than an extent before the start or after the end, and any."""
+
+    before: _Move
+    after: _Move
+    anywhere: _Move
+
+    def near(self, i: Dim, extent: Dim) -> Dim:
+        return i + d.less(i, 0) * (self.before(i, extent) - i) + d.at_most(extent, i) * (self.after(i, extent) - i)
+
+
+_BORDERS = {
+    "edge": _Border(lambda i, extent: d.ZERO, lambda i, extent: extent - 1, _clamped),
+    "reflect": _Border(lambda i, extent: -i, lambda i, extent: 2 * extent - 2 - i, reflected),
+    "wrap": _Border(Dim.__add__, Dim.__sub__, Dim.__mod__),
 }
 
 
@@ -56,23 +70,26 @@ def pad(
 
     def element(index: Index, data: Elements, filling: Elements) -> Expr:
         source = tuple(i - d.maximum(first, 0) for i, first in zip(index, before, strict=True))
-        # The inside has a branch of its own, so that it is read in whole vectors.
-        is_inside = d.product(d.within(source[axis], kept[axis]) for axis in padded)
         if mode == "constant":
-            return when(is_inside, data[source], filling[()])
+            return when(d.product(d.within(source[axis], kept[axis]) for axis in padded), data[source], filling[()])
 
-        def read(move: _Move) -> Expr:
-            return data[tuple(move(i, kept[axis]) if axis in padded else i for axis, i in enumerate(source))]
+        def moved(move: _Move) -> Index:
+            return tuple(move(i, kept[axis]) if axis in padded else i for axis, i in enumerate(source))
 
-        near, anywhere = map(read, _SOURCES[mode])
-        return when(is_inside, data[source], near if near is anywhere else when(is_narrow, near, anywhere))
+        # Each part of the last padded axis has a branch of its own, so that it is read in whole vectors.
+        border, last = _BORDERS[mode], padded[-1]
+        i, extent = source[last], kept[last]
+        places = border.before(i, extent), i, border.after(i, extent)
+        left, inside, right = (data[replaced(moved(border.near), last, place)] for place in places)
+        near = when(d.within(i, extent), inside, when(d.less(i, 0), left, right))
+        return when(is_narrow, near, data[moved(border.anywhere)])
 
     return t.generate(x.dtype, shape, element, x, t.scalar(0, x.dtype) if value is None else value)
 
 
 @operator("Pad", since=2)
 def pad_axes(x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: str) -> Value:
-    require_one_of("mode", mode, ("constant", *_SOURCES))
+    require_one_of("mode", mode, ("constant", *_BORDERS))
     chosen, amounts = Axes(range(x.rank) if axes is None else axes, x.rank), t.dims_of(pads)
     if len(amounts) != 2 * len(chosen):
         raise refusal(f"it needs {2 * len(chosen)} pads, not {len(amounts)}")
