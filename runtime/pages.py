@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import mmap
+import sys
 from contextlib import suppress
 
 import numpy as np
 
 _LARGE_BYTES = 1 << 20
 _HUGE_PAGE_BYTES = 2 << 20
+# Private to the process. Windows has no fork, and would keep a page twice over to copy it on writing.
+_PRIVATE = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 def on_huge_pages(pages: mmap.mmap) -> mmap.mmap:
@@ -21,14 +24,14 @@ def on_huge_pages(pages: mmap.mmap) -> mmap.mmap:
 def fresh_pages(size: int) -> np.ndarray:
     """So many bytes of zeros, from the start of a page."""
     padded = size + -size % _HUGE_PAGE_BYTES if size > _HUGE_PAGE_BYTES else size
-    return np.frombuffer(on_huge_pages(mmap.mmap(-1, padded, access=mmap.ACCESS_COPY)), np.uint8, size)
+    return np.frombuffer(on_huge_pages(mmap.mmap(-1, padded, access=_PRIVATE)), np.uint8, size)
 
 
 def on_own_pages(array: np.ndarray) -> np.ndarray:
     """A copy whose memory returns to the system as soon as it is dropped, which `malloc` does not promise."""
     if array.nbytes < _LARGE_BYTES:
         return array
-    copy = np.ndarray(array.shape, array.dtype, on_huge_pages(mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)))
+    copy = np.ndarray(array.shape, array.dtype, on_huge_pages(mmap.mmap(-1, array.nbytes, access=_PRIVATE)))
     copy[...] = array
     return copy
 

@@ -8,6 +8,7 @@ from pathlib import Path
 _NATIVE = Path(__file__).with_name("native")
 _LOCAL_INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 _FEATURE_MACRO = re.compile(r"^#define _\w+_SOURCE\b.*\n", re.MULTILINE)
+_DECLARED_FUNCTION = re.compile(r"^\w.*?\b(kiln_\w+)\(", re.MULTILINE)
 _OPENING = """\
 /* The Tensorkiln runtime, joined into one file by `tensorkiln runtime`. It needs C11 and threads:
  *     cc -O2 -pthread app.c kiln.c -ldl */
@@ -21,7 +22,13 @@ _OPENING = """\
 def runtime_sources() -> dict[str, str]:
     """The text of each file, by name."""
     copied = [_NATIVE / "kiln.h", *sorted((_NATIVE / "tool").iterdir())]
-    return {"kiln.c": _joined()} | {path.name: path.read_text("utf-8") for path in copied}
+    return {"kiln.c": _joined(), "kiln.def": _exports()} | {path.name: path.read_text("utf-8") for path in copied}
+
+
+def _exports() -> str:
+    """What a DLL offers."""
+    functions = _DECLARED_FUNCTION.findall(_read("kiln.h"))
+    return "LIBRARY kiln.dll\nEXPORTS\n" + "".join(f"    {name}\n" for name in functions)
 
 
 def _joined() -> str:

@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
-import re
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib import metadata
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +20,7 @@ import numpy as np
 from ..runtime.errors import Error
 from ..runtime.model import load
 from .clock import time_calls
+from .memory import forget_peak, peak_bytes
 from .peers import import_onnxruntime
 from .steps import first_step
 
@@ -109,16 +107,15 @@ def _serve(pipe: Connection) -> None:
     try:
         engine, path, threads, feeds = pipe.recv()
         version, start_up = (_onnxruntime if engine == THEIRS else _tensorkiln)(path, threads)
-        with suppress(OSError):  # Receiving the feeds made a peak of its own, which Linux can be told to forget.
-            Path("/proc/self/clear_refs").write_text("5")
-        before = _peak_bytes()
+        forget_peak()  # Receiving the feeds made one of its own.
+        before = peak_bytes()
         start = time.perf_counter()
         call = functools.partial(start_up(), feeds)
         loading = time.perf_counter() - start
         (first,) = time_calls(call, 0)
         time_calls(call, 0)
         pipe.send({"version": version, "load_seconds": loading, "first_run_seconds": first})
-        peak = _peak_bytes()  # Before the timings take memory of their own.
+        peak = peak_bytes()  # Before the timings take memory of their own.
         while (seconds := pipe.recv()) is not None:
             pipe.send(time_calls(call, seconds))
         pipe.send({"memory_bytes": peak - before})
@@ -145,13 +142,3 @@ def _onnxruntime(path: str, threads: int | None) -> tuple[str, Loader]:
         return functools.partial(onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None)
 
     return onnxruntime.__version__, start_up
-
-
-def _peak_bytes() -> int:
-    """The most that this process has had resident. On Linux, `getrusage` would count its parent's too."""
-    status = Path("/proc/self/status")
-    if status.exists() and (match := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
-        return int(match[1]) * 1024
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

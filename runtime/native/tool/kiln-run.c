@@ -1,24 +1,18 @@
 /* Runs and times a .kiln on arrays from .npy files. */
 #define _POSIX_C_SOURCE 200809L
 #include <stdarg.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #include "kiln.h"
 #include "npy.h"
-
-#ifdef _WIN32
-#include <direct.h>
-#include <windows.h>
-#define mkdir(path, mode) _mkdir(path)
-#endif
+#include "paths.h"
 
 static const char USAGE[] =
     "usage: kiln-run MODEL.kiln [INPUT.npy]... [options]\n"
     "Give one file for each of the model's inputs, in their order.\n"
     "  -o DIR           write the outputs to DIR/0.npy, DIR/1.npy and so on\n"
     "  --runs N         run N more times, and print the median time\n"
-    "  --threads N      by default one for each CPU\n"
+    "  --threads N      by default one for each performance core\n"
     "  --skip-checksum  open the model without reading all of it\n";
 
 typedef struct options {
@@ -147,7 +141,7 @@ static void make_folders(const char *folder) {
     char *path = zeros((int)strlen(folder), 1);
     for (size_t i = 0; folder[i]; i++) {
         path[i] = folder[i];
-        if (folder[i + 1] == '/' || !folder[i + 1]) mkdir(path, 0777);
+        if (is_separator(folder[i + 1]) || !folder[i + 1]) make_folder(path);
     }
     free(path);
 }
@@ -178,6 +172,8 @@ static int rising(const void *a, const void *b) {
 }
 
 int main(int count, char **words) {
+    words = command_line(words);
+    if (!words) quit("out of memory");
     options chosen = parse(words + (count > 0));
     kiln_model *model;
     kiln_error error;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kiln.h"
+#include "paths.h"
 
 enum { NPY_MAX_RANK = 64, NPY_MAX_HEADER = 4096 };
 static const char NPY_NO_MEMORY[] = "it does not fit in memory";
@@ -182,7 +183,7 @@ static const char *npy_read(FILE *file, int dtype, npy_array *array) {
 
 /* The caller frees `array->data`. */
 static const char *npy_load(const char *path, int dtype, npy_array *array) {
-    FILE *file = fopen(path, "rb");
+    FILE *file = open_file(path, false);
     if (!file) return strerror(errno);
     const char *why = npy_read(file, dtype, array);
     fclose(file);
@@ -214,7 +215,7 @@ static void npy_write(FILE *file, const kiln_value *tensor) {
 
 static const char *npy_save(const char *path, const kiln_value *tensor) {
     if (tensor->rank > NPY_MAX_RANK) return "NumPy has no arrays of so many axes";
-    FILE *file = fopen(path, "wb");
+    FILE *file = open_file(path, true);
     if (!file) return strerror(errno);
     npy_write(file, tensor);
     bool has_failed = ferror(file);
