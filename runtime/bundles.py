@@ -28,9 +28,13 @@ def find_external(model: Path, location: str) -> Path:
     what = f"the model's external data {location!r}"
     if "\0" in relative:
         raise ModelError(f"{what} is no name of a file; export the model again")
+    outside = ModelError(f"{what} lies outside its folder; move it there")
+    # On Windows it may be another machine's, which even resolving the name would log on to.
+    if (model.parent / relative).absolute().drive != model.absolute().drive:
+        raise outside
     path = Path(os.path.realpath(model.parent / relative))
     if not any(path.is_relative_to(home) for home in _homes(model)):
-        raise ModelError(f"{what} lies outside its folder; move it there")
+        raise outside
     if not os.path.isfile(path):
         raise ModelError(f"{what} is missing; put it beside the model")
     return path

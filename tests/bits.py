@@ -39,10 +39,14 @@ def numbers_as_text():
     return g.model(text, g.Cast(text, to=11)), {"x": np.float32([0.1, -1e-30, 3e38, 1e-45, 7, np.inf, -0.0])}
 
 
+def contents(value):
+    is_numbers = isinstance(value, np.ndarray) and not value.dtype.hasobject
+    return value.tobytes() if is_numbers else repr(list(value)).encode()
+
+
 def digest(model, feeds):
     outputs = tensorkiln.compile(model, cache=False).run(feeds).values()
-    parts = (x.tobytes() if getattr(x, "dtype", object) != object else repr(list(x)).encode() for x in outputs)
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+    return hashlib.sha256(b"".join(map(contents, outputs))).hexdigest()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 import numpy as np
+from support import require_linux
 from tensorkiln.api.compiling import assemble
 from tensorkiln.compiler.ir import dims as d
 from tensorkiln.compiler.ir.dtypes import DType
@@ -25,7 +26,6 @@ from tensorkiln.compiler.routines.tracing import Routine
 from tensorkiln.runtime.abi import CallField, Service
 
 _GUARD_BYTES, _LEAST_ROOM, _MARGIN = 1 << 24, 1 << 22, 256
-_libc = ctypes.CDLL(None)
 
 
 class _Slot:
@@ -36,7 +36,7 @@ class _Slot:
         self._pages = mmap.mmap(-1, self.room + 2 * _GUARD_BYTES, access=mmap.ACCESS_COPY)
         self._start = np.frombuffer(self._pages, np.uint8).ctypes.data + _GUARD_BYTES
         for guard in (self._start - _GUARD_BYTES, self._start + self.room):
-            assert _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(_GUARD_BYTES), 0) == 0
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(_GUARD_BYTES), 0) == 0
 
     def hold(self, source, size, mode):
         address = self._start + (self.room - size if mode.guards_end else 0)
@@ -188,6 +188,7 @@ class CheckedModel:
     """Runs like a `Model`. A stray access is a segmentation fault or an AssertionError, or shows as poison."""
 
     def __init__(self, compilation, threads=1):
+        require_linux()
         self.program = _CheckedHost(compilation.graph, compilation.target).write()
         self._model = assemble(self.program, compilation.target, compilation.signature, {}, threads)
 

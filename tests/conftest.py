@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -20,6 +21,12 @@ def browser():
     with webdriver.Chrome(options, webdriver.ChromeService(require_tool("chromedriver"))) as driver:
         driver.set_script_timeout(300)
         yield driver
+
+
+def pytest_runtest_setup(item):
+    for system, is_here in {"linux": sys.platform == "linux", "posix": os.name == "posix"}.items():
+        if item.get_closest_marker(system) and not is_here:
+            pytest.skip(f"needs {system}")
 
 
 @pytest.hookimpl(wrapper=True)

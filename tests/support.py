@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -96,5 +97,12 @@ def kernels_of(model):
     return [kernel.name for kernel in Compilation(model, host_target()).program.launches]
 
 
+def require_linux():
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+
+
 def require_tool(name):
+    """The tests know the tools as Linux has them."""
+    require_linux()
     return shutil.which(name) or pytest.skip(f"needs {name}, which is not installed")

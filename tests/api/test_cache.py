@@ -45,7 +45,20 @@ def test_a_second_compilation_is_a_read(folder, compilations):
     model = scaling(2)
     np.testing.assert_array_equal(result(model), result(model, threads=1))
     assert len(compilations) == 1
-    assert folder.stat().st_mode & 0o077 == 0
+    assert folder.stat().st_mode & 0o077 == 0 or os.name == "nt"
+
+
+def test_paths_may_hold_any_character(folder, compilations, monkeypatch):
+    (home := folder.parent / "模型é").mkdir()
+    monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(home / "cache"))
+    (home / "模型é.onnx").write_bytes(scaling(2, rows=200).SerializeToString())
+    expected = result(home / "模型é.onnx")
+    tensorkiln.compile(home / "模型é.onnx").save(path := home / "模型é.kiln")
+    assert len(compilations) == 1
+    loaded = tensorkiln.load(path)
+    loaded.save(path)
+    for model in (loaded, tensorkiln.load(path)):
+        np.testing.assert_array_equal(*model.run(X).values(), expected)
 
 
 def test_other_options_and_another_compiler_miss(folder, compilations, monkeypatch):
@@ -94,6 +107,7 @@ def test_it_can_be_turned_off(folder, monkeypatch):
     assert not folder.exists()
 
 
+@pytest.mark.posix
 def test_a_folder_that_others_can_write_to_is_used_only_if_trusted(folder, caplog, monkeypatch):
     folder.mkdir()
     folder.chmod(0o777)
@@ -198,6 +212,7 @@ def test_a_long_compilation_says_so(monkeypatch, caplog):
     assert "still compiling" in caplog.text
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_that_is_forked_during_a_compilation_can_compile():
     is_over = threading.Event()

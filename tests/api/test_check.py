@@ -66,6 +66,7 @@ def plant(monkeypatch, name, spoil, only_if_fused=False):
     monkeypatch.setattr(compilation, "import_model", import_wrongly)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("reference", ["onnxruntime", "onnx.reference"])
 def test_a_sound_model_passes_with_its_weights_behind_links(reference, tmp_path):
     g = Graph()

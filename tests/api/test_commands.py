@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pty
 import re
 import shlex
 import subprocess
@@ -149,6 +148,13 @@ def test_outputs_go_to_standard_output_and_not_to_a_file_called_minus(model):
     assert not os.path.exists("-")
 
 
+def test_a_name_that_the_code_page_of_a_pipe_lacks_is_escaped(model):
+    g = Graph()
+    onnx.save(g.model(g.Neg(g.input("模é", [1]))), "named.onnx")
+    result = CliRunner(charset="cp1252").invoke(main, ["inspect", "named.onnx"], catch_exceptions=False)
+    assert "\\u6a21é" in result.stdout
+
+
 def test_a_chosen_tensor_replaces_the_outputs(model):
     (product,) = model.graph.node[0].output
     command("compile", "model.onnx", "--tensor", product)
@@ -210,10 +216,11 @@ sys.exit(" ".join({{"numpy", "onnx", "llvmlite", "rich"}} & sys.modules.keys()) 
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
 
 
+@pytest.mark.linux
 def test_a_terminal_gets_progress_and_colour_and_a_pipe_neither(model):
     piped = command("check", "model.onnx")
     assert "\x1b" not in piped.output and "Compiling" not in piped.output
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     environment = {"TERM": "xterm", **{key: x for key, x in os.environ.items() if key not in ("TERM", "NO_COLOR")}}
     arguments, shown = [sys.executable, "-m", "tensorkiln", "check", "model.onnx"], b""
     with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment), open(ours, "rb", 0) as terminal:

@@ -123,7 +123,7 @@ def test_no_row_is_lost_when_a_worker_is_killed_midway(classifier, tmp_path):
             assert time.monotonic() < deadline and not future.done()
             time.sleep(0.01)
         assert list(client.run(arrivals).values()) == [1, 1]
-        os.kill(workers[0], signal.SIGKILL)
+        os.kill(workers[0], getattr(signal, "SIGKILL", signal.SIGTERM))
         (tmp_path / "killed").touch()
         result = future.result(timeout=300)
 

@@ -12,7 +12,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def section(page, title=None):
-    text = (DOCS / page).read_text()
+    text = (DOCS / page).read_text("utf-8")
     return text if title is None else text.split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
@@ -31,15 +31,18 @@ def follow(text, folder):
         assert printed.splitlines() == expected
 
 
+@pytest.mark.posix
 def test_getting_started(tmp_path):
     follow(section("getting-started.md"), tmp_path)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("page", ["onnxruntime.md", "clusters.md"])
 def test_a_page_that_uses_its_model(page, tmp_path):
     follow(section("getting-started.md", "Get a model") + section(page), tmp_path)
 
 
+@pytest.mark.posix
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("title", "exporter"), [("PyTorch", "onnxscript"), ("scikit-learn", "skl2onnx"), ("Keras", "tf2onnx")]
@@ -51,9 +54,9 @@ def test_exporting(title, exporter, tmp_path):
 
 @pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)$", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (path, anchor)

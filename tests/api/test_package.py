@@ -36,7 +36,7 @@ def imports():
     for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
         package = ".".join(("tensorkiln", *file.relative_to(ROOT).parent.parts))
         module = f"{package}.{file.stem}"
-        for node in ast.walk(ast.parse(file.read_text())):
+        for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from ((module, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -86,6 +86,7 @@ def assert_works_in_a_fresh_venv(requirement, folder, is_offline=False):
     assert printed == f"{site}/tensorkiln/onnxruntime.py [[-1. -2.]]\n"
 
 
+@pytest.mark.posix
 def test_a_wheel_made_from_the_sdist_holds_the_whole_source_and_runs(source, tmp_path):
     files = (file for layer in LAYERS for file in (source / layer).rglob("*") if file.is_file())
     expected = {str(file.relative_to(source)).removeprefix("integrations/public/") for file in files}
@@ -97,6 +98,7 @@ def test_a_wheel_made_from_the_sdist_holds_the_whole_source_and_runs(source, tmp
     assert_works_in_a_fresh_venv(path, tmp_path, is_offline=True)
 
 
+@pytest.mark.posix
 @pytest.mark.long
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
 def test_it_installs_with_its_own_dependencies(form, source, tmp_path):

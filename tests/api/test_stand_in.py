@@ -41,6 +41,7 @@ def python(code, folder, *options):
     return subprocess.run([sys.executable, *options, "-c", code], cwd=folder, check=True, stdout=subprocess.PIPE).stdout
 
 
+@pytest.mark.posix
 def test_libraries_find_it_where_onnx_runtime_is_not_installed(tmp_path):
     tensorkiln.compile(TWO_OUTPUTS).save(tmp_path / "model.kiln")
     numpy = importlib.metadata.distribution("numpy")
@@ -58,6 +59,7 @@ for name, words in {"onnxruntime.transformers": "install onnxruntime", "onnxrunt
     python(AS_A_LIBRARY + advice, tmp_path, "-S", "-E", "-Werror")
 
 
+@pytest.mark.linux
 def test_it_hides_an_installed_onnx_runtime_but_for_its_tools(tmp_path):
     tensorkiln.compile(TWO_OUTPUTS).save(tmp_path / "model.kiln")
     g = Graph()

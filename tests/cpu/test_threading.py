@@ -53,6 +53,7 @@ def test_many_callers_share_one_model(saved):
         assert list(callers.map(bits, [model] * 24)) == [bits(model)] * 24
 
 
+@pytest.mark.posix
 def test_a_forked_child_can_run(saved):
     model = tensorkiln.load(saved, threads=3)
     expected = bits(model)

@@ -7,6 +7,7 @@ import signal
 from collections import Counter
 
 from differential.comparing import Failure, check, onnx_runtime_results
+from support import require_linux
 from tensorkiln.compiler.ir import terms
 
 # A hang is measured in CPU time, so that a busy machine raises no alarm. This is for a deadlock.
@@ -36,6 +37,7 @@ class Sandbox:
     """`prepare` runs in each new process. `tally` counts what was compared."""
 
     def __init__(self, prepare=lambda: None, cpu_seconds=30, asks_onnx_runtime=True):
+        require_linux()
         self._settings, self._process, self._served, self.tally = (prepare, cpu_seconds), None, 0, Counter()
         self._asks_onnx_runtime = asks_onnx_runtime
 

@@ -109,6 +109,7 @@ def test_the_default_thread_count_follows_affinity(counter):
     assert call(require_tool("taskset"), "-c", min(os.sched_getaffinity(0)), counter) == "1"
 
 
+@pytest.mark.linux
 def test_mapped_weights_are_shared_and_ask_for_huge_pages(tmp_path):
     if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):
         pytest.skip("no hardware: needs Linux with huge pages")

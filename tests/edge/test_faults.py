@@ -1,6 +1,6 @@
 """What goes wrong in a run gives a defined result, or an error that names the node. The model works afterwards."""
 
-import resource
+import mmap
 import sys
 
 import numpy as np
@@ -119,6 +119,7 @@ def test_a_limit_is_a_number_of_bytes(limit):
         tensorkiln.compile(as_an_output()).memory_limit = limit
 
 
+@pytest.mark.linux
 def test_memory_that_the_system_refuses(tmp_path):
     for build in (in_the_arena, on_the_heap, as_an_output):
         tensorkiln.compile(build()).save(tmp_path / f"{build.__name__}.kiln")
@@ -128,7 +129,7 @@ def test_memory_that_the_system_refuses(tmp_path):
         models = [tensorkiln.load(path) for path in pathlib.Path(sys.argv[1]).iterdir()]
         x = np.arange(90_000, dtype=np.float32).reshape(-1, 3)
         pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
-        resource.setrlimit(resource.RLIMIT_AS, (pages * {resource.getpagesize()} + 2**30, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (pages * {mmap.PAGESIZE} + 2**30, resource.RLIM_INFINITY))
         for model in models:
             for feed in (x, np.broadcast_to(x[0], (2**30, 3))):
                 try:

@@ -174,8 +174,10 @@ def test_any_change_to_the_description_loads_or_is_refused(tmp_path, file):
 
 
 def test_what_is_no_file_is_refused(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    mistakes = {tmp_path: "not a .kiln", tmp_path / "pipe": "not a .kiln", tmp_path / "absent": "No such file"}
+    mistakes = {tmp_path: "not a .kiln", tmp_path / "absent": "No such file"}
+    if os.name == "posix":
+        os.mkfifo(tmp_path / "pipe")
+        mistakes[tmp_path / "pipe"] = "not a .kiln"
     for path, message in (mistakes | {"a\0b": "zero byte", 0: "expected the path"}).items():
         with pytest.raises(tensorkiln.Error, match=message):
             tensorkiln.load(path)

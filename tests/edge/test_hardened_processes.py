@@ -17,6 +17,7 @@ def saved(tmp_path_factory):
     return path
 
 
+@pytest.mark.linux
 def test_a_model_runs_under_the_kernels_own_ban(saved):
     script = """if True:
         import ctypes, sys

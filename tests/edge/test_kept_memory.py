@@ -1,21 +1,24 @@
 """A model keeps no more memory than its recent runs have needed."""
 
-import resource
+import mmap
 
 import numpy as np
 import pytest
 import tensorkiln
 from support import Graph
 
+pytestmark = pytest.mark.linux
 MB = 1 << 20
 
 
 def resident():
     with open("/proc/self/statm") as sizes:
-        return int(sizes.read().split()[1]) * resource.getpagesize()
+        return int(sizes.read().split()[1]) * mmap.PAGESIZE
 
 
 def faults():
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 

@@ -1,6 +1,6 @@
 """`run(feeds, out=...)`, and the memory of the outputs that a run makes itself."""
 
-import resource
+import mmap
 import sys
 from collections import OrderedDict
 
@@ -153,6 +153,7 @@ def test_an_output_keeps_its_value_through_later_runs_and_outlives_its_model():
     assert all((y == -number).all() for number, y in kept.items())
 
 
+@pytest.mark.linux
 def test_the_memory_of_dead_outputs_is_not_faulted_in_again(decoder, tmp_path):
     decoder.save(tmp_path / "model.kiln")
     script = """if True:
@@ -165,5 +166,5 @@ def test_the_memory_of_dead_outputs_is_not_faulted_in_again(decoder, tmp_path):
             model.run(feeds)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     """
-    pages_of_one_output = 3 * 50_000 * 64 * 4 // resource.getpagesize()
+    pages_of_one_output = 3 * 50_000 * 64 * 4 // mmap.PAGESIZE
     assert int(call(sys.executable, "-c", script, tmp_path / "model.kiln")) < pages_of_one_output / 100

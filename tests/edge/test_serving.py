@@ -2,10 +2,10 @@
 
 import copy
 import gc
+import mmap
 import multiprocessing
 import os
 import pickle
-import resource
 import shutil
 import stat
 import sys
@@ -45,7 +45,7 @@ def holdings():
     """Bytes of memory, mappings, threads and descriptors."""
     gc.collect()
     with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
-        memory = int(sizes.read().split()[1]) * resource.getpagesize()
+        memory = int(sizes.read().split()[1]) * mmap.PAGESIZE
         return np.array([memory, len(maps.readlines()), *(len(os.listdir(f"/proc/self/{x}")) for x in ("task", "fd"))])
 
 
@@ -72,6 +72,7 @@ def test_a_pickle_takes_the_image_that_suits_or_refuses_to_run(tmp_path):
         twin.run({"x": X})
 
 
+@pytest.mark.linux
 def test_many_models_share_one_pool_and_hold_no_descriptors(files):
     answers(tensorkiln.load(files / "large", threads=3))
     before = holdings()
@@ -79,6 +80,7 @@ def test_many_models_share_one_pool_and_hold_no_descriptors(files):
     assert all(map(answers, models)) and (holdings() <= before)[2:].all()
 
 
+@pytest.mark.linux
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_in_the_middle_of_other_threads_runs(files):
     model, is_over = tensorkiln.load(files / "large", threads=3), threading.Event()
@@ -116,6 +118,7 @@ def test_a_file_that_is_renamed_over_or_removed_keeps_serving(files, tmp_path):
     assert answers(tensorkiln.load(path))
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("successor", ["other", "small"])
 def test_a_file_that_is_written_over_is_refused_rather_than_misread(files, tmp_path, successor):
     path = shutil.copy(files / "large", tmp_path)
@@ -135,6 +138,7 @@ def test_a_small_file_may_even_be_emptied(files, tmp_path):
     assert answers(model, 16)
 
 
+@pytest.mark.posix
 def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(files, tmp_path):
     path = shutil.copy(files / "small", tmp_path)
     script = """if True:
@@ -150,6 +154,7 @@ def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(files, tmp_path)
     assert os.listdir(tmp_path) == ["small"] and answers(tensorkiln.load(path), 16)
 
 
+@pytest.mark.posix
 def test_a_save_keeps_the_permissions_of_the_old_file(files, tmp_path):
     os.chmod(path := shutil.copy(files / "small", tmp_path), 0o600)
     tensorkiln.load(files / "large").save(path)
@@ -166,6 +171,7 @@ def assert_flat(work, count):
     assert (growth <= [4 << 20, 16, 0, 0]).all()
 
 
+@pytest.mark.linux
 @pytest.mark.long
 def test_a_million_calls_at_changing_shapes_from_eight_threads():
     """It has an arena, a sequence, a size that depends on data, and outputs that are copied, lent and offered."""
@@ -193,6 +199,7 @@ def test_a_million_calls_at_changing_shapes_from_eight_threads():
         assert_flat(lambda calls: list(pool.map(serve, range(8), [calls // 8] * 8)), 1_000_000)
 
 
+@pytest.mark.linux
 @pytest.mark.long
 @pytest.mark.parametrize(("name", "columns"), [("small", 16), ("large", 512)])
 def test_a_thousand_cycles_of_load_and_drop(files, name, columns):

@@ -1,6 +1,7 @@
 """Files that are no models, external data that is not where it should be, and what the fuzzer found."""
 
 import gzip
+import os
 import pickle
 import random
 
@@ -70,16 +71,29 @@ def saved_apart(folder, location="weights.bin", **entries):
     return folder / "m.onnx"
 
 
-@pytest.mark.parametrize(
-    "location", ["../private.bin", "{root}/private.bin", "link.bin", "up/private.bin", "../model2/x"]
-)
+LINKS = [pytest.param(location, marks=pytest.mark.posix) for location in ("link.bin", "up/private.bin")]
+
+
+@pytest.mark.parametrize("location", ["../private.bin", "{root}/private.bin", "../model2/x", *LINKS])
 def test_external_data_cannot_leave_the_folder(tmp_path, location):
     path = saved_apart(tmp_path / "model", location.format(root=tmp_path))
     (tmp_path / "private.bin").write_bytes(bytes(32))
-    path.with_name("link.bin").symlink_to(tmp_path / "private.bin")
-    path.with_name("up").symlink_to(tmp_path)
+    if os.name == "posix":
+        path.with_name("link.bin").symlink_to(tmp_path / "private.bin")
+        path.with_name("up").symlink_to(tmp_path)
     with pytest.raises(tensorkiln.Error, match="lies outside its folder"):
         tensorkiln.compile(path)
+
+
+def test_external_data_on_another_drive_is_not_even_looked_at(tmp_path, monkeypatch):
+    """A drive may be another machine's, to which Windows would log on."""
+    path = saved_apart(tmp_path, "Q:/private.bin")
+    resolved = []
+    realpath = os.path.realpath
+    monkeypatch.setattr(os.path, "realpath", lambda path, **flags: resolved.append(path) or realpath(path, **flags))
+    with pytest.raises(tensorkiln.Error, match="lies outside its folder" if os.name == "nt" else "is missing"):
+        tensorkiln.compile(path)
+    assert not [path for path in resolved if str(path).startswith("Q:")]
 
 
 @pytest.mark.parametrize(
@@ -124,6 +138,7 @@ def test_a_small_file_cannot_stand_for_many_weights(tmp_path):
         tensorkiln.compile(model(range(0, 40, 4)))
 
 
+@pytest.mark.posix
 def test_the_shared_blobs_of_the_hugging_face_cache(tmp_path):
     path = saved_apart(tmp_path / "models--a--b/snapshots/main/onnx")
     (blobs := tmp_path / "models--a--b/blobs").mkdir()

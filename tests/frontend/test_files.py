@@ -33,6 +33,7 @@ def test_a_path_bytes_and_a_proto_are_the_same_model(tmp_path):
     assert model.SerializeToString() == data
 
 
+@pytest.mark.posix
 def test_external_data_is_found_through_links(tmp_path):
     """The Hugging Face cache links both files to blobs that have other names."""
     (tmp_path / "blobs").mkdir(), (tmp_path / "snapshot").mkdir()
@@ -195,6 +196,7 @@ print(*y[:, -1], *(line.split()[1] for line in open("/proc/self/status") if line
 """
 
 
+@pytest.mark.linux
 @pytest.mark.long
 def test_a_model_over_two_gigabytes_is_held_once(tmp_path):
     rows, columns = 600_000, 1024

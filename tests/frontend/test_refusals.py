@@ -114,7 +114,7 @@ def resident_bytes():
         return int(file.read().split()[1]) * 4096
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.linux
 def test_runs_leak_nothing_whether_or_not_they_fail():
     g, body = Graph(), Graph()
     i, going, state = body.input("i", [], np.int64), body.input("going", [], bool), body.input("state", [None])

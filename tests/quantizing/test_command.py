@@ -51,6 +51,7 @@ def test_weights_that_one_file_cannot_hold(monkeypatch):
     assert error_of(onnx.load("small.onnx"), source, texts(1)) < 0.2
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("output", ["model.onnx", "link.onnx", "weights.data", "weights", "nowhere/small.onnx"])
 def test_the_source_is_never_written_over(output):
     onnx.save(perceptron(), "model.onnx", save_as_external_data=True, location="weights.data")
