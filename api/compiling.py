@@ -47,7 +47,7 @@ def compile(
     pins named dims of the inputs to sizes; the others stay open, and one compilation serves all their sizes.
     `shapes` replaces the declared shapes of inputs, by name: each axis is a size, a name, or None to keep it.
     `outputs` names the tensors to compute, intermediate ones too; whatever they do not need is dropped.
-    `threads` is how many a run may use, by default one for each CPU. `favor="size"` gives up the speed that
+    `threads` is how many a run may use, by default one for each core. `favor="size"` gives up the speed that
     larger weights would buy. `precision="high"` or `"medium"` lets products round their operands where that is
     faster. `state` maps inputs to the outputs that feed them, or is "auto" to pair them by name; `Model.stream` then
     keeps those from run to run. `last` maps outputs to an axis, along which only the last position is computed.

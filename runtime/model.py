@@ -167,7 +167,7 @@ def thread_count(threads: object) -> int:
     if threads is None:
         return 0
     if not isinstance(threads, numbers.Integral) or int(threads) < 1:
-        raise Error(f"threads must be a positive integer, or None for one on each CPU, not {threads!r}")
+        raise Error(f"threads must be a positive integer, or None for one on each core, not {threads!r}")
     return min(int(threads), MAX_THREADS)
 
 

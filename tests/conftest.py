@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 
@@ -21,6 +22,29 @@ def browser():
     with webdriver.Chrome(options, webdriver.ChromeService(require_tool("chromedriver"))) as driver:
         driver.set_script_timeout(300)
         yield driver
+
+
+@pytest.fixture(scope="session")
+def wine(tmp_path_factory):
+    """Runs a program for Windows, and gives its output."""
+    from devices import HERE, call
+    from support import require_tool
+
+    if HERE != "x86_64":
+        pytest.skip("no hardware: needs x86-64")
+    settings = {"WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree=;mshtml=", "LC_ALL": "C.UTF-8"}
+    environment = {"WINEPREFIX": str(tmp_path_factory.mktemp("wine")), **os.environ, **settings}
+    return functools.partial(call, require_tool("wine"), env=environment)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shard", metavar="K/N", default="1/1", help="run every Nth of the chosen tests, from the Kth")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("shard").split("/"))
+    items[:] = items[first - 1 :: step]
 
 
 def pytest_runtest_setup(item):

@@ -6,10 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What one call needs. Idle ones wait in a list, which the GIL guards. */
+/* A frame goes once it has been idle for so many calls, times the number of frames. */
+enum { IDLE_CALLS_PER_FRAME = 16 };
+
+/* What one call needs. Idle ones wait in a list, the latest first, which the GIL guards. */
 typedef struct frame {
     struct frame *next;
     kiln_context *context;
+    uint64_t last_call;
     kiln_value values[]; /* The inputs, then the outputs. */
 } frame;
 
@@ -19,6 +23,7 @@ typedef struct {
     kiln_model *model;
     kiln_lender *lender;
     frame *idle;
+    uint64_t frames, calls;
     int threads;
     size_t memory_limit;
     uint64_t seed, runs; /* The random stream belongs to the model, whichever frame a run takes. */
@@ -103,6 +108,7 @@ static frame *take_frame(Runner *self) {
     } else {
         if (!(call = malloc(sizeof *call + bytes))) return NULL;
         if (!(call->context = kiln_context_new(self->model, self->threads))) return free(call), NULL;
+        self->frames++;
     }
     memset(call->values, 0, bytes);
     if ((size_t)call->context->call.memory_limit != self->memory_limit)
@@ -110,11 +116,22 @@ static frame *take_frame(Runner *self) {
     return call;
 }
 
-static void free_idle_frames(Runner *self) {
-    for (frame *call; (call = self->idle); free(call)) {
-        self->idle = call->next;
+static void free_frames(Runner *self, frame **list) {
+    for (frame *call; (call = *list); free(call)) {
+        *list = call->next;
         kiln_context_free(call->context);
+        self->frames--;
     }
+}
+
+/* Only a run trims a context, so those that a burst of calls left behind would keep their memory for ever. */
+static void return_frame(Runner *self, frame *call) {
+    call->last_call = ++self->calls;
+    call->next = self->idle;
+    self->idle = call;
+    frame **stale = &call->next;
+    while (*stale && self->calls - (*stale)->last_call < IDLE_CALLS_PER_FRAME * self->frames) stale = &(*stale)->next;
+    free_frames(self, stale);
 }
 
 static PyObject *runner_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
@@ -132,8 +149,7 @@ static PyObject *runner_run(PyObject *object, PyObject *const *arguments, Py_ssi
         status ? kiln_raise_error(status, &error) : run_in(self, call, feeds, arguments[1], arguments[2], held);
     /* The run counts only once the caller is sure to get its results. */
     if (stream && !status) kiln_stream_leave(call->context, results && results != Py_None);
-    call->next = self->idle;
-    self->idle = call;
+    return_frame(self, call);
     Py_DECREF(held);
     return results;
 }
@@ -155,7 +171,7 @@ static PyObject *runner_limit_memory(PyObject *object, PyObject *number) {
     size_t bytes = PyLong_AsSize_t(number);
     if (PyErr_Occurred()) return NULL;
     self->memory_limit = bytes;
-    free_idle_frames(self);
+    free_frames(self, &self->idle);
     kiln_lender_empty(self->lender);
     Py_RETURN_NONE;
 }
@@ -186,7 +202,7 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 
 static void runner_dealloc(PyObject *object) {
     Runner *self = (Runner *)object;
-    free_idle_frames(self);
+    free_frames(self, &self->idle);
     kiln_lender_free(self->lender);
     kiln_close(self->model);
     Py_DECREF(self->file);

@@ -96,7 +96,7 @@ int kiln_output_count(const kiln_model *model);
 const kiln_port *kiln_input_port(const kiln_model *model, int index);
 const kiln_port *kiln_output_port(const kiln_model *model, int index);
 
-/* `threads` below 1 means one for each CPU that the process may use. Null when memory runs out. */
+/* `threads` below 1 means one for each performance core that the process may use. Null when memory runs out. */
 kiln_context *kiln_context_new(const kiln_model *model, int threads);
 void kiln_context_free(kiln_context *context);
 

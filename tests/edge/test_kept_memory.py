@@ -1,6 +1,7 @@
 """A model keeps no more memory than its recent runs have needed."""
 
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -47,6 +48,16 @@ def test_what_one_large_run_took_is_given_back(run):
     for _ in range(8):
         run(1)
     assert resident() - before < 16 * MB
+
+
+def test_what_a_burst_of_runs_at_once_took_is_given_back(run):
+    before = resident()
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(run, [40] * 12))
+    assert resident() - before > 70 * MB
+    for _ in range(60):
+        run(1)
+    assert resident() - before < 24 * MB
 
 
 def test_runs_of_many_sizes_keep_no_more_than_the_largest(run):

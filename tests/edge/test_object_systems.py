@@ -1,6 +1,5 @@
 """Objects for each system, and what their headers promise: the check of the CPU, the stack and the pool."""
 
-import os
 import struct
 
 import numpy as np
@@ -92,13 +91,12 @@ def test_a_pool_gives_the_same_bits_within_the_arena_and_the_stack(tmp_path, arc
 
 
 @pytest.mark.long
-def test_windows_gives_the_same_bits_under_wine(tmp_path):
+def test_windows_gives_the_same_bits_under_wine(tmp_path, wine):
     require_host(MACHINES["x86-64-v3"])
     build(tmp_path, "x86-64-v3", "windows", network())
     compiling = [*STRICT, "-I.", "-static", SOURCES / "pooled.c", "net.o", "-lpthread", "-o", "main.exe"]
     call(require_tool("x86_64-w64-mingw32-gcc"), *compiling, cwd=tmp_path)
-    environment = {"WINEPREFIX": str(tmp_path / "wine"), "WINEDEBUG": "-all", **os.environ}
-    assert call(require_tool("wine"), tmp_path / "main.exe", env=environment).strip() == expected_digest("x86-64-v3")
+    assert wine(tmp_path / "main.exe").strip() == expected_digest("x86-64-v3")
 
 
 @pytest.mark.parametrize(
