@@ -15,7 +15,6 @@ from ..ir.primitives import Concat
 from ..ir.scalars import Expr, lift
 from ..ir.substitution import Substitution
 from ..kernel.ir import Kernel, Launch, statements
-from ..routines.products import Multiplying
 from ..routines.tracing import Routine
 from .group import Group, Operand
 from .maps import write
@@ -101,7 +100,7 @@ class Kernels:
 
     def _recipe(self, node: Node) -> Recipe:
         if isinstance(node.primitive, Routine):
-            if isinstance(node.primitive.meaning, Multiplying):
+            if node.primitive.meaning is not None:
                 return Traced(self._lower_routine(node.primitive, tuple(map(self._operand, node.inputs))))
             return Traced(node.primitive.kernel)
         assert isinstance(node.primitive, Fused)

@@ -48,7 +48,7 @@ class Target(Protocol):
         """Writes the kernel of a group with reductions; or declines, having written nothing."""
 
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
-        """For one that holds products: its own kernel, or one with the target's tiles."""
+        """For one that has a meaning: its own kernel, or one that suits the target better."""
 
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
         """The host program and its kernels. Programs for several targets may add to the same `weights`."""

@@ -13,6 +13,7 @@ from ..ir.graph import Node, Region, Value
 from ..ir.primitives import Concat
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Buffer
+from ..routines.meanings import Copy
 from ..routines.tracing import Routine, copy, routine
 from ..routines.updates import Overwrite, Update
 
@@ -32,7 +33,7 @@ def update_in_place(graph: Region) -> None:
         update = node.primitive
         assert isinstance(update, Update)
         if ownership.is_in_a_loop(node) and (lineage := ownership.lineage(node.inputs[0], node, {})):
-            node.primitive = Overwrite(update.in_place, update.types)
+            node.primitive = Overwrite(update.in_place, update.types, update.meaning)
             copied |= {carried for carried, needs_copy in lineage.items() if needs_copy}
     for region in graph.with_nested():
         for loop in [node for node in region.nodes if isinstance(node.primitive, Loop)]:
@@ -49,7 +50,7 @@ def _start_from_a_copy(region: Region, loop: Node, position: int) -> None:
 
     added: list[Node] = []
     with builder.at(builder.Cursor(added, loop.origins)):
-        loop.set_input(position, routine(duplicate, [initial], [initial.tensor])[0])
+        loop.set_input(position, routine(duplicate, [initial], [initial.tensor], Copy(initial.tensor.size))[0])
     place = region.nodes.index(loop)
     region.nodes[place:place] = added
 

@@ -5,18 +5,24 @@ The target's kernel takes the same dense buffers: the operands, and then the res
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from ..ir.dims import Dim, Shape
 from ..ir.scalars import Expr
-from ..kernel.builder import KernelBuilder
-from ..kernel.ir import Buffer
 
 
 @dataclass(frozen=True)
 class Meaning:
     pass
+
+
+@dataclass(frozen=True)
+class Copy(Meaning):
+    """The bits of `size` elements."""
+
+    size: Dim
 
 
 @dataclass(frozen=True)
@@ -69,16 +75,22 @@ class OrderedScatter(Meaning):
     by_rows: bool
 
 
+class Walker(Protocol):
+    def leaf(self, row: Dim, tree: Dim) -> Expr:
+        """Writes the walk of a row through a tree. The leaf is an unsigned integer as wide as a score."""
+
+    def vote(self, leaf: Expr, target: Dim) -> Expr: ...
+
+
 @dataclass(frozen=True)
 class TreeEnsemble(Meaning):
-    """Scores [rows, targets], each of which combines a vote from every tree, in the order of the trees.
+    """Scores [rows, targets], each of which combines a vote from every tree.
 
-    `leaf` writes the walk of a row through a tree. `vote` is what that leaf gives to a target. Both get the buffers.
+    `walker` takes a kernel's builder and its buffers.
     """
 
     rows: Dim
     trees: int
     targets: int
     combiner: str
-    leaf: Callable[[KernelBuilder, Sequence[Buffer], Dim, Dim], Expr]
-    vote: Callable[[Sequence[Buffer], Expr, Dim], Expr]
+    walker: Callable[..., Walker]

@@ -15,6 +15,7 @@ from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.kernels import Kernels
 from ...compiler.lowering.weights import Weights
+from ...compiler.routines.products import Multiplying
 from ...compiler.routines.tracing import Routine
 from ...runtime.errors import Error
 from ...runtime.format import Image
@@ -58,7 +59,8 @@ class CpuTarget:
         return lower_anchor(group, self.machine, self.compact)
 
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
-        return with_tiles(routine, operands, self.machine)
+        has_products = isinstance(routine.meaning, Multiplying)
+        return with_tiles(routine, operands, self.machine) if has_products else routine.kernel
 
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
         if (pool := current_pool()) is None:

@@ -32,10 +32,10 @@ def attend_in_splits(k: GpuBuilder, gpu: Gpu, parts: AttentionParts) -> None:
     splits = k.bind(d.maximum(most, 1), "splits")
     # Not sized by the cache's length, so that a step of a decoder needs no more memory than the step before.
     stored = k.scratch("parts", DType.f32, d.maximum(wanted, d.product(parts.heads) * FEW_QUERIES) * pitch)
-    with k.warps(d.product(queries) * splits) as (item, lane):
+    with k.teams(d.product(queries) * splits, WARP) as (item, lane):
         *head, row, split = k.locate(item, [*queries, splits])
         _attend_to_split(k, parts, tuple(head), row, split, splits, lane, k.pointer(stored, item * pitch))
-    with k.warps(d.product(queries) * parts.features) as (item, lane):
+    with k.teams(d.product(queries) * parts.features, WARP) as (item, lane):
         query, feature = k.locate(item, [d.product(queries), parts.features])
         own = k.pointer(stored, query * splits * pitch)
         peak, total, weighted = k.variable(LOWEST), k.variable(ZERO), k.variable(ZERO)

@@ -242,6 +242,9 @@ _define("advance", _first, lambda builder, _, x, offset: builder.gep(x, [offset]
 _define("load", lambda x, _: x.dtype, lambda builder, _, x, offset: builder.load(builder.gep(x, [offset])))
 _define("store", _always(types.void), lambda builder, _, x, at, value: builder.store(value, builder.gep(x, [at])))
 _define("move", _always(types.void), _move, literal=2)
+_define(
+    "atomic_max", _always(types.void), lambda builder, _, x, value: builder.atomic_rmw("max", x, value, "monotonic")
+)
 _define("fail", _always(types.void), _fail)
 
 
@@ -314,17 +317,15 @@ def _load_matrices(modifier: str) -> _Build:
     return build
 
 
-def _add_product(builder: Any, instruction: str, sums: Any, left: list[Any], right: list[Any]) -> None:
-    counts = [4, len(left), len(right), 4]
+def _add_product(builder: Any, instruction: str, sums: Any, left: list[Any], right: list[Any], count: int = 4) -> None:
+    counts = [count, len(left), len(right), count]
     operands = map(_registers, itertools.accumulate(counts, initial=0), counts)
     kind = "f" if sums.type.pointee == _F32 else "r"
-    constraints = ",".join([f"={kind}"] * 4 + ["r"] * len(left + right) + [kind] * 4)
-    text, result = (
-        f"mma.sync.aligned.{instruction} {', '.join(operands)};",
-        ir.LiteralStructType([sums.type.pointee] * 4),
-    )
+    constraints = ",".join([f"={kind}"] * count + ["r"] * len(left + right) + [kind] * count)
+    text = f"mma.sync.aligned.{instruction} {', '.join(operands)};"
+    result = ir.LiteralStructType([sums.type.pointee] * count)
     totals = _assembly(
-        builder, text, constraints, result, *left, *right, *_words_at(builder, sums, 4), is_collective=True
+        builder, text, constraints, result, *left, *right, *_words_at(builder, sums, count), is_collective=True
     )
     _store_fields(builder, sums, totals)
 
@@ -346,6 +347,18 @@ def _mma_in_halves(builder: Any, _: _Types, sums: Any, left: Any, right: Any) ->
     _add_product(builder, "m16n8k8.row.col.f32.f16.f16.f32", sums, a[2:], b[1:])
 
 
+def _mma_bytes_in_halves(types: str) -> _Build:
+    """Turing's instruction has half the rows too."""
+
+    def build(builder: Any, _: _Types, sums: Any, left: Any, right: Any) -> None:
+        a, b = _words_at(builder, left, 4), _words_at(builder, right, 2)
+        for deeper, lower in itertools.product(range(2), repeat=2):
+            own = builder.gep(sums, [_I64(2 * lower)])
+            _add_product(builder, f"m8n8k16.row.col.s32.{types}.s32", own, [a[2 * deeper + lower]], [b[deeper]], 2)
+
+    return build
+
+
 def _pair(type: str) -> _Build:
     """The instruction takes the upper half first."""
     text = f"cvt.rn.{type}x2.f32 $0, $1, $2;"
@@ -358,10 +371,11 @@ _define("commit_copies", _VOID, lambda builder, _: _on_memory(builder, "cp.async
 _define("await_copies", _VOID, _await_copies, literal=0)
 _define("load_matrices", _VOID, _load_matrices(""))
 _define("load_transposed_matrices", _VOID, _load_matrices(".trans"))
-_define("mma_in_halves", _VOID, _mma_in_halves)
+_define("mma_f16_f16_in_halves", _VOID, _mma_in_halves)
 _define("mma_f32_f32", _VOID, _mma("m16n8k8.row.col.f32.tf32.tf32.f32"))
 for _type in ("f16", "bf16"):
     _define(f"mma_{_type}_{_type}", _VOID, _mma(f"m16n8k16.row.col.f32.{_type}.{_type}.f32"))
     _define(f"pair_of_{_type}", _always(types.uint32), _pair(_type))
 for (_left, _a), (_right, _b) in itertools.product({"i8": "s8", "u8": "u8"}.items(), repeat=2):
     _define(f"mma_{_left}_{_right}", _VOID, _mma(f"m16n8k32.row.col.s32.{_a}.{_b}.s32"))
+    _define(f"mma_{_left}_{_right}_in_halves", _VOID, _mma_bytes_in_halves(f"{_a}.{_b}"))

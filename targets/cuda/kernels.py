@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...compiler.ir.attention import Attention
-from ...compiler.ir.primitives import Conv, MatMul
+from ...compiler.ir.primitives import Conv, MatMul, Product
 from ...compiler.lowering.group import Group
-from ...runtime.precision import Precision
 from .attention import lower_attention
 from .depthwise import lower_depthwise
 from .gpus import Gpu
@@ -19,31 +18,31 @@ from .statements import GpuBuilder
 TEMPLATES = frozenset({MatMul, Conv, Attention})
 
 
-def lower_group(group: Group, gpus: Sequence[Gpu], precision: Precision) -> None:
+def lower_group(group: Group, gpus: Sequence[Gpu]) -> None:
     """Of one with reductions. `gpus` has one of each generation."""
     assert isinstance(group.k, GpuBuilder)
-    if not _lower_anchor(group.k, group, gpus, precision):
+    if not _lower_anchor(group.k, group, gpus):
         lower_rows(group.k, group)
 
 
-def _lower_anchor(k: GpuBuilder, group: Group, gpus: Sequence[Gpu], precision: Precision) -> bool:
+def _lower_anchor(k: GpuBuilder, group: Group, gpus: Sequence[Gpu]) -> bool:
     if (anchor := group.fused.anchor) is None:
         return False
     match anchor.primitive:
-        case Attention():
+        case Attention() as attention:
             for gpu in k.for_each(gpus):
-                lower_attention(k, gpu, precision, group, anchor)
+                lower_attention(k, gpu, attention.precision, group, anchor)
             return True
         case Conv() if lower_depthwise(k, group, anchor):
             return True
         case Conv():
-            contraction = conv_contraction(k, group, anchor, precision)
+            contraction = conv_contraction(k, group, anchor)
         case MatMul():
-            contraction = matmul_contraction(k, group, anchor, precision)
+            contraction = matmul_contraction(k, group, anchor)
         case _:
             return False
     if contraction is None:
         return False
-    for gpu in k.for_each(gpus):
-        lower_contraction(k, gpu, precision, contraction)
+    assert isinstance(anchor.primitive, Product)
+    lower_contraction(k, gpus, anchor.primitive.precision, contraction)
     return True

@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim, Index, dim
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.indexing import point, unflatten
-from ...compiler.ir.primitives import Cast, Conv
+from ...compiler.ir.primitives import Conv, Elements, Product
+from ...compiler.ir.quantized import Quantized
 from ...compiler.ir.scalars import Expr, const
-from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
 from ...runtime.precision import Precision
-from .operands import Lines, Side, packed_side
+from .operands import Bytes, Side, narrowest_type
 from .products import THIN, Contraction
 from .statements import WARP, GpuBuilder
+from .weights import columns_of, is_bytes_less_a_zero_point, weights_side
 
 
-def matmul_contraction(k: GpuBuilder, group: Group, anchor: Step, precision: Precision) -> Contraction | None:
+def matmul_contraction(k: GpuBuilder, group: Group, anchor: Step) -> Contraction | None:
     a, b = group.operands_of(anchor)
     batch, (depth, columns) = b.shape[:-2], b.shape[-2:]
     rows = a.shape[len(batch) : -1]
     if not _is_worthwhile(anchor, depth, columns):
         return None
-    left = Side(d.product(rows), depth, lambda index, row, i: a[*index, *unflatten(row, rows), i], a.type.dtype)
-    right = Side(columns, depth, lambda index, column, i: b[*index, i, column], b.type.dtype)
-    order = (*range(len(batch)), len(batch) + 1, len(batch))
-    if (packed := _packed_weights(k, group, anchor, order, 1, precision)) is not None:
-        right = packed_side(packed, batch, columns, depth)
+
+    def rows_of(x: Elements) -> Side:
+        return Side(d.product(rows), depth, lambda index, row, i: x[*index, *unflatten(row, rows), i], x.type.dtype)
 
     def store(index: Index, row: Dim, column: Dim, value: Expr) -> None:
         group.store((*index, *k.locate(row, rows), column), value)
 
+    left = replace(rows_of(a), dtype=narrowest_type(group, anchor, 0))
+    if isinstance(a, Quantized) and is_bytes_less_a_zero_point(a, [-1]):
+        zero_points = rows_of(a.zero_point)
+        left = replace(left, bytes=Bytes(rows_of(a.values), lambda index, row: zero_points.element(index, row, d.ZERO)))
+    right = _right_side(group, anchor, columns_of, len(batch))
     return Contraction(batch, left, right, store, _stores_along(group, -2))
 
 
-def conv_contraction(k: GpuBuilder, group: Group, anchor: Step, precision: Precision) -> Contraction | None:
+def conv_contraction(k: GpuBuilder, group: Group, anchor: Step) -> Contraction | None:
     conv, (x, w) = anchor.primitive, group.operands_of(anchor)
     assert isinstance(conv, Conv)
     window, features, channels = conv.window, w.shape[0] // conv.groups, w.shape[1]
@@ -43,42 +50,34 @@ def conv_contraction(k: GpuBuilder, group: Group, anchor: Step, precision: Preci
     if not _is_worthwhile(anchor, d.product(patch), features):
         return None
 
-    def pixel(index: Index, row: Dim, i: Dim) -> Expr:
-        (item, *position), (*tap, channel) = unflatten(row, positions), unflatten(i, patch)
-        source = window.source(tuple(position), tuple(tap))
-        return window.read(x, item, index[0] * channels + channel, source, const(0, x.type.dtype.compute))
+    def patches_of(image: Elements, padding: Expr) -> Side:
+        def pixel(index: Index, row: Dim, i: Dim) -> Expr:
+            (item, *position), (*tap, channel) = unflatten(row, positions), unflatten(i, patch)
+            source = window.source(tuple(position), tuple(tap))
+            return window.read(image, item, index[0] * channels + channel, source, padding)
 
-    def weight(index: Index, column: Dim, i: Dim) -> Expr:
-        *tap, channel = unflatten(i, patch)
-        return w[index[0] * features + column, channel, *tap]
+        return Side(d.product(positions), d.product(patch), pixel, image.type.dtype)
+
+    def filters_of(weights: Elements) -> Elements:
+        type = replace(weights.type, shape=(*batch, features, *patch))
+        return weights.viewed(type, lambda at: (at[0] * features + at[1], at[-1], *at[2:-1]))
 
     def store(index: Index, row: Dim, column: Dim, value: Expr) -> None:
         item, *position = k.locate(row, positions)
         group.store((item, index[0] * features + column, *position), value)
 
-    left = Side(d.product(positions), d.product(patch), pixel, x.type.dtype)
-    right = Side(features, d.product(patch), weight, w.type.dtype)
-    order = (0, *range(2, len(w.shape)), 1)
-    if (packed := _packed_weights(k, group, anchor, order, len(patch), precision)) is not None:
-        right = packed_side(packed, batch, features, d.product(patch))
-    return Contraction(batch, left, right, store, _stores_along(group, -1))
+    left = replace(patches_of(x, const(0, x.type.dtype.compute)), dtype=narrowest_type(group, anchor, 0))
+    if isinstance(x, Quantized) and is_bytes_less_a_zero_point(x, range(len(x.shape))):
+        zero_point = x.zero_point[point(x.shape)]
+        left = replace(left, bytes=Bytes(patches_of(x.values, zero_point), lambda *_: zero_point))
+    return Contraction(batch, left, _right_side(group, anchor, filters_of, 1), store, _stores_along(group, -1))
 
 
-def _packed_weights(
-    k: GpuBuilder, group: Group, anchor: Step, order: tuple[int, ...], depth_axes: int, precision: Precision
-) -> Buffer | None:
-    """The right operand in lines, if it is a constant. One that is stored narrow, behind a Cast, stays narrow."""
-    number = group.constant(anchor, 1)
-    if number is None and anchor.operands[1] >= len(group.operands):
-        step = group.fused.steps[anchor.operands[1] - len(group.operands)]
-        source = group.constant(step, 0) if isinstance(step.primitive, Cast) else None
-        if source is not None and group.operands[source].type.dtype.compute is step.type.dtype:
-            number = source
-    if number is None:
-        return None
-    may_be_rounded = precision is Precision.MEDIUM and anchor.type.dtype is DType.f32
-    dtype = DType.bf16 if may_be_rounded else group.operands[number].type.dtype
-    return k.packed(number, dtype, Lines(order, depth_axes, dtype))
+def _right_side(group: Group, anchor: Step, as_lines: Callable[[Elements], Elements], batch_rank: int) -> Side:
+    assert isinstance(anchor.primitive, Product)
+    rounded_to = DType.bf16 if anchor.primitive.precision is Precision.MEDIUM else None
+    side = weights_side(group, as_lines(group.operands_of(anchor)[1]), batch_rank, rounded_to)
+    return replace(side, dtype=narrowest_type(group, anchor, 1)) if side.dtype is DType.f32 else side
 
 
 def _is_worthwhile(anchor: Step, depth: Dim, columns: Dim) -> bool:

@@ -12,26 +12,51 @@ from ...compiler.ir.dims import ZERO, Dim, Index, Shape
 from ...compiler.ir.dtypes import DType
 from ...compiler.ir.fused import Step
 from ...compiler.ir.halves import HALVES
-from ...compiler.ir.indexing import flatten
-from ...compiler.ir.primitives import Cast, View
+from ...compiler.ir.indexing import unflatten
+from ...compiler.ir.primitives import Cast, Elements, View
 from ...compiler.ir.scalars import Expr, find
 from ...compiler.ir.substitution import Substitution, estimate
-from ...compiler.kernel.ir import Buffer
 from ...compiler.lowering.group import Group
 from .runs import run_length
+
+# So many 4-bit weights fill a word.
+_QUANTIZED_RUN = 8
 
 
 @dataclass(frozen=True)
 class Side:
     """For each batch, `extent` lines of `depth` elements: the rows of the left operand, or the right one's columns.
 
-    `element` gives the compute type of `dtype`, which holds every one of them exactly.
+    `element` gives a compute type, and `dtype` holds every one of them as exactly as the model asks. If it
+    `is_quantized`, it decodes them from integers that are packed along the depth.
     """
 
     extent: Dim
     depth: Dim
     element: Callable[[Index, Dim, Dim], Expr]
     dtype: DType
+    is_quantized: bool = False
+    bytes: Bytes | None = None
+
+    @staticmethod
+    def of(x: Elements, batch_rank: int) -> Side:
+        """Of [*batch, line, *depth]."""
+        extent, *depths = x.shape[batch_rank:]
+
+        def element(batch: Index, line: Dim, position: Dim) -> Expr:
+            return x[*batch[:batch_rank], line, *unflatten(position, depths)]
+
+        return Side(extent, d.product(depths), element, x.type.dtype)
+
+    @property
+    def total(self) -> DType:
+        """The type of sums."""
+        return DType.i32 if self.dtype in (DType.i8, DType.u8) else self.dtype.compute
+
+    @property
+    def run_length(self) -> int:
+        """How many elements a thread should read at once."""
+        return max(run_length(self.dtype), _QUANTIZED_RUN if self.is_quantized else 1)
 
     def runs_along_depth(self, batch: Shape) -> bool:
         """Whether neighbours in depth are as near in memory as neighbouring lines."""
@@ -44,7 +69,16 @@ class Side:
             steps = [abs(estimate(_at(offset, x, 1) - _at(offset, x, 0))) for offset in offsets]
             return min(filter(None, steps), default=np.inf)
 
-        return stride(depth) <= stride(line)
+        return self.is_quantized or stride(depth) <= stride(line)
+
+
+@dataclass(frozen=True)
+class Bytes:
+    """A side as 8-bit `values` less a zero point for each line. Those of a constant have their `sums` ready."""
+
+    values: Side
+    zero_point: Callable[[Index, Dim], Expr]
+    sums: Callable[[Index, Dim], Expr] | None = None
 
 
 def _at(offset: Dim, counter: Dim, position: int) -> Dim:
@@ -61,33 +95,3 @@ def narrowest_type(group: Group, anchor: Step, position: int) -> DType:
         if source is not step.type.dtype:
             return source if source in HALVES and step.type.dtype is dtype is DType.f32 else dtype
     return dtype
-
-
-@dataclass(frozen=True)
-class Lines:
-    """Packs a constant as lines of `dtype`, padded with zeros to whole runs.
-
-    The last `depth_axes` of `order` make up a line.
-    """
-
-    order: tuple[int, ...]
-    depth_axes: int
-    dtype: DType
-
-    def __call__(self, array: np.ndarray) -> np.ndarray:
-        moved = array.transpose(self.order)
-        lines = moved.reshape(-1, int(np.prod(moved.shape[-self.depth_axes :])))
-        packed = np.zeros((len(lines), lines.shape[1] + -lines.shape[1] % run_length(self.dtype)), self.dtype.numpy)
-        packed[:, : lines.shape[1]] = lines
-        return packed
-
-
-def packed_side(buffer: Buffer, batch: Shape, extent: Dim, depth: Dim) -> Side:
-    """Of a constant that `Lines` has packed. `batch` has the first extents of the product's."""
-    pitch = d.round_up(depth, run_length(buffer.dtype))
-
-    def element(index: Index, line: Dim, position: Dim) -> Expr:
-        offset = (flatten(index[: len(batch)], batch) * extent + line) * pitch + position
-        return buffer[offset].cast(buffer.dtype.compute)
-
-    return Side(extent, pitch, element, buffer.dtype)

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.arithmetic import equal, fma, where
+from ...compiler.ir.arithmetic import equal, where
 from ...compiler.ir.dims import Dim, Index, Shape, dim
 from ...compiler.ir.dtypes import DType
-from ...compiler.ir.indexing import flatten
-from ...compiler.ir.scalars import Expr, const
+from ...compiler.ir.indexing import flatten, point
+from ...compiler.ir.scalars import Expr, const, lift
 from ...compiler.ir.substitution import estimate
 from ...compiler.kernel.ir import Buffer
 from ...runtime.precision import Precision
 from .cores import BlockTile, Cores, ScalarCores, TensorCores
 from .gpus import Gpu
-from .operands import Side
-from .runs import Run, run_length
+from .operands import Bytes, Side
 from .staging import Stager
 from .statements import WARP, AwaitCopies, CommitCopies, GpuBuilder
+from .thin_products import line_products, own_item
 
 # A side with no more lines than this would leave a tile mostly padding.
 THIN = 4
 _FEWEST_STEPS_IN_A_SPLIT = 4
+_COLUMNS_PER_WARP, _MANY_COLUMNS = 4, 2048
 
 Store = Callable[[Index, Dim, Dim, Expr], None]
 
@@ -41,7 +42,7 @@ class Contraction:
 
     @property
     def total(self) -> DType:
-        return self.left.dtype.compute
+        return self.left.total
 
     def tiles(self, tile: BlockTile) -> list[Dim]:
         return [*self.batch, d.ceildiv(self.left.extent, tile.rows), d.ceildiv(self.right.extent, tile.columns)]
@@ -56,25 +57,75 @@ class _Plan:
     dtypes: tuple[DType, DType]
 
 
-def lower_contraction(k: GpuBuilder, gpu: Gpu, precision: Precision, contraction: Contraction) -> None:
+def lower_contraction(k: GpuBuilder, gpus: Sequence[Gpu], precision: Precision, contraction: Contraction) -> None:
     """The extents choose among the kernels, at run time if need be."""
-    if narrow := gpu.tensor_core_type(contraction.left.dtype, precision):
-        plan = _Plan(gpu, TensorCores, (narrow, narrow))
-    else:
-        plan = _Plan(gpu, ScalarCores, (contraction.total, contraction.total))
-    large, small = plan.cores.large, plan.cores.small
     rows, columns = contraction.left.extent, contraction.right.extent
     has_few_rows = _settled(d.at_most(rows, THIN), 0) * contraction.right.runs_along_depth(contraction.batch)
-    fills_gpu = d.at_most(gpu.multiprocessors, d.product(contraction.tiles(large))) * (contraction.total.bytes < 8)
     for is_thin in k.either(dim(1) if columns.high <= THIN else has_few_rows):
         if is_thin:
             _by_warps(k, contraction)
             continue
-        for is_large in k.either(_settled(fills_gpu * d.less(small.rows, rows) * d.less(small.columns, columns), 1)):
-            if is_large:
-                _by_tiles(k, plan, contraction, large, dim(1), lambda _: contraction.store)
-            else:
-                _by_split_tiles(k, plan, contraction, small)
+        tiled = _on_bytes(k, contraction)
+        for gpu in k.for_each(gpus):
+            _by_suitable_tiles(k, _plan(gpu, precision, tiled), tiled)
+
+
+def _plan(gpu: Gpu, precision: Precision, contraction: Contraction) -> _Plan:
+    left, right = contraction.left.dtype, contraction.right.dtype
+    if left.bytes == right.bytes == 1:
+        return _Plan(gpu, TensorCores, (left, right))
+    if narrow := gpu.tensor_core_type(left if left is right else contraction.total, precision):
+        return _Plan(gpu, TensorCores, (narrow, narrow))
+    return _Plan(gpu, ScalarCores, (contraction.total, contraction.total))
+
+
+def _on_bytes(k: GpuBuilder, contraction: Contraction) -> Contraction:
+    """Where both sides are bytes less zero points, multiplies the bytes, and takes off what the zero points add."""
+    a, b, depth = contraction.left.bytes, contraction.right.bytes, lift(contraction.left.depth, DType.i32)
+    if a is None or b is None:
+        return contraction
+
+    def sums_of(own: Bytes, other: Bytes) -> Callable[[Index, Dim], Expr] | None:
+        *batch, line = point((*contraction.batch, other.values.extent))
+        if other.zero_point(tuple(batch), line) is const(0, other.values.dtype):
+            return None
+        return own.sums or _line_sums(k, contraction.batch, own.values)
+
+    row_sums, column_sums = sums_of(a, b), sums_of(b, a)
+
+    def store(batch: Index, row: Dim, column: Dim, total: Expr) -> None:
+        left_zero = a.zero_point(batch, row).cast(DType.i32)
+        right_zero = b.zero_point(batch, column).cast(DType.i32)
+        if row_sums:
+            total -= right_zero * (row_sums(batch, row) - depth * left_zero)
+        if column_sums:
+            total -= left_zero * column_sums(batch, column)
+        contraction.store(batch, row, column, k.let(total))
+
+    return replace(contraction, left=a.values, right=b.values, store=store)
+
+
+def _line_sums(k: GpuBuilder, batch: Shape, side: Side) -> Callable[[Index, Dim], Expr]:
+    grid = (*batch, side.extent)
+    sums = k.scratch("sums", DType.i32, d.product(grid))
+    ones = Side(dim(1), side.depth, lambda *_: const(1, side.dtype), side.dtype)
+    with k.teams(d.product(grid), WARP) as (item, lane):
+        *index, line = k.locate(item, grid)
+        ((total,),) = line_products(k, side, ones, tuple(index), [line], [d.ZERO], lane, WARP)
+        k.store(sums, item, total, d.equal(lane, 0))
+    return lambda index, line: sums[flatten((*index, line), grid)]
+
+
+def _by_suitable_tiles(k: GpuBuilder, plan: _Plan, contraction: Contraction) -> None:
+    large, small = plan.cores.large, plan.cores.small
+    rows, columns = contraction.left.extent, contraction.right.extent
+    fills_gpu = d.at_most(plan.gpu.multiprocessors, d.product(contraction.tiles(large)))
+    suits_large = fills_gpu * d.less(small.rows, rows) * d.less(small.columns, columns)
+    for is_large in k.either(_settled(suits_large, 1) if contraction.total.bytes < 8 else d.ZERO):
+        if is_large:
+            _by_tiles(k, plan, contraction, large, dim(1), lambda _: contraction.store)
+        else:
+            _by_split_tiles(k, plan, contraction, small)
 
 
 def _settled(choice: Dim, when_large: int) -> Dim:
@@ -83,25 +134,20 @@ def _settled(choice: Dim, when_large: int) -> Dim:
 
 
 def _by_warps(k: GpuBuilder, contraction: Contraction) -> None:
-    """The warps of a block are neighbours on the thin side, so they read the other's line together."""
+    """The warps of a block are neighbours on the thin side, so they read the other's lines together."""
     left, right = contraction.left, contraction.right
     order = 1 if right.extent.high <= THIN else -1
-    grid = [*contraction.batch, *[left.extent, right.extent][::order]]
-    length = max(run_length(left.dtype), run_length(right.dtype))
-    with k.warps(d.product(grid)) as (item, lane):
+    # A row takes more reading than quantized columns do, so several of those share one reading of it.
+    width = _COLUMNS_PER_WARP if right.is_quantized and right.extent.low >= _MANY_COLUMNS else 1
+    grid = [*contraction.batch, *[left.extent, d.ceildiv(right.extent, width)][::order]]
+    with k.teams(d.product(grid), WARP) as (item, lane):
         position = k.locate(item, grid)
-        batch, (row, column) = position[:-2], position[-2:][::order]
-        total = k.variable(const(0, contraction.total), hint="total")
-        with k.loop(lane, d.ceildiv(left.depth, length), WARP) as number:
-            a = Run(k, partial(left.element, batch, row), number * length, length, left.depth, dim(1))
-            b = Run(k, partial(right.element, batch, column), number * length, length, right.depth, dim(1))
-            a.fetch(contraction.total)
-            b.fetch(contraction.total)
-            with k.loop(0, length) as i:
-                k.assign(total, fma(a.at(i).cast(total.dtype), b.at(i).cast(total.dtype), total.value))
-        result = k.across_warp("add", total.value)
-        with k.branch(d.equal(lane, 0)):
-            contraction.store(batch, row, column, result)
+        batch, (row, band) = position[:-2], position[-2:][::order]
+        columns = [k.bind(d.minimum(band * width + i, right.extent - 1)) for i in range(width)]
+        (totals,) = line_products(k, left, right, batch, [row], columns, lane, WARP)
+        column = band * width + (lane if width > 1 else 0)
+        with k.branch(d.less(lane, width) * d.less(column, right.extent)):
+            contraction.store(batch, row, k.locate(column, [right.extent])[0], k.let(own_item(totals, lane)))
 
 
 def _by_split_tiles(k: GpuBuilder, plan: _Plan, contraction: Contraction, tile: BlockTile) -> None:

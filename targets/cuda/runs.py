@@ -60,10 +60,14 @@ class Run:
         self._length, self._lane = length, d.lane(length)
         self._value = element(first + self._lane)
         self.is_stored = mask * d.less(first, end)
-        if self._value.op == "when" and self._value.args[2] is const(0, self._value.dtype):
-            guard = exact_dim(self._value.args[0])
-            if guard is not None and guard.width == 1:
-                self.is_stored, self._value = self.is_stored * guard, self._value.args[1]
+        self._zero = self._padding = const(0, self._value.dtype)
+        if self._value.op == "when":
+            condition, value, padding = self._value.args
+            guard = exact_dim(condition)
+            if guard is not None and guard.width == padding.width == 1:
+                self._value = value
+                self._padding = padding if padding is self._zero else when(self.is_stored, padding, 0)
+                self.is_stored *= guard
         self._spans = self._find_spans() if end % length == 0 else None
         self._fetched: dict[Expr, Expr] = {}
 
@@ -77,7 +81,8 @@ class Run:
         """Where it lies, if memory holds just these elements in that type."""
         load = unwidened(self._value, dtype)
         span = (self._spans or {}).get(load)
-        return span if span and load.dims[0] == span.start + self._lane else None
+        is_plain = span and load.dims[0] == span.start + self._lane and self._padding is self._zero
+        return span if is_plain else None
 
     def fetch(self, dtype: DType) -> None:
         """Elements that have to be read one by one are kept as `dtype`."""
@@ -106,4 +111,5 @@ class Run:
         source = value
         while source.op == "cast":
             source = source.args[0]
-        return value if source.op == "load" else when(self.is_stored, value, 0)
+        is_zero_if_not_stored = source.op == "load" and self._padding is self._zero
+        return value if is_zero_if_not_stored else when(self.is_stored, value, self._padding)

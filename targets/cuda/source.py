@@ -11,7 +11,19 @@ from ...compiler.ir.scalars import Computed
 from ...compiler.ir.terms import Leaf
 from ...compiler.kernel import ir
 from .expressions import Expressions, element_name
-from .statements import AwaitCopies, Barrier, CommitCopies, Grid, LoadMatrices, Mma, Move, Shared, Shuffle, StartCopy
+from .statements import (
+    AtomicMax,
+    AwaitCopies,
+    Barrier,
+    CommitCopies,
+    Grid,
+    LoadMatrices,
+    Mma,
+    Move,
+    Shared,
+    Shuffle,
+    StartCopy,
+)
 
 FUNCTION = "kernel"
 
@@ -78,6 +90,8 @@ def _statement(out: Expressions, s: ir.Statement) -> str | None:
             return "barrier()"
         case Move():
             return f"move({out.pointer(s.destination)}, {out.pointer(s.source)}, {s.size})"
+        case AtomicMax():
+            return f"atomic_max({out.pointer(s.address)}, {out.value(s.value)})"
         case StartCopy():
             return f"start_copy({out.pointer(s.destination)}, {out.pointer(s.source)}, {out.dim(s.is_stored)})"
         case CommitCopies():
@@ -87,7 +101,7 @@ def _statement(out: Expressions, s: ir.Statement) -> str | None:
         case LoadMatrices():
             return f"load_{'transposed_' * s.transposes}matrices({out.pointer(s.words)}, {out.pointer(s.row)})"
         case Mma():
-            name = "mma_in_halves" if s.in_halves else f"mma_{s.dtypes[0]}_{s.dtypes[1]}"
+            name = f"mma_{s.dtypes[0]}_{s.dtypes[1]}{'_in_halves' * s.in_halves}"
             return f"{name}({', '.join(map(out.pointer, (s.sums, s.left, s.right)))})"
         case _:
             assert isinstance(s, ir.Prefetch), f"{type(s).__name__} was left for the GPU"

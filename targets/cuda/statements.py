@@ -17,7 +17,7 @@ from ...compiler.kernel.ir import Buffer, Variable
 from .gpus import GPUS, Gpu
 
 WARP = 32
-_WARPS_PER_BLOCK = 4
+_THREADS_PER_BLOCK = 128
 # The widest access. Every operand, packed constant, scratch, shared and local buffer starts at a multiple of it.
 RUN_BYTES = 16
 MAX_BLOCKS = 2**31 - 1
@@ -68,6 +68,14 @@ class Move(ir.Statement):
     destination: Expr
     source: Expr
     size: int
+
+
+@dataclass(eq=False)
+class AtomicMax(ir.Statement):
+    """On an i64 in global memory."""
+
+    address: Expr
+    value: Expr
 
 
 @dataclass(eq=False)
@@ -135,13 +143,14 @@ class GpuBuilder(KernelBuilder):
             yield block, thread
 
     @contextmanager
-    def warps(self, count: Dim) -> Iterator[tuple[Dim, Dim]]:
-        """A launch with a warp for each of `count` items. Yields the item and the lane."""
-        with self.grid(d.ceildiv(count, _WARPS_PER_BLOCK), _WARPS_PER_BLOCK * WARP) as (block, thread):
-            warp, lane = self.locate(thread, [_WARPS_PER_BLOCK, WARP])
-            item = block * _WARPS_PER_BLOCK + warp
+    def teams(self, count: Dim, size: int) -> Iterator[tuple[Dim, Dim]]:
+        """A launch with one thread, or one warp, for each of `count` items. Yields the item and the team's member."""
+        teams = _THREADS_PER_BLOCK // size
+        with self.grid(d.ceildiv(count, teams), _THREADS_PER_BLOCK) as (block, thread):
+            team, member = self.locate(thread, [teams, size])
+            item = block * teams + team
             with self.branch(d.less(item, count)):
-                yield self.locate(item, [count])[0], lane
+                yield self.locate(item, [count])[0], member
 
     def shared(self, hint: str, dtype: DType, size: int) -> Buffer:
         buffer = Buffer(self._fresh(hint), dtype)

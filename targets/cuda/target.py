@@ -22,6 +22,7 @@ from .gpus import generations, is_cuda, parse_target
 from .host import GpuDevice, refuse_host_work, with_package
 from .kernels import TEMPLATES, lower_group
 from .package import Package
+from .routines.kernels import parallel_kernel
 from .statements import GpuBuilder
 
 
@@ -52,12 +53,11 @@ class CudaTarget:
         """Every constant is read where it lies."""
 
     def lower_anchor(self, group: Group) -> bool:
-        asks_only_for_tf32 = self.tf32 and self.precision is Precision.HIGHEST
-        lower_group(group, generations(self.architectures), Precision.HIGH if asks_only_for_tf32 else self.precision)
+        lower_group(group, generations(self.architectures))
         return True
 
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
-        return routine.kernel
+        return parallel_kernel(routine, operands)
 
     def program(self, graph: Region, weights: Weights | None = None) -> Program:
         """With the GPU's code among its weights."""
@@ -87,6 +87,8 @@ def find_cuda_targets(names: Sequence[object], compact: bool, precision: Precisi
     if len(names) > 1:
         raise Error("a CUDA target goes alone; for several GPUs, write cuda:sm_80,sm_90")
     architectures, tf32 = parse_target(str(names[0]))
+    if tf32 and precision is Precision.HIGHEST:
+        precision = Precision.HIGH
     # The host program only counts and launches, so it is built for the plainest CPU of this one's family.
     host = MACHINES["aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86-64-v2"]
     return [CudaTarget(CpuTarget(host), architectures, tf32, precision)]

@@ -251,6 +251,17 @@ void mma_bytes(thread *t, int a_is_signed, int b_is_signed, u32 sums[4]) {
         for (int k = 0; k < 32; k++) sums[i] += (u32)(a[(lane >> 2) + i / 2 * 8][k] * b[k][lane % 4 * 2 + (i & 1)]);
 }
 
+/* From "Matrix Fragments for mma.m8n8k16". Lane 4g + q has elements 4q to 4q + 3 of row g of A and of column g of B,
+ * and columns 2q and 2q + 1 of row g of the sums. */
+void mma_bytes_of_turing(thread *t, int a_is_signed, int b_is_signed, u32 sums[2]) {
+    for (int i = 0, lane = t->tid % WARP; i < 2; i++)
+        for (int k = 0; k < 16; k++) {
+            u8 a = (u8)(t->seen[lane / 4 * 4 + k / 4][0] >> 8 * (k % 4));
+            u8 b = (u8)(t->seen[(lane % 4 * 2 + i) * 4 + k / 4][1] >> 8 * (k % 4));
+            sums[i] += (u32)((a_is_signed ? (s8)a : a) * (b_is_signed ? (s8)b : b));
+        }
+}
+
 /* From "Warp-level matrix load instruction: ldmatrix". Lanes 8m to 8m + 7 have offered the addresses of the rows of
  * matrix m, each of eight 16-bit elements and aligned to its size. Four consecutive lanes receive a row, or with .trans
  * a column. The eight rows take one pass if no two start in the same of the 32 banks. */

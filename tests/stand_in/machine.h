@@ -40,6 +40,7 @@ typedef struct kernel {
 void *reach(thread *t, enum space space, u64 address, u32 bytes, int writes);
 void mma(thread *t, char type, int words, f32 sums[4]);
 void mma_bytes(thread *t, int a_is_signed, int b_is_signed, u32 sums[4]);
+void mma_bytes_of_turing(thread *t, int a_is_signed, int b_is_signed, u32 sums[2]);
 void load_matrices(thread *t, int count, int transposes, u32 fragments[4]);
 void start_copy(thread *t, u64 to, u64 from, u32 bytes, u32 source_bytes);
 void await_copies(thread *t, u32 pending_groups);

@@ -247,9 +247,14 @@ class _Kernel:
         stores = "".join(f"(({type} *)p)[{i}] = {self.raw(x)};" for i, x in enumerate(sources))
         return self._reach(suffixes, address, len(sources) * _bits(type) // 8, 1) + stores
 
-    def _atom(self, _, suffixes, types, result, address, expected, new):
+    def _atom(self, _, suffixes, types, result, address, *operands):
+        if "max" in suffixes:
+            assert types == ["s64"]
+            value = self.read(*operands, "s64")
+            update = f"{self.raw(result)} = *(s64 *)p; if (*(s64 *)p < {value}) *(s64 *)p = {value};"
+            return self._reach(suffixes, address, 8, 1) + update
         assert "cas" in suffixes and types == ["b64"]
-        exchange = f"__sync_val_compare_and_swap((u64 *)p, {self.raw(expected)}, {self.raw(new)})"
+        exchange = f"__sync_val_compare_and_swap((u64 *)p, {', '.join(map(self.raw, operands))})"
         return self._reach(suffixes, address, 8, 1) + self.write(result, "u64", exchange)
 
     def _cp(self, _, suffixes, types, *operands):
@@ -297,11 +302,13 @@ class _Kernel:
     def _mma(self, _, suffixes, types, *operands):
         results, left, right, sums = map(self._items, operands)
         if types[0] == "s32":
-            assert suffixes == ["sync", "aligned", "m16n8k32", "row", "col", "s32", *types[1:3], "s32"]
+            shape = {4: "m16n8k32", 1: "m8n8k16"}[len(left)]
+            assert suffixes == ["sync", "aligned", shape, "row", "col", "s32", *types[1:3], "s32"]
             signs = ", ".join({"s8": "1", "u8": "0"}[type] for type in types[1:3])
             before = "".join(f"words[{i}] = {self.raw(x)};" for i, x in enumerate(sums))
             after = "".join(self.write(x, "u32", f"words[{i}]") for i, x in enumerate(results))
-            return f"{self._stop('AT_COLLECTIVE', left + right)} {before} mma_bytes(t, {signs}, words); {after}"
+            product = f"{'mma_bytes' if len(left) == 4 else 'mma_bytes_of_turing'}(t, {signs}, words);"
+            return f"{self._stop('AT_COLLECTIVE', left + right)} {before} {product} {after}"
         depth = len(right) * (4 if types[1] == "tf32" else 8)
         assert suffixes[:5] == ["sync", "aligned", f"m16n8k{depth}", "row", "col"] and types[0] == types[3] == "f32"
         letter = {"f16": "h", "bf16": "b", "tf32": "t"}[types[1]]

@@ -16,6 +16,7 @@ from ...ir.tensors import cast, generate, round_to
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.meanings import Copy
 from ...routines.strings import NewStrings, Text
 from ...routines.tracing import routine
 from ..registry import operator
@@ -106,7 +107,7 @@ def bit_cast(x: Value, *, to: int) -> Value:
         for lanes in k.vectors(x.tensor.size, 16):
             k.store(result, lanes.index, words[lanes.index], lanes.mask)
 
-    return routine(copy_bits, [x], [TensorType(dtype, x.shape)])[0]
+    return routine(copy_bits, [x], [TensorType(dtype, x.shape)], Copy(x.tensor.size))[0]
 
 
 @operator("Identity", for_strings=True)

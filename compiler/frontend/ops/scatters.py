@@ -16,6 +16,7 @@ from ...ir.primitives import Elements
 from ...ir.scalars import Expr, fault, lift, when
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
+from ...routines.meanings import OrderedScatter
 from ...routines.tracing import LANES
 from ...routines.updates import updated
 from ..registry import operator
@@ -63,7 +64,8 @@ def _scatter(data: Value, offsets: Value, updates: Value, grid: Shape, reduction
                     with k.loop(first, d.minimum(first + _COLUMNS_PER_ITEM, columns)) as column:
                         update(k.bind(places[row * columns + column]), row * columns + column)
 
-    return updated(data, scatter, [offsets, updates])
+    meaning = OrderedScatter(data.tensor.size, groups, rows, columns, combiner, by_rows)
+    return updated(data, scatter, [offsets, updates], meaning)
 
 
 def _mean(add: Callable[[Value, Value], Value], data: Value, updates: Value) -> Value:

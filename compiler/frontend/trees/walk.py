@@ -23,10 +23,11 @@ from ...ir.dtypes import DType
 from ...ir.graph import Value
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, const, identity_of, lift
+from ...ir.scalars import Expr, const, identity_of, lift, when
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import THREADS, Buffer, Variable
+from ...routines.meanings import TreeEnsemble
 from ...routines.tracing import routine
 from .forest import Forest, Leaves, with_sets
 from .tables import Field, Tables, key_type, lay_out
@@ -52,8 +53,11 @@ def evaluate(forest: Forest, x: Value) -> Value:
     row_cycles = 2 * int(depths.sum() + trees)
     keys = _keys(x, tables)
 
-    def forest_walk(k: KernelBuilder, all_keys: Buffer, steps: Buffer, group_steps: Buffer, *buffers: Buffer) -> None:
-        walker = _Walker(k, tables, leaves, int(depths.max(initial=0)), all_keys, keys.shape[1], group_steps, *buffers)
+    def walker_of(k: KernelBuilder, all_keys: Buffer, *buffers: Buffer) -> _Walker:
+        return _Walker(k, tables, leaves, int(depths.max(initial=0)), all_keys, keys.shape[1], *buffers)
+
+    def forest_walk(k: KernelBuilder, *buffers: Buffer) -> None:
+        walker = walker_of(k, *buffers)
         groups = len(depths) // _WALKS
         rows_by_blocks = rows
         if row_cycles * _WALKS >= _LEAST_SHARED_CYCLES:
@@ -63,12 +67,13 @@ def evaluate(forest: Forest, x: Value) -> Value:
             rows_by_trees = k.bind(d.choose(are_few * are_worthwhile, rows, 0), "rows")
             walker.share_trees(rows_by_trees, groups, row_cycles)
             rows_by_blocks = k.bind(rows - rows_by_trees, "rows")
-        walker.share_rows(rows_by_blocks, groups, row_cycles, trees, steps)
+        walker.share_rows(rows_by_blocks, groups, row_cycles, trees)
 
     group_depths = depths.reshape(-1, _WALKS).max(axis=1)
     constants = [depths, group_depths, tables.nodes, tables.sets, leaves.first.astype(np.uint32), leaves.values]
     result = TensorType(x.dtype, (rows, d.dim(leaves.targets)))
-    return routine(forest_walk, [keys, *map(t.constant, constants)], [result])[0]
+    meaning = TreeEnsemble(rows, trees, leaves.targets, leaves.combiner, walker_of)
+    return routine(forest_walk, [keys, *map(t.constant, constants)], [result], meaning)[0]
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ class _Walker:
     deepest: int
     keys: Buffer
     width: Dim
+    steps: Buffer
     group_steps: Buffer
     nodes: Buffer
     sets: Buffer
@@ -86,7 +92,7 @@ class _Walker:
     values: Buffer
     scores: Buffer
 
-    def share_rows(self, rows: Dim, groups: int, row_cycles: int, trees: int, steps: Buffer) -> None:
+    def share_rows(self, rows: Dim, groups: int, row_cycles: int, trees: int) -> None:
         k = self.k
         blocks = d.maximum(_MIN_BLOCKS, _BLOCKS_PER_THREAD * THREADS)
         block = k.bind(d.clamp(rows // (blocks * _WALKS) + 1, 1, _MAX_BLOCK // _WALKS) * _WALKS, "block")
@@ -97,7 +103,9 @@ class _Walker:
             self._clear(first, end)
             with k.branch(d.less(first, rest)), k.loop(0, trees) as tree, k.loop(first, rest, _WALKS) as row:
                 starts = [(tree, number * self.width) for number in range(_WALKS)]
-                for number, leaf in enumerate(self._walk(starts, k.pointer(self.keys, row * self.width), steps[tree])):
+                for number, leaf in enumerate(
+                    self._walk(starts, k.pointer(self.keys, row * self.width), self.steps[tree])
+                ):
                     self._collect(row + number, [leaf])
             with k.loop(0, groups) as group, k.loop(rest, end) as row:
                 self._collect(row, self._walk_group(group, row))
@@ -114,6 +122,17 @@ class _Walker:
             self._clear(row, row + 1)
             with k.loop(0, groups) as group:
                 self._collect(row, [found[(group * rows + row) * _WALKS + number] for number in range(_WALKS)])
+
+    def leaf(self, row: Dim, tree: Dim) -> Expr:
+        return self._walk([(tree, d.ZERO)], self.k.pointer(self.keys, row * self.width), self.steps[tree])[0]
+
+    def vote(self, leaf: Expr, target: Dim) -> Expr:
+        if self.leaves.targets == 1:
+            return leaf.bitcast(self.scores.dtype)
+        span, number = self.leaves.values.shape[1], self.k.bind(leaf.cast(DType.u32))
+        column = target if span == self.leaves.targets else target - self.k.bind(self.first_targets[number])
+        nothing = identity_of(self.leaves.combiner, self.scores.dtype)
+        return when(d.within(column, span), self.values[number * span + column], nothing)
 
     def _clear(self, first_row: Dim, end_row: Dim) -> None:
         with self.k.loop(first_row * self.leaves.targets, end_row * self.leaves.targets) as position:

@@ -1,0 +1,1 @@
+"""Parallel algorithms in place of the routines' own kernels, which are written for a few threads."""
