@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..runtime import _native
+from ..runtime.errors import Error
 from ..runtime.model import Model, thread_count
 from .cache import Cache
 from .collection import collecting_rarely
@@ -18,18 +19,23 @@ from .origin import Origin
 from .recompiling import CompiledModel
 
 if TYPE_CHECKING:
+    import torch
+
     from ..compiler.frontend.interface import Shapes
     from ..compiler.frontend.reading import Source
     from .compilation import Compilation as Compilation
     from .compilation import assemble as assemble
+
+    TorchSource: TypeAlias = torch.nn.Module | torch.export.ExportedProgram | torch.onnx.ONNXProgram
 
 _QUIET_SECONDS = 5
 _EARLY_WORKERS = 3
 
 
 def compile(
-    source: Source,
+    source: Source | TorchSource,
     *,
+    example: object = None,
     target: str | Sequence[str] = "host",
     dims: Mapping[str, int] | None = None,
     shapes: Shapes | None = None,
@@ -41,7 +47,8 @@ def compile(
     last: Mapping[str, int] | None = None,
     cache: bool = True,
 ) -> Model:
-    """Compile an ONNX model, given as a path, as bytes or as a `ModelProto`.
+    """Compile an ONNX model, given as a path, as bytes or as a `ModelProto`; or PyTorch's `ExportedProgram` or
+    `ONNXProgram`; or a `torch.nn.Module`, with the arguments of a call as its `example`.
 
     `target` is one of those that `tensorkiln targets` lists, or several, of which each CPU takes its best. `dims`
     pins named dims of the inputs to sizes; the others stay open, and one compilation serves all their sizes.
@@ -64,13 +71,29 @@ def compile(
         "state": state,
         "last": last,
     }
+    if _is_from_torch(source):
+        from .pytorch.compiling import compile_torch
+
+        return compile_torch(source, example, lambda exported: _compile_onnx(exported, threads, given, cache))
+    if example is not None:
+        raise Error("example= is for a torch.nn.Module; to fix the sizes of an ONNX model, give dims= or shapes=")
+    return _compile_onnx(source, threads, given, cache)
+
+
+def _is_from_torch(source: object) -> bool:
+    """Without importing torch."""
+    kinds = (kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("torch."))
+    return not {"Module", "ExportedProgram", "ONNXProgram"}.isdisjoint(kinds)
+
+
+def _compile_onnx(source: Source, threads: int | None, given: dict[str, Any], cache: bool) -> Model:
     options = {name: _plain(option) for name, option in given.items()}
     store = Cache.open() if cache and not has_custom_operators() else None
     origin = Origin.of(source, store)
     if origin is None or store is None:
         model = _build(source, threads, given, origin, store)
     else:
-        key = repr((origin.digest, options, _native.this_cpu(), _assembler(target)))
+        key = repr((origin.digest, options, _native.this_cpu(), _assembler(given["target"])))
         model = store.load(key, threads) or _build_once(source, threads, given, origin, store, key)
     return model if origin is None else CompiledModel(model, origin, options | {"cache": cache})
 

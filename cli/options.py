@@ -106,14 +106,7 @@ precision = click.option(
 threads = click.option("--threads", type=int, metavar="N", help="How many to run on; by default one for each core.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 
-_INPUT_OPTIONS = (
-    click.option(
-        "--input",
-        "files",
-        multiple=True,
-        metavar="[NAME=]FILE",
-        help="An .npz, .npy, .pb, JSON or CSV file; repeat it for several. By default the inputs are seeded.",
-    ),
+_TEXT_OPTIONS = (
     click.option("--columns", metavar="A,B,C..F", help="The columns of a table to feed, in this order."),
     click.option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a table leaves it in doubt."
@@ -122,9 +115,12 @@ _INPUT_OPTIONS = (
 )
 
 
-def inputs(command: Callable[..., None]) -> Callable[..., None]:
-    """Four options, which reach the command as one `Inputs`."""
+def inputs_as(help: str) -> Decorator:
+    """--input and three more options, which reach the command as one `Inputs`."""
+    return functools.partial(_with_inputs, help)
 
+
+def _with_inputs(help: str, command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_inputs(
         files: tuple[str, ...], columns: str | None, decimal: str | None, encoding: str | None, **rest: Any
@@ -136,4 +132,8 @@ def inputs(command: Callable[..., None]) -> Callable[..., None]:
         names = next(csv.reader([" ".join((columns or "").splitlines())], skipinitialspace=True), [])
         command(inputs=Inputs(files, tuple(names), decimal, encoding), **rest)
 
-    return functools.reduce(lambda inner, option: option(inner), reversed(_INPUT_OPTIONS), with_inputs)
+    files = click.option("--input", "files", multiple=True, metavar="[NAME=]FILE", help=help)
+    return functools.reduce(lambda inner, option: option(inner), reversed((files, *_TEXT_OPTIONS)), with_inputs)
+
+
+inputs = inputs_as("An .npz, .npy, .pb, JSON or CSV file; repeat it for several. By default the inputs are seeded.")

@@ -31,7 +31,7 @@ _MOST_SHOWN_FOR_A_REASON = 5
 )
 @options.model("MODEL.onnx")
 @click.option("-o", "--output", metavar="FILE", help="By default MODEL.int8.onnx or MODEL.int4.onnx here.")
-@options.inputs
+@options.inputs_as("Samples in any form that `run` takes, stacked along the first axis; or a folder of such files.")
 @click.option(
     "--max-error",
     type=click.FloatRange(0, min_open=True),

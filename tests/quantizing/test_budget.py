@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from float_models import error_of, finished, images, operators, perceptron, residual_cnn, rows, weights
-from support import Graph
+from support import Graph, normal
 
 
 def test_a_perceptron_becomes_int8_and_always_the_same_bytes():
@@ -20,6 +20,17 @@ def test_a_cnn_becomes_int8():
     quantized = tensorkiln.quantize(source, images())
     assert operators(quantized).count("QuantizeLinear") == 4
     assert error_of(quantized, source, images(2, seed=100)) < 0.05
+
+
+def test_a_microcontroller_gets_grouped_convolutions_in_int8_too():
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("x", ["batch", 32, 16, 16]), weights(64, 1, 3, 3), normal(64), group=32, pads=[1] * 4))
+    source = finished(g, g.Conv(x, weights(12, 16, 1, 1), group=4), ["batch", 12, 16, 16])
+    sizes = np.geomspace(1, 4, 32, dtype=np.float32)[:, None, None]
+    given, unseen = ([{"x": sample["x"] * sizes} for sample in images(seed=seed)] for seed in (0, 100))
+    quantized = tensorkiln.quantize(source, given, target="cortex-m4")
+    assert operators(quantized).count("QuantizeLinear") == 2
+    assert error_of(quantized, source, unseen[:2]) < 0.05
 
 
 def lopsided():

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import tensorkiln
 from click.testing import CliRunner
 from float_models import error_of, language_model, perceptron, rows, texts
 from tensorkiln.cli.main import main
@@ -39,6 +40,8 @@ def test_one_file_of_stacked_samples():
     onnx.save(perceptron(), "model.onnx")
     np.save("x.npy", rows(1)[0]["x"])
     shown = quantize("--input", "x.npy", "--weights", "int8", "-o", "small.onnx").stdout
+    from_python = tensorkiln.quantize("model.onnx", rows(1), weights="int8")
+    assert Path("small.onnx").read_bytes() == from_python.SerializeToString()
     assert "3 int8 weights" in shown and "48 to calibrate, 16 kept back" in shown and "in 'y' (top class)" in shown
 
 

@@ -8,7 +8,7 @@ from ...compiler.frontend.ordering import describe
 from ...compiler.lowering.target import Target
 from ...runtime.errors import Error, ModelError
 from ...runtime.model import Model
-from .costs import int8_gain, seconds
+from .costs import Costs
 from .judging import best_seconds, is_real, judge, outputs_of
 from .layers import FloatLayer, Layer
 from .network import Network
@@ -40,9 +40,9 @@ def quantize_within(
     if not any(is_real(output) for outputs in references for output in outputs.values()):
         raise ModelError("the model has no float output by which to measure the error; export it with its scores")
 
-    gain = int8_gain(target)
+    costs = Costs.of(target)
     sites = calibrated(network, find_sites(layers), samples.calibration, say)
-    all_options = {site: options_of(network, site, gain) for site in sites}
+    all_options = {site: options_of(network, site, costs) for site in sites}
     options = {site: choices for site, choices in all_options.items() if choices}
 
     def attempt(plan: Plan) -> Trial:
@@ -54,7 +54,7 @@ def quantize_within(
     trial = attempt({site: choices[0] for site, choices in options.items()})
     errors: dict[Site, float] = {}
     if trial.verdict.bound > budget:
-        run_seconds = sum(seconds(site, None, gain) for site in all_options)
+        run_seconds = sum(costs.seconds(site, None) for site in all_options)
         count = min(max(int(_PROBING_SECONDS / run_seconds / len(options)), _LEAST_PROBED), _MOST_PROBED)
         errors = sensitivities(network, trial.plan, samples.kept[:count], references[:count], say)
         trial = search(options, errors, trial.verdict, budget, attempt)

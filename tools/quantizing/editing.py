@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, helper
 
 from .layers import Layer
 from .network import Network, graphs_in, set_all
@@ -35,7 +35,7 @@ class Editor:
         """Constants with the same `hint` and `key` are stored once."""
         if key is None or (hint, key) not in self._constants:
             name = self._constants[hint, key] = self.fresh_name(hint)
-            self.network.add_initializer(numpy_helper.from_array(np.asarray(array), name))
+            self.network.add_initializer(np.asarray(array), name)
         return self._constants[hint, key]
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:

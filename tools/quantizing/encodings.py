@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .forms import STEP, Encoding, Mode
+from .layers import Layer
 from .statistics import Ranges
 
 _LEVELS = 255
@@ -38,16 +39,17 @@ class Candidate:
 
 
 class ErrorModel:
-    """Takes the errors of different channels to be independent. `matrices` are the weights of the site's layers."""
+    """Takes the errors of different channels to be independent. `weights` are `Layer.by_channel` of a site's layers."""
 
-    def __init__(self, ranges: Ranges, matrices: Sequence[np.ndarray], is_conv: bool) -> None:
-        self._ranges, self._is_conv = ranges, is_conv
-        self._mean, self._variance = ranges.mean, ranges.variance
-        by_channel = [x.astype(np.float32, order="C").reshape(len(self._mean), -1, x.shape[1]) for x in matrices]
-        self._gains = np.sum([np.square(x).sum((1, 2), np.float64) for x in by_channel], 0)
-        peaks = np.hstack([np.abs(x).max(1) for x in by_channel])
+    def __init__(self, ranges: Ranges, weights: Sequence[np.ndarray], first: Layer) -> None:
+        self._ranges = ranges
+        self._first = first
+        self._mean = ranges.mean
+        self._variance = ranges.variance
+        self._gains = np.sum([np.square(x).sum((1, 2), np.float64) for x in weights], 0)
+        peaks = np.hstack([np.abs(x).max(1) for x in weights])
         self._peaks = np.ascontiguousarray(peaks[:, :: max(peaks.shape[1] // _SAMPLED_COLUMNS, 1)])
-        self._terms = sum(x[0].size for x in by_channel)
+        self._terms = sum(x[0].size for x in weights)
         # The steps at which the errors of the input and of the weights balance, but for a common factor.
         self._balanced = np.sqrt(_floored(np.sqrt(self._variance)) / _floored(np.sqrt(self._gains)))
 
@@ -61,9 +63,12 @@ class ErrorModel:
         return min(self._dynamic_candidates(), key=lambda candidate: candidate.error)
 
     def _weight_error(self, steps: np.ndarray) -> float:
-        weight_steps = (self._peaks * (steps / steps.max()).astype(np.float32)[:, None]).max(0) * steps.max() / 127
-        inputs = (self._variance / np.square(steps)).sum()
-        return float(_AFTER_FEEDBACK * _ROUNDING_VARIANCE * np.square(weight_steps).mean() * self._terms * inputs)
+        groups = self._first.groups
+        peaks = self._peaks * (steps / steps.max()).astype(np.float32)[:, None]
+        weight_steps = peaks.reshape(groups, -1, peaks.shape[1]).max(1) * steps.max() / 127
+        inputs = (self._variance / np.square(steps)).reshape(groups, -1).sum(1)
+        squares = (np.square(weight_steps).mean(1) * inputs).sum()
+        return float(_AFTER_FEEDBACK * _ROUNDING_VARIANCE * self._terms * squares)
 
     def _static_candidates(self) -> Iterator[Candidate]:
         """Each sample's clipping is judged by the range that the others alone would have given."""
@@ -91,7 +96,7 @@ class ErrorModel:
         self, low: np.ndarray, high: np.ndarray, headroom: float, least: np.ndarray | float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The step of each channel, and the whole number of steps at which its 0 lies."""
-        if self._is_conv or (low.min() >= 0 and self._ranges.zero_share.any()):
+        if self._first.is_conv or (low.min() >= 0 and self._ranges.zero_share.any()):
             # Padding is 0 in every channel, so they share a zero point. After a Relu that loses nothing.
             below, above = np.maximum(-low, 0), np.maximum(high, 0)
             share = np.median(below / _floored(below + above, 1e-3))

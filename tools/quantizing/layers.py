@@ -20,7 +20,7 @@ from .network import FLOATS, Network
 _QUANTIZED_OPERATORS = ("Quantiz", "Dequantiz", "QLinear", "Integer", "NBits", "Bnb4", "QGemm", "QAttention", "QMoE")
 _OTHER_PRODUCTS = ("ConvTranspose", "Einsum", "LSTM", "GRU", "RNN", "Attention", "FusedMatMul", "FusedConv", "MoE")
 # With fewer terms in a sum, scales would take about as much room as was saved.
-_LEAST_DEPTH = 16
+_LEAST_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,15 @@ class Layer:
         return tuple(self.tensor.dims[2:])
 
     @property
+    def groups(self) -> int:
+        return int(self.attribute("group", 1))
+
+    @property
+    def channels(self) -> int:
+        """Of its input."""
+        return self.weights.shape[0] // math.prod(self.kernel) * self.groups
+
+    @property
     def numpy_dtype(self) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(self.dtype)
 
@@ -69,6 +78,12 @@ class Layer:
         """In the type that the file has."""
         array = network.array(self.tensor)
         return array.reshape(len(array), -1).T if self.weights.is_transposed else array
+
+    def by_channel(self, network: Network) -> np.ndarray:
+        """The weights in float32, as [channels, taps, features of the channel's group]."""
+        depth, columns = self.weights.shape
+        by_group = self.matrix(network).reshape(depth, self.groups, -1).swapaxes(0, 1)
+        return by_group.astype(np.float32, order="C").reshape(self.channels, -1, columns // self.groups)
 
 
 @dataclass(frozen=True)
@@ -161,7 +176,7 @@ def _obstacle(node: NodeProto, constant: _Constant | None) -> str | None:
     if constant.dtype not in FLOATS:
         return "its weights are not float32, float16 or bfloat16"
     if node.op_type == "Conv":
-        return "it is a grouped convolution" if _attribute(node, "group", 1) != 1 else None
+        return None
     if len(constant.tensor.dims) != 2:
         return "its weights are not one matrix"
     if _attribute(node, "transA", 0) or _attribute(node, "axis", 0):

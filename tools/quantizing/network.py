@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Collection, Iterator
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,14 @@ from ...api.compilation import Compilation
 from ...compiler.frontend.ordering import schedule, subgraphs
 from ...compiler.frontend.reading import Source, read_model, tensors_in
 from ...compiler.frontend.weights import TensorReader
+from ...compiler.ir.dtypes import DType
 from ...runtime.bundles import Bundle
+from ...runtime.errors import ModelError
+from ...runtime.files import map_file
 from ...runtime.model import Model
 from ...runtime.pages import release_file_pages
 from ...targets.registry import host_target
+from .wire import OWN_FILE, Parts, with_weights, without_weights
 
 _LEAST_APART = 1024
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -37,7 +42,7 @@ class Network:
     @staticmethod
     def read(source: Source) -> Network:
         """With its functions inlined, and without the notes that exporters leave on nodes, which can be megabytes."""
-        original, reader = read_model(source)
+        original, reader = _read_lightly(source)
         network = Network(ModelProto(), {})
         network._copy(original, network.model, reader)
         if network.model.functions:
@@ -86,10 +91,14 @@ class Network:
         model.CopyFrom(self.model)
         return Network(model, dict(self.stored))
 
-    def add_initializer(self, tensor: TensorProto) -> None:
-        if math.prod(tensor.dims) >= _LEAST_APART:
-            tensor = self._stub(tensor, functools.partial(np.frombuffer, tensor.raw_data, np.uint8))
-        self.model.graph.initializer.append(tensor)
+    def add_initializer(self, array: np.ndarray, name: str) -> None:
+        if array.size < _LEAST_APART:
+            self.model.graph.initializer.append(numpy_helper.from_array(array, name))
+            return
+        tensor = TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape)
+        is_packed = DType(tensor.data_type).bits < 8
+        data = np.frombuffer(numpy_helper.from_array(array).raw_data, "u1") if is_packed else array.ravel().view("u1")
+        self.model.graph.initializer.append(self._stub(tensor, lambda: data))
 
     def array(self, tensor: TensorProto) -> np.ndarray:
         """Of a tensor of floats."""
@@ -105,7 +114,7 @@ class Network:
 
     def size(self) -> int:
         """The bytes of its files, near enough."""
-        return self.model.ByteSize() + sum(self.bytes_of(stub).nbytes for stub in self.stubs())
+        return self.model.ByteSize() + sum(math.prod(x.dims) * DType(x.data_type).bits // 8 for x in self.stubs())
 
     def prune(self) -> None:
         """Sorts the nodes, and drops whatever the outputs do not need."""
@@ -129,13 +138,32 @@ class Network:
     def whole(self) -> ModelProto:
         """With every tensor inside it."""
         model = self.copy().model
-        for stub in _stubs_in(model):
+        self._fill(_stubs_in(model))
+        return model
+
+    def encoded(self) -> Parts:
+        """The bytes of `whole`."""
+        model = self.copy().model
+        self._fill(stub for node in model.graph.node for stub in _stubs_in(node))
+        return with_weights(memoryview(model.SerializeToString()), lambda stub: self.bytes_of(stub).data)
+
+    def _fill(self, stubs: Iterable[TensorProto]) -> None:
+        for stub in stubs:
             data = self.bytes_of(stub)
             stub.raw_data = data.tobytes()
             release_file_pages(data)
             stub.ClearField("data_location")
             stub.ClearField("external_data")
-        return model
+
+
+def _read_lightly(source: Source) -> tuple[ModelProto, TensorReader]:
+    if not isinstance(source, str | os.PathLike):
+        return read_model(source)
+    data = map_file(source).data
+    try:
+        return read_model(without_weights(data))[0], TensorReader(Path(source), {OWN_FILE: data})
+    except ModelError:
+        return read_model(source)  # Its refusal names the file.
 
 
 def graphs_in(graph: GraphProto) -> list[GraphProto]:
@@ -153,5 +181,5 @@ def _drop(field: Any, names: Collection[str]) -> None:
         set_all(field, [item for item in field if item.name not in names])
 
 
-def _stubs_in(model: ModelProto) -> Iterator[TensorProto]:
-    return (tensor for tensor in tensors_in(model) if tensor.data_location == TensorProto.EXTERNAL)
+def _stubs_in(part: ModelProto | NodeProto) -> Iterator[TensorProto]:
+    return (tensor for tensor in tensors_in(part) if tensor.data_location == TensorProto.EXTERNAL)

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto, TensorProto
 
+from ...compiler.frontend.ordering import describe
 from ...compiler.frontend.reading import Source
 from ...runtime.errors import Error, InputError
 from ...targets.registry import find_targets
 from ..wording import counted
 from .budgeted import quantize_within
 from .judging import best_seconds, judge, outputs_of
-from .layers import Layer, find_layers, refuse_quantized
+from .layers import FloatLayer, Layer, find_layers, refuse_quantized
 from .network import Network
 from .opsets import BY_CHANNEL, IN_BLOCKS, raise_opset
 from .report import Result
@@ -88,6 +89,8 @@ class Request:
         if self.weights is None:
             return quantize_within(float(self.max_error or DEFAULT_ERROR), network, layers, left, samples, target, say)
 
+        left += (FloatLayer(describe(x.node), "it is too small to gain anything") for x in layers if _is_depthwise(x))
+        layers = [layer for layer in layers if not _is_depthwise(layer)]
         quantized, modes = quantize_weights(network, layers, _BITS[self.weights], samples.calibration, say)
         result = Result(network, quantized, samples, modes, left, self.max_error)
         if samples.kept and (is_reported or self.max_error):
@@ -100,6 +103,10 @@ class Request:
                 f"over max_error={self.max_error:g}; {remedy}"
             )
         return result
+
+
+def _is_depthwise(layer: Layer) -> bool:
+    return layer.groups == layer.channels > 1
 
 
 def _is_positive(number: object) -> bool:

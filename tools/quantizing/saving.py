@@ -23,7 +23,7 @@ def save(network: Network, path: str) -> None:
         if external := files_of(network, path)[1:]:
             file.write(_with_weights_in(network.copy(), *external))
         else:
-            file.write(network.whole().SerializeToString())
+            file.writelines(network.encoded())
 
 
 def _with_weights_in(network: Network, path: str) -> bytes:

@@ -32,7 +32,7 @@ class Site:
 def find_sites(layers: Sequence[Layer]) -> list[Site]:
     sites: dict[object, Site] = {}
     for layer in layers:
-        key = layer if layer.is_table else (layer.graph, layer.node.input[0], layer.is_conv)
+        key = layer if layer.is_table else (layer.graph, layer.node.input[0], layer.is_conv, layer.groups)
         sites.setdefault(key, Site([])).layers.append(layer)
     return list(sites.values())
 
@@ -69,7 +69,9 @@ def _runs(sites: Sequence[Site], most_bytes: int) -> list[list[Site]]:
 
 
 def _blank(site: Site, samples: int) -> Site:
-    """Layers with the same window share their moments."""
+    """Layers with the same window share their moments. Grouped convolutions have too few terms to gain by any."""
+    if site.first.groups > 1:
+        return Site(site.layers, Ranges(samples))
     windows = {
         layer: (layer.kernel if layer.is_conv else (), *layer.attribute("dilations", ())) for layer in site.layers
     }

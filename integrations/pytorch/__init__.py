@@ -1,0 +1,1 @@
+"""`torch.compile(module, backend="tensorkiln")`. PyTorch finds `backend.py` by an entry point."""
