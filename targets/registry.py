@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from ..compiler.lowering.target import Target
 from ..runtime.errors import Error
 from ..runtime.precision import Precision
+from .cortex_m.target import CortexMTarget, find_cortex_m_targets
+from .cpu.machines import find_machine
 from .cpu.target import CpuTarget, find_cpu_targets
 from .cuda.target import find_cuda_targets
 from .wasm.target import WasmTarget, find_wasm_targets
@@ -14,6 +16,7 @@ from .wasm.target import WasmTarget, find_wasm_targets
 # Each gives nothing for the names of another kind, but for the last, which refuses them.
 _KINDS: list[Callable[[Sequence[object], bool, Precision], Sequence[Target]]] = [
     find_wasm_targets,
+    find_cortex_m_targets,
     find_cuda_targets,
     find_cpu_targets,
 ]
@@ -34,5 +37,7 @@ def host_target(precision: object = "highest") -> CpuTarget:
 
 
 def usual_form(target: Target) -> str:
-    """What a model for it is written as, unless something else is asked for: "kiln" or "module"."""
+    """What a model for it is written as, unless something else is asked for: "kiln", "object" or "module"."""
+    if isinstance(target, CortexMTarget):
+        return "object"
     return "module" if isinstance(target, WasmTarget) else "kiln"

@@ -56,7 +56,7 @@ _SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
 @click.option(
     "--favor",
     type=click.Choice(["speed", "size"]),
-    help="Size gives up the speed that larger weights would buy. It is the default for an object only.",
+    help="Size gives up the speed that larger weights would buy. It is the default for an object and a module.",
 )
 @options.precision
 @state_option
@@ -86,7 +86,7 @@ def command(
     from ..models import require_other
 
     default = "cuda" if emit == "ptx" else "host"
-    favor = favor or ("size" if emit == "object" else "speed")
+    favor = favor or ("size" if emit == "object" or "wasm32" in names else "speed")
     first, *others = targets = find_targets(names or default, favor, precision or "highest")
     if emit is not None and others:
         raise Error(f"--emit {emit} takes one target; only a .kiln holds several")

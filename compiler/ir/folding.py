@@ -150,6 +150,8 @@ def _fold_arrays(primitive: Mapping | Reduce, type: TensorType, arrays: list[np.
         raise NotConstant
     if isinstance(primitive, Cast | Centre | Dequantize) and _is_quantized_weights(arrays[0]) and type.dtype.bytes > 1:
         raise NotConstant
+    if isinstance(primitive, Centre | Dequantize) and arrays[0].itemsize == 1 and arrays[0].ndim > 2:
+        raise NotConstant  # Even a small filter may be applied to a large image.
     _spend(max(int(type.bytes), arrays[0].nbytes if isinstance(primitive, Reduce) else 0))
     if isinstance(primitive, Concat):
         return np.concatenate(arrays, primitive.axis)

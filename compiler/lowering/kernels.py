@@ -17,7 +17,6 @@ from ..ir.substitution import Substitution
 from ..kernel.ir import Kernel, Launch, statements
 from ..routines.tracing import Routine
 from .group import Group, Operand
-from .maps import write
 from .parameters import Parameters
 from .reductions import lower_reductions
 from .target import Target
@@ -39,7 +38,7 @@ class GroupRecipe:
         group = Group(target.builder(self.fused.kind), self.fused, self.operands, self.result_strides)
         target.bind(group)
         if not self.fused.reductions:
-            write(group.k, group.destination, group.result, target.is_vectorised)
+            target.lower_map(group)
         elif not target.lower_anchor(group):
             lower_reductions(group, target.is_vectorised)
         return group.k.finish()

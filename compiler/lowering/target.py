@@ -44,6 +44,9 @@ class Target(Protocol):
     def bind(self, group: Group) -> None:
         """Before anything is written: may change where the group reads its constants."""
 
+    def lower_map(self, group: Group) -> None:
+        """Writes the kernel of a group without reductions."""
+
     def lower_anchor(self, group: Group) -> bool:
         """Writes the kernel of a group with reductions; or declines, having written nothing."""
 

@@ -60,8 +60,8 @@ done:
 """
 
 
-def parallel_loop(size: str) -> str:
-    """The service that shares a loop out, if that is worth it. `size` is the type of a `size_t`.
+def parallel_loop(size: str, pieces: int = 1) -> str:
+    """The service that shares a loop out, if that is worth it, and else runs it in `pieces`. `size` is a `size_t`.
 
     It leaves `service.share` to be defined, which calls `service.work` on a job once for each of so many workers.
     Any one call finishes the job, since each takes shrinking bites until nothing is left.
@@ -88,7 +88,17 @@ weigh:
   %is_worth_it = icmp sgt i64 %threads, 1
   br i1 %is_worth_it, label %share, label %alone
 alone:
-  call void %function(ptr %call, i64 %closure, i64 0, i64 %count, i64 0)
+  %share_of_count = udiv i64 %count, {pieces}
+  %piece = add i64 %share_of_count, 1
+  br label %next
+next:
+  %begin = phi i64 [0, %alone], [%end, %next]
+  %reach = add i64 %begin, %piece
+  %end = call i64 @llvm.smin.i64(i64 %reach, i64 %count)
+  call void %function(ptr %call, i64 %closure, i64 %begin, i64 %end, i64 0)
+  %has_more = icmp slt i64 %end, %count
+  br i1 %has_more, label %next, label %done
+done:
   ret i64 0
 share:
   %with1 = insertvalue %job zeroinitializer, i64 %count, 1, 0

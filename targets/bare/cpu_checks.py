@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..cpu.machines import Machine
-from .systems import System
+from .systems import BARE_METAL, System
 
 
 class _CpuidBit(NamedTuple):
@@ -102,7 +102,9 @@ static inline int {prefix}_sysctl_has(const char *name) {{
 
 
 def cpu_check(prefix: str, machine: Machine, system: System) -> str:
-    """The function `runs_here`, after what it calls."""
+    """The function `runs_here`, after what it calls. Firmware is built for one core, and has none."""
+    if system in BARE_METAL.values():
+        return ""
     processor = machine.processor
     extensions = [x[1:] for x in processor.features.split(",") if x.startswith("+") and x[1:] not in _IMPLIED]
     if processor.architecture_name == "x86_64":

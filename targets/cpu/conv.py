@@ -30,7 +30,7 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
     assert isinstance(conv, Conv)
     if dtype.bytes < 4 or not machine.microkernel(dtype) or 0 in (*x.shape, *w.shape):
         return False
-    window, features, pixels = conv.window, w.shape[0] // conv.groups, _as_pixels(x, conv.groups)
+    window, features, pixels = conv.window, w.shape[0] // conv.groups, as_pixels(x, conv.groups)
     factors = Factors(
         pixels,
         as_matrices(w, conv.groups),
@@ -56,7 +56,7 @@ def lower_conv(group: Group, anchor: Step, machine: Machine) -> bool:
     return True
 
 
-def _as_pixels(x: Elements, groups: int) -> Elements:
+def as_pixels(x: Elements, groups: int) -> Elements:
     """[images, *positions, groups, channels]."""
     images, channels, *extents = x.shape
     type = TensorType(x.type.dtype, (images, *extents, dim(groups), channels // groups))

@@ -24,7 +24,7 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     assert isinstance(anchor.primitive, MatMul)
     if dtype.bytes < 4 or not machine.microkernel(dtype) or b.shape[-1].high < MIN_COLUMNS:
         return False
-    if 0 in (*a.shape, *b.shape) or _reads_data_once(group, a, b):
+    if 0 in (*a.shape, *b.shape) or reads_data_once(group, a, b):
         return False
 
     def floats() -> Strided:
@@ -46,7 +46,7 @@ def lower_matmul(group: Group, anchor: Step, machine: Machine) -> bool:
     return True
 
 
-def _reads_data_once(group: Group, a: Elements, b: Elements) -> bool:
+def reads_data_once(group: Group, a: Elements, b: Elements) -> bool:
     """Whether the right operand would be packed in each run, only for one row to meet each of its matrices.
 
     An open count of rows always takes the tiles, so that the bits of a row do not depend on its batch.

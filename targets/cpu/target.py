@@ -14,6 +14,7 @@ from ...compiler.kernel.printer import print_kernel
 from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.kernels import Kernels
+from ...compiler.lowering.maps import write
 from ...compiler.lowering.weights import Weights
 from ...compiler.routines.products import Multiplying
 from ...compiler.routines.tracing import Routine
@@ -54,6 +55,9 @@ class CpuTarget:
 
     def bind(self, group: Group) -> None:
         read_tied_weights(group, self.machine)
+
+    def lower_map(self, group: Group) -> None:
+        write(group.k, group.destination, group.result)
 
     def lower_anchor(self, group: Group) -> bool:
         return lower_anchor(group, self.machine, self.compact)

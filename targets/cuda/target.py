@@ -11,6 +11,7 @@ from ...compiler.ir.graph import Region
 from ...compiler.kernel.ir import Kernel
 from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
+from ...compiler.lowering.maps import write
 from ...compiler.lowering.weights import Weights
 from ...compiler.routines.tracing import Routine
 from ...runtime.errors import Error
@@ -51,6 +52,9 @@ class CudaTarget:
 
     def bind(self, group: Group) -> None:
         """Every constant is read where it lies."""
+
+    def lower_map(self, group: Group) -> None:
+        write(group.k, group.destination, group.result, vectorised=False)
 
     def lower_anchor(self, group: Group) -> bool:
         lower_group(group, generations(self.architectures))

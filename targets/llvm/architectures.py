@@ -31,6 +31,8 @@ class Architecture:
 ARCHITECTURES = {
     "x86_64": Architecture(64, ELF, Relocations(62, relocate_x86)),
     "aarch64": Architecture(64, ELF, Relocations(183, relocate_aarch64)),
-    "armv7a": Architecture(32, ELF, Relocations(40, relocate_arm), arm_helpers.helpers_for),
+    "armv7a": Architecture(32, ELF, Relocations(40, relocate_arm), arm_helpers.for_armv7),
+    "thumbv7em": Architecture(32, ELF, helpers=arm_helpers.for_cortex_m),
+    "thumbv8.1m.main": Architecture(32, ELF, helpers=arm_helpers.for_cortex_m),
     "wasm32": Architecture(32, WASM),
 }

@@ -5,9 +5,13 @@ They take their operands in the core registers (`arm_aapcscc`), but for the ones
 
 from __future__ import annotations
 
+import functools
 import re
+from collections.abc import Mapping
 
-_TWO_TO_32, _TWO_TO_52 = "0x41F0000000000000", "0x4330000000000000"
+from .soft_floats import DOUBLES, FLOATS_AND_LONGS
+
+_TWO_TO_32 = "0x41F0000000000000"
 
 # A double holds the quotient of two 32-bit numbers closely enough that truncating it is exact.
 _SHORT_DIVISION = """
@@ -139,26 +143,20 @@ define internal arm_aapcscc i64 @__aeabi_f2{u}lz(float %x) #0 {{
 }}
 """
 
-# Adding 2**52 pushes the fraction out. Floor and ceiling then step back if that went the wrong way.
+# Adding a large number pushes the fraction out. Floor and ceiling then step back if that went the wrong way.
 _ROUNDING = """
-define internal double @{name}(double %x) #0 {{
-  %size = call double @llvm.fabs.f64(double %x)
-  %pushed = fadd double %size, {two_to_52}
-  %rounded = fsub double %pushed, {two_to_52}
-  %near = call double @llvm.copysign.f64(double %rounded, double %x)
-  %is_past = fcmp {past} double %near, %x
-  %back = fadd double %near, {step}
-  %chosen = select i1 %is_past, double %back, double %near
-  %signed = call double @llvm.copysign.f64(double %chosen, double %x)
-  %has_fraction = fcmp olt double %size, {two_to_52}
-  %result = select i1 %has_fraction, double %signed, double %x
-  ret double %result
-}}
-define internal float @{name}f(float %x) #0 {{
-  %wide = fpext float %x to double
-  %rounded = call double @{name}(double %wide)
-  %result = fptrunc double %rounded to float
-  ret float %result
+define internal {type} @{name}({type} %x) #0 {{
+  %size = call {type} @llvm.fabs.{suffix}({type} %x)
+  %pushed = fadd {type} %size, {large}
+  %rounded = fsub {type} %pushed, {large}
+  %near = call {type} @llvm.copysign.{suffix}({type} %rounded, {type} %x)
+  %is_past = fcmp {past} {type} %near, %x
+  %back = fadd {type} %near, {step}
+  %chosen = select i1 %is_past, {type} %back, {type} %near
+  %signed = call {type} @llvm.copysign.{suffix}({type} %chosen, {type} %x)
+  %has_fraction = fcmp olt {type} %size, {large}
+  %result = select i1 %has_fraction, {type} %signed, {type} %x
+  ret {type} %result
 }}
 """
 
@@ -168,17 +166,31 @@ def _for_both_signs(template: str) -> str:
     return "".join(template.format(u=u, sign=sign, centre=centre, two_to_32=_TWO_TO_32) for u, sign, centre in signs)
 
 
-# By a pattern for the instructions that may need them.
-_HELPERS = {
+# Each table is by a pattern for the instructions that may need them.
+_ROUNDINGS = {
+    rf"@llvm\.{name}\.(v\d+)?{suffix}": _ROUNDING.format(
+        name=name + ending, type=type, suffix=suffix, large=large, past=past, step=step
+    )
+    for name, past, step in (("floor", "ogt", -1.0), ("ceil", "olt", 1.0), ("roundeven", "false", 0.0))
+    for type, suffix, ending, large in (("float", "f32", "f", 2.0**23), ("double", "f64", "", 2.0**52))
+}
+_FOR_ARMV7 = {
     r"= [su](div|rem) ": _LONG_DIVISION + _for_both_signs(_SHORT_DIVISION),
     r"= [su]itofp ": _for_both_signs(_FROM_LONG),
     r"fpto[su]i": _TO_LONG + _for_both_signs(_FLOAT_TO_LONG),
-    **{
-        rf"@llvm\.{name}\.": _ROUNDING.format(name=name, past=past, step=step, two_to_52=_TWO_TO_52)
-        for name, past, step in (("floor", "ogt", -1.0), ("ceil", "olt", 1.0), ("roundeven", "false", 0.0))
-    },
+    **_ROUNDINGS,
+}
+_FOR_CORTEX_M = {
+    r"= [su](div|rem) (<\d+ x )?i64": _LONG_DIVISION,
+    r"= [su]itofp (<\d+ x )?i64|fpto[su]i .* to (<\d+ x )?i64|\bdouble\b": FLOATS_AND_LONGS,
+    r"\bdouble\b": DOUBLES,
+    **_ROUNDINGS,
 }
 
 
-def helpers_for(source: str) -> str:
-    return "".join(helpers for pattern, helpers in _HELPERS.items() if re.search(pattern, source))
+def _matching(table: Mapping[str, str], source: str) -> str:
+    return "".join(helpers for pattern, helpers in table.items() if re.search(pattern, source))
+
+
+for_armv7 = functools.partial(_matching, _FOR_ARMV7)
+for_cortex_m = functools.partial(_matching, _FOR_CORTEX_M)

@@ -11,10 +11,10 @@ from ...compiler.ir.scalars import Expr
 from ...compiler.ir.terms import Leaf, of_kind
 from ...compiler.kernel import ir
 from ...compiler.kernel.verifier import verify
-from ...runtime.abi import ALIGNMENT, Service
+from ...runtime.abi import Service
 from .expressions import Expressions
 from .indices import in_memory
-from .instructions import binary, operate
+from .instructions import binary, convert, operate
 from .text import Body, Features, Module, Operand, literal, type_name
 
 ENTRY = "kiln_entry"
@@ -126,9 +126,8 @@ class _Function:
             case ir.Point():
                 self.indices.define(s.target, body.opaque(expressions.pointer(s.address)))
             case ir.Local():
-                self.indices.define(
-                    s.target, body.slot(f"[{s.size} x {type_name(in_memory(s.target.dtype))}]", ALIGNMENT)
-                )
+                array = f"[{s.size} x {type_name(in_memory(s.target.dtype))}]"
+                self.indices.define(s.target, body.slot(array, self._module.features.stack_alignment))
             case ir.Request():
                 self._declare(s.target, expressions.request(s.service, *map(self._evaluate, s.arguments)))
             case ir.Store() if s.mask == 1:
@@ -142,7 +141,8 @@ class _Function:
             case ir.Evaluate():
                 self._evaluate(s.value)
             case ir.For():
-                self._loop(s.counter, self.indices.dim(s.start), self.indices.dim(s.stop), s.step, s.body)
+                dtype = self.indices.type_for(s.start, s.stop, s.stop + s.step)
+                self._loop(s.counter, self.indices.dim(s.start, dtype), self.indices.dim(s.stop, dtype), s.step, s.body)
             case ir.Parallel():
                 self._parallel(s)
             case ir.Branch():
@@ -170,12 +170,13 @@ class _Function:
 
     def _loop(self, counter: Symbol, start: Operand, stop: Operand, step: int, block: ir.Block) -> None:
         body = self.body
-        slot, head, end = body.slot("i64"), body.label("loop"), body.label("done")
+        slot, head, end = body.slot(start.type), body.label("loop"), body.label("done")
         self._exits.append(end)
         with body.nested() as lines:
-            self.indices.define(counter, position := body.value(f"load i64, ptr {slot}", DType.i64))
+            position = body.value(f"load {start.type}, ptr {slot}", start.dtype)
+            self.indices.define(counter, convert(body, position, DType.i64))
             self.block(block)
-            following = binary(body, "add nsw", position, literal(step))
+            following = binary(body, "add nsw", position, literal(step, start.dtype))
             body.do(f"store {following}, ptr {slot}")
             body.do(f"br {operate(body, 'lt', following, stop)}, label %{head}, label %{end}")
         self._exits.pop()

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Atom, Dim, Operation, Symbol
-from ...compiler.ir.dtypes import DType
+from ...compiler.ir.dtypes import DType, value_range
 from ...compiler.ir.scalars import Computed, Expr
 from ...compiler.ir.terms import Leaf, Term
 from ...compiler.kernel.ir import Buffer
@@ -93,25 +93,37 @@ class Indices:
     def _rank(self, atoms: Iterable[Atom]) -> tuple[bool, int]:
         return max(((atom.width > 1, self._level(atom)) for atom in atoms), default=(False, 0))
 
-    def dim(self, x: Dim) -> Operand:
-        if x.value is not None:
-            return literal(x.value)
-        return self._once(x, x, lambda: self._polynomial(x))
+    def type_for(self, *dims: Dim) -> DType:
+        """One that holds them all."""
+        preferred = self._body.module.features.index_type
+        if preferred is DType.i64:
+            return preferred
+        least, most = value_range(preferred)
+        return preferred if all(x.width == 1 and least <= x.low and x.high <= most for x in dims) else DType.i64
 
-    def _polynomial(self, x: Dim) -> Operand:
+    def dim(self, x: Dim, dtype: DType = DType.i64) -> Operand:
+        """In a type that is too narrow for it, it wraps."""
+        if x.value is not None:
+            return literal(x.value, dtype)
+        return self._once((x, dtype), x, lambda: self._polynomial(x, dtype))
+
+    def _polynomial(self, x: Dim, dtype: DType) -> Operand:
+        body = self._body
         if x.atom:
-            return self._atom(x.atom)
+            return convert(body, self._atom(x.atom), dtype)
+        if (enough := self.type_for(x)).bytes < dtype.bytes:
+            return convert(body, self.dim(x, enough), dtype)
         if len(x.terms) > 1:
             early, late = self._split(x)
             parts = [d.polynomial(dict([term])) for term in x.terms] if early == 0 else [early, late]
-            return functools.reduce(functools.partial(binary, self._body, "add"), map(self.dim, parts))
+            return functools.reduce(functools.partial(binary, body, "add"), (self.dim(y, dtype) for y in parts))
         ((monomial, coefficient),) = x.terms
         *others, last = sorted(monomial, key=lambda atom: self._rank([atom]))
-        return binary(
-            self._body, "mul", self.dim(last.dim), self.dim(d.product([coefficient, *(a.dim for a in others)]))
-        )
+        rest = d.product([coefficient, *(atom.dim for atom in others)])
+        return binary(body, "mul", self.dim(last.dim, dtype), self.dim(rest, dtype))
 
     def _atom(self, atom: Atom) -> Operand:
+        """In any type that holds it."""
         body = self._body
         if isinstance(atom, Computed):
             return self._evaluate(atom.expr) if self._depends_on_data(atom) else self._movable(atom.expr)
@@ -119,13 +131,14 @@ class Indices:
             return self.lookup(atom) if atom.width == 1 else _ramp(DType.i64, atom.width, 1)  # type: ignore[return-value]
         assert isinstance(atom, Operation)
         if atom.kind in ("negative", "zero"):
-            return convert(body, self.truth(atom.dim), DType.i64)
+            return self.truth(atom.dim)
         if atom.kind == "floordiv":
             return self._floordiv(*atom.args)
-        result, *others = map(self.dim, atom.args)
+        dtype = self.type_for(*atom.args)
+        result, *others = (self.dim(arg, dtype) for arg in atom.args)
         for other in others:
             if atom.kind == "broadcast":
-                result = operate(body, "select", operate(body, "eq", result, literal(1)), other, result)
+                result = operate(body, "select", operate(body, "eq", result, literal(1, dtype)), other, result)
             else:
                 result = operate(body, atom.kind, result, other)
         return self._hidden(result)
@@ -154,19 +167,21 @@ class Indices:
         return x if x.width > 1 or not self._body.depth else self._body.hidden(x)
 
     def _floordiv(self, x: Dim, divisor: Dim) -> Operand:
-        body, value = self._body, self.dim(x)
+        body, dtype = self._body, self.type_for(x, divisor)
+        value = self.dim(x, dtype)
         if divisor.value is not None and divisor.value.bit_count() == 1:
-            return binary(body, "ashr", value, literal(divisor.value.bit_length() - 1))
-        # Even a divisor that is known to be positive may not be so yet where this is hoisted to.
-        safe = self.dim(divisor) if divisor.value else operate(body, "max", self.dim(divisor), literal(1))
+            return binary(body, "ashr", value, literal(divisor.value.bit_length() - 1, dtype))
+        safe = self.dim(divisor, dtype)
+        if not divisor.value:  # Even one that is known to be positive may not be so yet where this is hoisted to.
+            safe = operate(body, "max", safe, literal(1, dtype))
         if x.low >= 0:
             quotient = binary(body, "udiv", value, safe)
         else:
-            sign = binary(body, "ashr", value, literal(63))
+            sign = binary(body, "ashr", value, literal(dtype.bits - 1, dtype))
             quotient = binary(body, "xor", binary(body, "udiv", binary(body, "xor", value, sign), safe), sign)
         if divisor.low > 0:
             return quotient
-        return operate(body, "select", self.truth(d.equal(divisor, 0)), literal(0), quotient)
+        return operate(body, "select", self.truth(d.equal(divisor, 0)), literal(0, dtype), quotient)
 
     def truth(self, x: Dim) -> Operand:
         """Whether `x` is not 0."""
@@ -181,13 +196,13 @@ class Indices:
             return operate(body, "lt" if atom.kind == "negative" else "eq", value, literal(0, value.dtype))
         if len(x.terms) == 1 and not atom:
             return functools.reduce(functools.partial(binary, body, "and"), (self.truth(a.dim) for a in x.atoms()))
-        return convert(body, self.dim(x), DType.bool)
+        return convert(body, self.dim(x, self.type_for(x)), DType.bool)
 
     def _narrow(self, x: Dim) -> Operand:
         """Something with the sign of `x`. A mask takes half the registers in 32-bit lanes."""
         first, step = (x.width > 1 and split_lanes(x)) or (x, x)
         if step.value is None or abs(step.value) * x.width > _I32_REACH:
-            return self.dim(x)
+            return self.dim(x, self.type_for(x))
         near = operate(
             self._body,
             "min",
@@ -205,7 +220,9 @@ class Indices:
         def compute() -> str:
             early, late = self._split(offset)
             element = type_name(in_memory(buffer.dtype))
-            return self._body.name(f"getelementptr {element}, ptr {self.pointer(buffer, early)}, {self.dim(late)}")
+            start = self.pointer(buffer, early)
+            step = self.dim(late, self._body.module.features.index_type)
+            return self._body.name(f"getelementptr {element}, ptr {start}, {step}")
 
         return self._once((buffer, offset), offset, compute, depth)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...compiler.ir.dtypes import DType
+from ...runtime.abi import ALIGNMENT
 
 # Half precision is only moved and converted, so it travels as its bits.
 _NAMES = {DType.f32: "float", DType.f64: "double", DType.bool: "i1"}
@@ -59,12 +60,17 @@ def literal(value: Any, dtype: DType = DType.i64, width: int = 1) -> Operand:
 
 @dataclass(frozen=True)
 class Features:
-    """What a CPU has instructions for. LLVM would call a library for the rest, and there is none."""
+    """What a CPU has instructions for. LLVM would call a library for the rest, and there is none.
+
+    `index_type` is what an index that fits it is computed in.
+    """
 
     fma: bool
     half_conversions: bool
     narrowing_stores: bool = False
     bfloat_rounding: bool = False
+    index_type: DType = DType.i64
+    stack_alignment: int = ALIGNMENT
 
 
 class Module:
@@ -159,8 +165,8 @@ class Body:
         return self.name(f'call ptr asm "", "=r,0"(ptr {pointer}) nounwind willreturn memory(none)')
 
     def hidden(self, x: Operand) -> Operand:
-        """The same int64, of which LLVM knows nothing."""
-        return self.value(f'call i64 asm "", "=r,0"({x}) nounwind willreturn memory(none)', DType.i64)
+        """The same integer, of which LLVM knows nothing."""
+        return self.value(f'call {x.type} asm "", "=r,0"({x}) nounwind willreturn memory(none)', x.dtype)
 
     def splat(self, x: Operand, width: int) -> Operand:
         if x.width == width:

@@ -36,6 +36,8 @@ from .threads import POOL, SLOT_BYTES
 
 _BUILDS = {"simd": SIMD, "relaxed": RELAXED_SIMD}
 _STAMP_BYTES = 16
+# An engine turns to optimised code only when a function is next called, so a loop is not one long call.
+_PIECES = 16
 
 
 def compile_module(
@@ -120,4 +122,4 @@ def _source(entry: ir.Kernel) -> str:
     procedures = [procedure(calls.START, 8, start), *services.procedures(needed, REPLACEMENTS)]
     run = calls.exported("run", ["i32"] * 8, needed, attributes='"wasm-export-name"="run"')
     program = respelt(emit_procedures(procedures, WASM32.features))
-    return "".join([program, calls.FAIL, calls.parallel_loop("i32"), POOL, GROWING_ARENA, run])
+    return "".join([program, calls.FAIL, calls.parallel_loop("i32", _PIECES), POOL, GROWING_ARENA, run])

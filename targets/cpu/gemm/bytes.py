@@ -48,23 +48,23 @@ def as_bytes(bindings: Bindings, core: Core, factors: Factors) -> Operands | Non
     steps = d.product(factors.taps) * d.round_up(factors.run, microkernel.kr) // 4
     size = (steps + 1) * schedule.nr + microkernel.words_after_panel(steps)
     words = k.packed(number, DType.i32, _BytePanels(view, schedule.nr, microkernel))
-    left_zero = _zero_point_as(left, microkernel.a, point(left.shape))
+    left_zero = zero_point_as(left, microkernel.a, point(left.shape))
     stored = store_words(
-        k, factors.padded(_flipped(left.values, microkernel.a), left_zero.cast(microkernel.a)), microkernel.kr
+        k, factors.padded(flipped(left.values, microkernel.a), left_zero.cast(microkernel.a)), microkernel.kr
     )
     panels = Panels.stored(words, schedule.nr, size, factors.columns)
     return _Bytes(schedule, stored, panels, left_zero, right)
 
 
-def _flipped(values: Elements, dtype: DType) -> Elements:
+def flipped(values: Elements, dtype: DType) -> Elements:
     """Moved by 128 where their sign is not that of `dtype`."""
     if values.type.dtype is dtype:
         return values
     return Elements(replace(values.type, dtype=dtype), lambda at: (values[at].cast(DType.u8) ^ 0x80).cast(dtype))
 
 
-def _zero_point_as(x: Quantized, dtype: DType, index: Index) -> Expr:
-    """Of the `_flipped` values."""
+def zero_point_as(x: Quantized, dtype: DType, index: Index) -> Expr:
+    """Of the `flipped` values."""
     zero_point = x.zero_point[index].cast(DType.i32)
     if x.values.type.dtype is dtype:
         return zero_point
@@ -95,7 +95,7 @@ class _Bytes(Operands):
     weights: Quantized
 
     def _right_zero(self, column: Dim) -> Expr:
-        return _zero_point_as(self.weights, DType.i8, (*[ZERO] * (len(self.weights.shape) - 1), column))
+        return zero_point_as(self.weights, DType.i8, (*[ZERO] * (len(self.weights.shape) - 1), column))
 
     def for_tile(self, tile: RowTile, k_axes: KAxes, batch: Index) -> PanelProduct:
         k, width, columns = tile.k, self.schedule.nr, self.weights.shape[-1]

@@ -1,6 +1,12 @@
-"""WebAssembly's products. An engine may map a tile to just the 16 registers of x86, and keeps a few for itself."""
+"""WebAssembly's products.
+
+V8 has 15 registers on x86, and makes all the loads of a loop's body before any arithmetic. So a tile's sums and
+operands must fit those together, and a body is one step.
+"""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from .....compiler.ir.dtypes import DType
 from ....llvm.dots import Instruction, reinterpreted
@@ -9,7 +15,7 @@ from ....llvm.text import Body, Operand
 from ..microkernel import MicroKernel
 from .fma import multiply_adds, tiles_of
 
-_TILES = tiles_of((5, 2), (8, 1), (3, 3))
+_TILES = tiles_of((4, 2), (6, 1), (3, 3))
 
 
 def _dot(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
@@ -19,7 +25,7 @@ def _dot(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
 
 # Relaxed SIMD's product of bytes is exact only where one side has 7 bits, so bytes are widened for this one.
 _DOT = MicroKernel(
-    DType.i16, DType.i16, DType.i32, _TILES[:2], Instruction("i32x4.dot_i16x8_s", _dot), kr=2, rate=1.8, unroll=4
+    DType.i16, DType.i16, DType.i32, _TILES[:2], Instruction("i32x4.dot_i16x8_s", _dot), kr=2, rate=1.8, unroll=1
 )
 
-SIMD128 = (*multiply_adds(_TILES), _DOT)
+SIMD128 = (*(replace(x, unroll=1) for x in multiply_adds(_TILES)), _DOT)
