@@ -8,7 +8,6 @@ from ..compiler.lowering.target import Target
 from ..runtime.errors import Error
 from ..runtime.precision import Precision
 from .cortex_m.target import CortexMTarget, find_cortex_m_targets
-from .cpu.machines import find_machine
 from .cpu.target import CpuTarget, find_cpu_targets
 from .cuda.target import find_cuda_targets
 from .wasm.target import WasmTarget, find_wasm_targets

@@ -29,7 +29,7 @@ def gather_run(k: KernelBuilder, machine: Machine, patch: Buffer, x: Elements, a
 def gather_window(
     k: KernelBuilder, machine: Machine, patch: Buffer, pixels: Elements, window: Window, at: Index, border: Expr
 ) -> None:
-    """`pixels` is [images, *positions, groups, channels], and `at` is an image, a position of the window and a group."""
+    """`pixels` is [images, *positions, groups, channels], and `at` is an image, a window's position and a group."""
     image, *position, group = at
     _, *extents, _, channels = pixels.shape
     width = window.kernel[-1]

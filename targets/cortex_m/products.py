@@ -1,4 +1,4 @@
-"""Matmul and convolution. With no caches there is nothing to block: a tile's rows are gathered, and pass every panel."""
+"""Matmul and convolution. With no caches to block for, a tile's rows are gathered and then pass every panel."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ def _as_plain(group: Group, machine: Machine, product: _Product, dtype: DType) -
 
 
 def _as_bytes(group: Group, machine: Machine, product: _Product) -> _Format | None:
-    """Bytes with one zero point, by one matrix of constant bytes with none: sum((a - x) * b) = sum(a * b) - x * sum(b)."""
+    """Bytes with one zero point x, by constant bytes with none: sum((a - x) * b) = sum(a * b) - x * sum(b)."""
     k, left, right, microkernel = group.k, product.left, product.right, machine.microkernel(DType.i8)
     if not (microkernel and isinstance(left, Quantized) and isinstance(right, Quantized)):
         return None
