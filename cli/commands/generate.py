@@ -54,7 +54,7 @@ def command(
         raise click.UsageError("--system needs the chat template, which --raw leaves out.")
     if prompt == "-":
         prompt = sys.stdin.read()
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": prompt}]
     with progress("Compiling"):
         generation = generate(
             source, prompt if system is None else messages, max_tokens=max_tokens, temperature=temperature,

@@ -55,7 +55,7 @@ def merge(axes: Sequence[Axis], exprs: Sequence[Expr]) -> tuple[list[Axis], list
         joined = d.counter(f"{outer.counter}_{inner.counter}", extent)
         guards = {} if inner.extent % VIRTUAL_LANES == 0 else _joined_guards(exprs, outer, inner, joined)
         split = Substitution({outer.counter: joined // inner.extent, inner.counter: joined % inner.extent} | guards)
-        flat = Substitution({outer.counter: 0, inner.counter: joined} | guards)
+        flat = Substitution({outer.counter: d.ZERO, inner.counter: joined} | guards)
         if all(split.expr(x) is flat.expr(x) for x in exprs):
             merged[-1], exprs = Axis(joined, extent), [flat.expr(x) for x in exprs]
         else:

@@ -49,9 +49,9 @@ class Decoder:
             "use_cache_branch": np.array(self._length > 0),
             "num_logits_to_keep": np.array(1),
         }
-        logits: np.ndarray = self._stream.run(_feeds(self._model, given | self._encoded))["logits"]
+        logits: np.ndarray = self._stream.run(_feeds(self._model, given | self._encoded))["logits"][0, -1]
         self._length += ids.size
-        return logits[0, -1]
+        return logits
 
 
 def _feeds(model: Model, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

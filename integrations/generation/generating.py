@@ -69,7 +69,11 @@ class Generation(Iterator[str]):
     """
 
     def __init__(
-        self, prompt_length: int, tokens: Iterator[int], ends: Container[int], decode: Callable[[int], str | None]
+        self,
+        prompt_length: int,
+        tokens: Iterator[int],
+        ends: Container[int | None],
+        decode: Callable[[int], str | None],
     ) -> None:
         self.prompt_length = prompt_length
         self.tokens: list[int] = []

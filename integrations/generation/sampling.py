@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 
 import numpy as np
 
@@ -15,11 +14,11 @@ _LIKELIEST = 512
 
 class Sampler:
     def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
-        if not isinstance(temperature, numbers.Real) or not 0 <= temperature < math.inf:
+        if not isinstance(temperature, int | float | np.number) or not 0 <= temperature < math.inf:
             raise Error(f"temperature must be 0, for the likeliest token, or a positive number, not {temperature!r}")
-        if not isinstance(top_p, numbers.Real) or not 0 < top_p <= 1:
+        if not isinstance(top_p, int | float | np.number) or not 0 < top_p <= 1:
             raise Error(f"top_p must be above 0 and at most 1, not {top_p!r}")
-        if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
+        if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise Error(f"a seed must be an integer that is not negative, not {seed!r}")
         self._temperature = temperature
         self._top_p = top_p

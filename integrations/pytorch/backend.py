@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,7 +40,7 @@ def backend(
     return aot_autograd(fw_compiler=_for_training, inference_compiler=for_inference)(graph, example)
 
 
-def _for_training(graph: torch.fx.GraphModule, example: Sequence[Any]) -> Callable[..., Any]:
+def _for_training(graph: torch.fx.GraphModule, example: Sequence[Any]) -> Any:
     def refuse(arguments: list[Any]) -> Any:
         raise Error(
             "this call needs gradients, and Tensorkiln only runs inference; "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,8 +19,8 @@ class Function(torch.nn.Module):  # type: ignore[misc]
         self._graph = graph
         for place, tensor in weights.items():
             self.register_buffer(f"weight{place}", tensor.detach())
-        # Functions, since the exporter would take tensors among a module's attributes for its constants.
-        self._symbolic = lambda: [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+        # A function, since the exporter would take tensors among a module's attributes for its constants.
+        self._symbolic = functools.partial(_symbolic_arguments, graph)
         self._size_sources = _size_sources(self._symbolic(), weights)
         self.inputs = [n for n in range(len(self._symbolic())) if n not in weights and n not in self._size_sources]
         self.results = [Result(output) for output in graph.graph.output_node().args[0]]
@@ -35,6 +36,10 @@ class Function(torch.nn.Module):  # type: ignore[misc]
         """Those that are open for Dynamo, as `dynamic_shapes`."""
         symbolic = self._symbolic()
         return (tuple(_openness(symbolic[place]) for place in self.inputs),) if self.inputs else None
+
+
+def _symbolic_arguments(graph: torch.fx.GraphModule) -> list[Any]:
+    return [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
 
 
 def _openness(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...compiler.ir.dims import dim
 from ...compiler.ir.indexing import point
 from ...compiler.ir.primitives import Conv, Pool
 from ...compiler.ir.scalars import lift
@@ -33,7 +34,7 @@ def lower_map(group: Group, machine: Machine) -> None:
     offset = group.destination.offset(index)
     ordered = in_memory_order(axes_of(index, group.result.shape), offset)
     axes, (address, value) = merge(ordered, [lift(offset), group.result[index]])
-    *outer, length = [axis.extent for axis in axes] or [1]
+    *outer, length = [axis.extent for axis in axes] or [dim(1)]
     with k.nest(outer) as position:
         for lanes in k.vectors(length, lanes_for(machine, value)):
             here = Substitution(dict(zip((axis.counter for axis in axes), (*position, lanes.index), strict=False)))

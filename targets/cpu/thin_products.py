@@ -265,9 +265,9 @@ def _write_few_rows(product: _Product, machine: Machine) -> None:
             sums.add_turned(first * lanes)
         else:
             sums.add(first, group)
-        for vector in k.vectors(columns, lanes, first, group):
+        for some in k.vectors(columns, lanes, first, group):
             with k.loop(0, rows) as row:
-                split.store(part, row, vector, sums.buffer[sums.place(vector.index // lanes - first, row)])
+                split.store(part, row, some, sums.buffer[sums.place(some.index // lanes - first, row)])
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class _Format(NamedTuple):
 
     @property
     def top_exponent(self) -> int:
-        return 2 ** (self.bits - 1 - self.fraction_bits) - 1
+        return (1 << self.bits - 1 - self.fraction_bits) - 1
 
     @property
     def infinity(self) -> int:
