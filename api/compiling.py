@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
     from ..compiler.frontend.interface import Shapes
     from ..compiler.frontend.reading import Source
-    from .compilation import Compilation as Compilation
-    from .compilation import assemble as assemble
 
     TorchSource: TypeAlias = torch.nn.Module | torch.export.ExportedProgram | torch.onnx.ONNXProgram
 
@@ -165,11 +163,3 @@ def _plain(option: object) -> object:
     if isinstance(option, Mapping):
         return {key: _plain(value) for key, value in option.items()}
     return list(option) if isinstance(option, list | tuple) else option
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("Compilation", "assemble"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import compilation
-
-    return getattr(compilation, name)

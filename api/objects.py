@@ -6,7 +6,7 @@ from ..runtime.errors import Error
 from ..targets.bare.objects import BareModel, compile_bare
 from ..targets.bare.systems import SYSTEMS, System
 from ..targets.wasm.module import compile_module
-from .compiling import Compilation
+from .compilation import Compilation
 
 
 def compile_object(compilation: Compilation, prefix: str, system: System = SYSTEMS["linux"]) -> BareModel:

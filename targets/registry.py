@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from ..compiler.lowering.target import Target
 from ..runtime.errors import Error
 from ..runtime.precision import Precision
-from .cortex_m.target import CortexMTarget, find_cortex_m_targets
+from .cortex_m.target import find_cortex_m_targets
 from .cpu.target import CpuTarget, find_cpu_targets
 from .cuda.target import find_cuda_targets
-from .wasm.target import WasmTarget, find_wasm_targets
+from .wasm.target import find_wasm_targets
 
 # Each gives nothing for the names of another kind, but for the last, which refuses them.
 _KINDS: list[Callable[[Sequence[object], bool, Precision], Sequence[Target]]] = [
@@ -33,10 +33,3 @@ def find_targets(names: object, favor: object = "speed", precision: object = "hi
 def host_target(precision: object = "highest") -> CpuTarget:
     (target,) = find_cpu_targets(["host"], False, Precision.named(precision))
     return target
-
-
-def usual_form(target: Target) -> str:
-    """What a model for it is written as, unless something else is asked for: "kiln", "object" or "module"."""
-    if isinstance(target, CortexMTarget):
-        return "object"
-    return "module" if isinstance(target, WasmTarget) else "kiln"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from support import require_linux
-from tensorkiln.api.compiling import assemble
+from tensorkiln.api.compilation import assemble
 from tensorkiln.compiler.ir import dims as d
 from tensorkiln.compiler.ir.dtypes import DType
 from tensorkiln.compiler.ir.fused import Fused
@@ -158,12 +158,12 @@ class _CheckedHost(Host):
         return spans
 
     def _call(self, kernel, addresses):
-        lent = [
-            _WARDEN.call(self.k, _Hook.LEND, address, *span) if buffer in kernel.free else address
-            for buffer, address, span in zip(kernel.buffers, addresses, self._spans(kernel), strict=True)
-        ]
-        super()._call(kernel, lent)
-        _WARDEN.call(self.k, _Hook.RECLAIM, sum(buffer in kernel.free for buffer in kernel.buffers))
+        """A result that overwrites an operand shares its loan, as it shares its memory."""
+        places = list(zip(kernel.buffers, addresses, self._spans(kernel), strict=True))
+        used = {(address, size): is_written for x, address, (size, is_written) in places if x in kernel.free}
+        loans = {place: _WARDEN.call(self.k, _Hook.LEND, *place, is_written) for place, is_written in used.items()}
+        super()._call(kernel, [loans.get((address, size), address) for _, address, (size, _) in places])
+        _WARDEN.call(self.k, _Hook.RECLAIM, len(loans))
 
 
 def _reach(shape, strides):

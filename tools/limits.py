@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..api.compiling import assemble
+from ..api.compilation import assemble
 from ..compiler.ir import builder
 from ..compiler.ir import dims as d
 from ..compiler.ir.arithmetic import fma

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..api.compiling import Compilation, assemble
+from ..api.compilation import Compilation, assemble
 from ..api.summary import kind_of
 from ..compiler.ir.graph import Node
 from ..compiler.lowering.timing import Reading, TimingHost

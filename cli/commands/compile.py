@@ -16,7 +16,7 @@ from ..terminal import progress, remark, show_json
 from ..units import amount
 
 if TYPE_CHECKING:
-    from ...api.compiling import Compilation
+    from ...api.compilation import Compilation
     from ...targets.bare.systems import System
 
 _LISTINGS = ("graph", "kernels", "llvm", "asm", "ptx")
@@ -79,10 +79,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Compile a model to a .kiln, which runs without the compiler."""
-    from ...api.compiling import Compilation
+    from ...api.compilation import Compilation
     from ...targets.bare.interface import require_identifier
     from ...targets.bare.systems import SYSTEMS, host_system
-    from ...targets.registry import find_targets, usual_form
+    from ...targets.registry import find_targets
     from ..models import require_other
 
     default = "cuda" if emit == "ptx" else "host"
@@ -90,8 +90,8 @@ def command(
     first, *others = targets = find_targets(names or default, favor, precision or "highest")
     if emit is not None and others:
         raise Error(f"--emit {emit} takes one target; only a .kiln holds several")
-    form = emit or usual_form(first)
-    if form == "object" and usual_form(first) == "module":
+    form = emit or first.form
+    if form == "object" and first.form == "module":
         raise Error(f"{first.name} makes a JavaScript module and no object file; leave out --emit object")
     for flag, value in {"--prefix": prefix, "--system": system_name}.items():
         if value is not None and form != "object":

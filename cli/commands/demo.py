@@ -24,7 +24,7 @@ def command(output: str | None, threads: int | None, as_json: bool) -> None:
     """Compile, run and time a small built-in image classifier."""
     from statistics import median
 
-    from ...api.compiling import Compilation
+    from ...api.compilation import Compilation
     from ...api.seeded import seeded_feeds
     from ...runtime.files import replacing
     from ...targets.registry import host_target

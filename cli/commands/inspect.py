@@ -69,7 +69,7 @@ def command(
             raise Error(f"{path!r} records its sizes for one shape of its inputs; for others, inspect its .onnx")
         facts = kiln_facts(load(path))
     else:
-        from ...api.compiling import Compilation
+        from ...api.compilation import Compilation
         from ...targets.registry import host_target
         from ...tools.inspecting.onnx_facts import onnx_facts
 

@@ -51,7 +51,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Show where a run's time goes, the slowest kernel first."""
-    from ...api.compiling import Compilation
+    from ...api.compilation import Compilation
     from ...runtime.files import replacing
     from ...runtime.format import is_compiled
     from ...runtime.model import thread_count

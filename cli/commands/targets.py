@@ -10,11 +10,12 @@ from ..terminal import show_json, show_table
 @options.as_json
 def command(as_json: bool) -> None:
     """List what `compile --target` takes."""
+    from ...targets.cortex_m.cores import CORES
     from ...targets.cpu.machines import MACHINES, find_machine
     from ...targets.cuda.gpus import DEFAULT_ARCHITECTURES, GPUS
     from ...targets.wasm.target import WASM32
 
-    examples = {machine.name: machine.examples for machine in (*MACHINES.values(), WASM32)}
+    examples = {machine.name: machine.examples for machine in (*MACHINES.values(), *CORES.values(), WASM32)}
     examples["cuda"] = f"The same as cuda:{','.join(f'sm_{number}' for number in DEFAULT_ARCHITECTURES)}"
     examples |= {f"cuda:sm_{number}": f"NVIDIA {gpu.examples}" for number, gpu in GPUS.items()}
     runnable = [name for name, machine in MACHINES.items() if machine.runs_here]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from .dims import Dim, Index, Shape
 from .graph import Primitive
-from .primitives import Elements, Mapping, Reduce, Reduction
+from .primitives import Conv, Elements, Mapping, Pool, Reduce, Reduction, Window
 from .scalars import Expr
 from .types import TensorType
 
@@ -78,3 +78,34 @@ class Chain(Fused):
     @property
     def kind(self) -> str:
         return "chain"
+
+
+@dataclass(frozen=True)
+class RowChain(Chain):
+    """Any convolutions and pools, joined to save memory: between them are kept only the rows that a window spans."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In each step of a row chain, a link's result gains so many rows. It is ahead of the last link by `lead` rows, and
+    the next link needs the latest `kept`."""
+
+    gained: int
+    lead: int
+    kept: int
+
+
+def window_of(link: Fused) -> Window:
+    assert link.anchor and isinstance(link.anchor.primitive, Conv | Pool)
+    return link.anchor.primitive.window
+
+
+def paces_of(links: Sequence[Fused]) -> list[Pace]:
+    """After step `s`, a link has computed its rows up to `s * gained + lead`."""
+    paces = [Pace(gained=1, lead=1, kept=0)]
+    for window in map(window_of, reversed(links[1:])):
+        reader, stride = paces[-1], window.strides[0]
+        span = (int(window.kernel[0]) - 1) * window.dilations[0] + 1
+        lead = (reader.lead - 1) * stride + span - int(window.before[0])
+        paces.append(Pace(reader.gained * stride, lead, kept=(reader.gained - 1) * stride + span))
+    return paces[::-1]

@@ -16,6 +16,9 @@ from .memory import Memory
 class Device:
     """The CPU that runs the host program itself. An accelerator answers each of these in its own way."""
 
+    # Whether its kernels store each result only once, so that one may lie where an operand did.
+    overwrites_operands = True
+
     def weights(self, k: KernelBuilder) -> Expr:
         return k.let(CALL[CallField.WEIGHTS])
 

@@ -29,6 +29,7 @@ from .kernels import Instance, Kernels
 from .liveness import deaths, escapes
 from .memory import Place
 from .outputs import give_output, is_written_in_place
+from .overwriting import overwritable
 from .records import Draft, Record, leave_on_failure
 from .sequences import lower_box_operation
 from .state import State, fed_ports
@@ -127,8 +128,18 @@ class Host:
             return Place(overwritten.address, self.memory.retain(overwritten))
         if value not in self._positions or not is_written_in_place(value.type):
             kept = self._state.place_for(value) if self._state else None
-            return kept or self.memory.acquire(value.tensor, escapes(value))
+            return kept or self._take_over(value) or self.memory.acquire(value.tensor, escapes(value))
         return Place(self._output(self._positions[value], value.tensor))
+
+    def _take_over(self, result: Value) -> Place | None:
+        """The slot of an operand that dies here, and that the kernel may overwrite."""
+        if not self._device.overwrites_operands or escapes(result):
+            return None
+        for operand in overwritable(result):
+            if operand in self._dying and operand in self.places and self.places[operand].slot:
+                self._dying.remove(operand)
+                return self.places[operand]
+        return None
 
     def _output(self, position: int, type: TensorType) -> Expr:
         self.memory.require_sane(type.shape)

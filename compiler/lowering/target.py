@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 if TYPE_CHECKING:
     from ...runtime.format import Image
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .host import Program
     from .weights import Weights
 
+Form = Literal["kiln", "object", "module"]
+
 
 class Target(Protocol):
     """Hashable, and its `repr` says all that decides its code."""
@@ -25,6 +27,10 @@ class Target(Protocol):
 
     @property
     def precision(self) -> Precision: ...
+
+    @property
+    def form(self) -> Form:
+        """What a model for it is written as, unless something else is asked for."""
 
     @property
     def runs_here(self) -> bool:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from ..ir.builder import append, on_behalf_of
 from ..ir.dtypes import DType
-from ..ir.fused import Chain, Fused, Step
+from ..ir.fused import Chain, Fused
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Constant, Conv
 from ..ir.substitution import TYPICAL_SIDE, estimate
+from .joining import joined
 from .rewriter import rewrite
 
 # Less than this for one image fits the threads' own caches anyway.
@@ -26,14 +24,15 @@ def chain_convolutions(graph: Region) -> None:
         for node in filter(_is_depthwise, region.nodes):
             before, after = _image(node).node, node.output.uses[0]
             links = [node]
-            if before and before in nodes and before not in taken and _is_pointwise(before) and _feeds(before, node):
+            is_free = before in nodes and before not in taken
+            if before and is_free and _is_pointwise(before) and _feeds(before, node):
                 links.insert(0, before)
             if after in nodes and _is_pointwise(after) and _feeds(node, after):
                 links.append(after)
             if len(links) > 1:
                 chains[links[-1]] = links
                 taken.update(links)
-    rewrite(graph, lambda node: _joined(chains[node]) if node in chains else None)
+    rewrite(graph, lambda node: joined(Chain, chains[node]) if node in chains else None)
 
 
 def _conv(node: Node) -> Conv | None:
@@ -78,27 +77,3 @@ def _feeds(producer: Node, consumer: Node) -> bool:
         and 0 not in value.shape
         and estimate(value.tensor.bytes // value.shape[0], TYPICAL_SIDE) >= _MIN_BYTES
     )
-
-
-def _joined(nodes: list[Node]) -> Value:
-    passed = [node.output for node in nodes[:-1]]
-    operands = list(dict.fromkeys(value for node in nodes for value in node.inputs if value not in passed))
-    links, steps = list[Fused](), list[Step]()
-    for node in nodes:
-        links.append(_renumbered(node, operands, len(operands), len(operands) + 1))
-        steps += _renumbered(node, operands, len(operands) + len(steps) - 1, len(operands) + len(steps)).steps
-    last = links[-1]
-    with on_behalf_of(*(origin for node in nodes for origin in node.origins)):
-        chain = Chain(tuple(steps), last.domain, last.placement, last.innermost, last.copies, tuple(links))
-        result = append(chain, *operands).output
-    result.innermost = nodes[-1].output.innermost
-    return result
-
-
-def _renumbered(node: Node, operands: list[Value], received: int, first_step: int) -> Fused:
-    fused = node.primitive
-    assert isinstance(fused, Fused)
-    numbers = [operands.index(value) if value in operands else received for value in node.inputs]
-    numbers += range(first_step, first_step + len(fused.steps))
-    steps = (replace(step, operands=tuple(numbers[n] for n in step.operands)) for step in fused.steps)
-    return replace(fused, steps=tuple(steps))

@@ -7,7 +7,7 @@ from collections.abc import Container
 from ...runtime.precision import Precision
 from ..ir import limits
 from ..ir.attention import Attention
-from ..ir.fused import Chain
+from ..ir.fused import Chain, RowChain
 from ..ir.graph import Primitive, Region
 from ..ir.halves import Demote, Narrow
 from ..ir.primitives import Constant
@@ -28,6 +28,7 @@ from .narrow_activations import narrow_activations
 from .narrowing import narrow_constants
 from .permissions import permit_rounding
 from .quantized_pools import pool_integers
+from .row_chains import chain_rows
 from .shapes import refine_shapes
 from .simplification import simplify
 from .sinking import sink_widening
@@ -96,6 +97,9 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
     choose_layouts(graph)
     if fusion and Chain in templates:
         chain_convolutions(graph)
+        remove_dead_code(graph)
+    if fusion and RowChain in templates:
+        chain_rows(graph)
         remove_dead_code(graph)
     if fusion and Narrow in templates:
         narrow_activations(graph)

@@ -25,8 +25,10 @@ from ...runtime.errors import Error
 from ...runtime.signature import Signature
 from ..cpu.machines import Machine
 from ..cpu.target import CpuTarget
+from ..llvm.elf import Elf
 from ..llvm.functions import emit_procedures
 from ..llvm.machine_code import Processor, compile_with_frames
+from ..llvm.object_formats import ELF
 from ..llvm.relocations import LinkError
 from . import calls, interface, services
 from .budget import Budget, round_blocks_to_bounds, round_blocks_to_powers_of_two
@@ -44,10 +46,14 @@ _THREAD_COUNTS = (1, 2, 4, 8, 16)
 
 @dataclass(frozen=True)
 class BareModel:
+    """`code_bytes` counts the constants of the code too. It is known only of ELF."""
+
     object_file: bytearray
     header: str
     arena_bytes: int | None
     stack_bytes: int
+    weight_bytes: int
+    code_bytes: int | None
 
 
 def compile_bare(
@@ -78,7 +84,9 @@ def compile_bare(
     stack = max(stack_bytes(source, frames, f"{prefix}_{name}") for name in ("run", "run_on"))
     facts = interface.Facts(f"{machine.name} and {system.name}", arenas, _THREAD_COUNTS[-1], stack, state)
     header = interface.header(prefix, arguments, facts, cpu_check(prefix, machine, system))
-    return BareModel(object_file, header, arenas.get(1), stack)
+    weight_bytes = program.weights.size
+    code_bytes = Elf(object_file).loaded_bytes - weight_bytes if system.object_format is ELF else None
+    return BareModel(object_file, header, arenas.get(1), stack, weight_bytes, code_bytes)
 
 
 def _open_dims(graph: Region, ranges: Mapping[Dim, range]) -> list[str]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
-from ...compiler.ir.graph import Region
+from ...compiler.ir.fused import RowChain
+from ...compiler.ir.graph import Primitive, Region
 from ...compiler.ir.halves import Demote
 from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.kernel.ir import Kernel
@@ -20,17 +20,25 @@ from ...runtime.precision import Precision
 from ..cpu.target import CpuTarget
 from .cores import CORES
 from .layers import lower_layer, lower_map
+from .row_chains import lower_row_chain
 from .serial import for_one_core
 
 
 @dataclass(frozen=True)
 class CortexMTarget(CpuTarget):
-    templates: ClassVar = dict.fromkeys([MatMul, Conv, Pool, Demote]).keys()
+    form = "object"
+
+    @property
+    def templates(self) -> Container[type[Primitive]]:
+        return {MatMul, Conv, Pool, Demote, *([RowChain] if self.compact else [])}
 
     def lower_map(self, group: Group) -> None:
         lower_map(group, self.machine)
 
     def lower_anchor(self, group: Group) -> bool:
+        if isinstance(group.fused, RowChain):
+            lower_row_chain(group, group.fused, self.machine)
+            return True
         return lower_layer(group, self.machine)
 
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:

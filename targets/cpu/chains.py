@@ -58,12 +58,12 @@ def lower_chain(group: Group, chain: Chain, machine: Machine) -> None:
             top, bottom = source(first, ZERO), source(first + rows.count - 1, span)
             kept = k.bind(follows * d.maximum(source(first - 1, span) - top, 0))
             _move_up(k, sources, (top - source(first - step, ZERO)) * source_row, kept * source_row)
-            received = _rows_from(top, sources, link.steps[-1].type)
+            received = rows_from(top, sources, link.steps[-1].type)
             fresh = Rows(image, k.bind(top + kept), k.bind(d.maximum(bottom - top - kept, 0)))
             _lower(group.link(link, None, received, fresh), machine)
         passed = None
         if narrowing:
-            passed = _rows_from(first, k.private("rows", DType.f32, step * channels * width), depthwise.steps[-1].type)
+            passed = rows_from(first, k.private("rows", DType.f32, step * channels * width), depthwise.steps[-1].type)
         _lower(group.link(depthwise, received, passed, rows), machine)
         for link in narrowing:
             _lower(group.link(link, passed, None, rows), machine)
@@ -80,7 +80,7 @@ def _lower(link: Group, machine: Machine) -> None:
     assert is_written
 
 
-def _rows_from(top: Dim, buffer: Buffer, type: TensorType) -> Strided:
+def rows_from(top: Dim, buffer: Buffer, type: TensorType) -> Strided:
     """A whole tensor, of which only some rows of one image may be touched."""
     strides = replaced(strides_of(type.shape, innermost=1), 0, 0)
     return Strided(buffer, type, strides, -top * strides[2])

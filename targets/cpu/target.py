@@ -15,6 +15,7 @@ from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.kernels import Kernels
 from ...compiler.lowering.maps import write
+from ...compiler.lowering.target import Form
 from ...compiler.lowering.weights import Weights
 from ...compiler.routines.products import Multiplying
 from ...compiler.routines.tracing import Routine
@@ -37,6 +38,7 @@ class CpuTarget:
     compact: bool = False
     precision: Precision = Precision.HIGHEST
     is_vectorised: ClassVar[bool] = True
+    form: ClassVar[Form] = "kiln"
 
     @property
     def name(self) -> str:

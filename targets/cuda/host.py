@@ -53,6 +53,8 @@ class _GpuMemory(Memory):
 class GpuDevice(Device):
     """Each kernel that is launched goes into the `package`."""
 
+    overwrites_operands = False
+
     def __init__(self, package: Package) -> None:
         self._stub_of = cache(partial(stub_of, package=package))
 

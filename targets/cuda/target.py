@@ -12,6 +12,7 @@ from ...compiler.kernel.ir import Kernel
 from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.maps import write
+from ...compiler.lowering.target import Form
 from ...compiler.lowering.weights import Weights
 from ...compiler.routines.tracing import Routine
 from ...runtime.errors import Error
@@ -37,6 +38,7 @@ class CudaTarget:
     precision: Precision
     templates: ClassVar = TEMPLATES
     is_vectorised: ClassVar[bool] = False
+    form: ClassVar[Form] = "kiln"
 
     @property
     def name(self) -> str:

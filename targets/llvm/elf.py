@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _SYMBOLS, _RELOCATIONS_WITH_ADDENDS, _RELOCATIONS = 2, 4, 9
+_IS_LOADED = 2
 
 
 class Section(NamedTuple):
@@ -44,6 +45,11 @@ class Elf:
 
     def symbol(self, name: str) -> Symbol:
         return next(symbol for symbol in self.symbols if symbol.name == name)
+
+    @property
+    def loaded_bytes(self) -> int:
+        """Of the sections that a program will hold."""
+        return sum(section.size for section in self.sections if section.flags & _IS_LOADED)
 
     @property
     def undefined(self) -> list[str]:

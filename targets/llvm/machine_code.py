@@ -20,7 +20,6 @@ class Processor:
     triple: str
     name: str
     features: str = ""
-    tuning: str = ""
 
     @property
     def architecture_name(self) -> str:

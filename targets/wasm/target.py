@@ -35,6 +35,8 @@ WASM32 = Machine(
 
 @dataclass(frozen=True)
 class WasmTarget(CpuTarget):
+    form = "module"
+
     def llvm(self, entry: Kernel) -> str:
         return respelt(super().llvm(entry))
 

@@ -20,7 +20,8 @@ LAYERS = ("cli", "integrations", "tools", "api", "targets", "compiler", "runtime
 # Each folder may import only those after it.
 ORDER = (
     *("cli", "integrations", "tools", "api"),
-    *("targets.registry", "targets.wasm", "targets.bare", "targets.cuda", "targets.cpu", "targets.llvm"),
+    *("targets.registry", "targets.wasm", "targets.bare", "targets.cortex_m", "targets.cuda"),
+    *("targets.cpu", "targets.llvm"),
     *("compiler.frontend", "compiler.passes", "compiler.lowering", "compiler.routines", "compiler.kernel"),
     *("compiler.ir", "runtime"),
 )

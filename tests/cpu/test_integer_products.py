@@ -11,7 +11,7 @@ from devices import HERE, Device, require_host
 from numpy.lib.stride_tricks import sliding_window_view
 from portable import runnable_here
 from support import Graph
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.cpu.machines import MACHINES
 from tensorkiln.targets.cpu.target import CpuTarget
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorkiln
 from support import Graph, assert_agrees, assert_close, normal, run
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 ROWS = (0, 1, 2, 3, 5, 6, 7, 11, 13, 19, 25, 49, 301)

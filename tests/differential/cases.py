@@ -16,7 +16,7 @@ from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
 from onnx import helper
 from portable import runnable_here
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.runtime.format import Image
 from tensorkiln.runtime.precision import Precision
 from tensorkiln.targets.cpu.machines import MACHINES

@@ -9,7 +9,7 @@ import re
 import pytest
 from devices import call
 from support import Graph, normal, require_tool
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import find_targets
 
 OPERATIONS = {

@@ -6,7 +6,7 @@ import pytest
 import tensorkiln
 from contrib_nodes import Fixed, build, check, integers
 from support import Graph, assert_close, kernels_of, normal, oracle, run
-from tensorkiln.api.compiling import Compilation
+from tensorkiln.api.compilation import Compilation
 from tensorkiln.targets.registry import host_target
 
 X = normal(2, 5, 24)
