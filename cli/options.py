@@ -58,6 +58,15 @@ def _parse_shapes(context: click.Context, parameter: click.Parameter, texts: tup
     return shapes
 
 
+def byte_count(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    """K and M are powers of 1024, as in a data sheet and a linker script."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,15}) ?(?:([KM])(?:i?B)?|B?)", text, re.IGNORECASE)):
+        raise Error(f"{parameter.opts[0]} takes a number of bytes, as in 65536, 64K or 1M, not {text!r}")
+    return int(match[1]) * 1024 ** " KM".index((match[2] or " ").upper())
+
+
 def _fetch(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
     if path is None or not path.startswith("hf://"):
         return path

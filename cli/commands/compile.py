@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+import itertools
 import os
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..units import amount
 
 if TYPE_CHECKING:
     from ...api.compilation import Compilation
-    from ...targets.bare.systems import System
+    from ...compiler.lowering.target import Target
 
 _LISTINGS = ("graph", "kernels", "llvm", "asm", "ptx")
 _SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
@@ -31,6 +31,7 @@ _SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
         "compile model.onnx --target x86-64-v3 --target aarch64",
         "compile model.onnx --dim batch=1..32 --emit object",
         "compile model.onnx --emit object --target aarch64 --system ios",
+        "compile model.onnx --target cortex-m4 --ram 64K --flash 512K",
         "compile model.onnx --target wasm32 -o web/model.mjs",
         "compile model.onnx --emit graph",
     ),
@@ -52,11 +53,14 @@ _SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
     type=click.Choice(_SYSTEMS),
     help="What an object is for; by default this system, or linux with a --target.",
 )
+@click.option("--float-abi", type=click.Choice(["hard", "soft"]), help="That of a Cortex-M program; by default hard.")
+@click.option("--ram", metavar="BYTES", callback=options.byte_count, help="The most for an object's arena and stack.")
+@click.option("--flash", metavar="BYTES", callback=options.byte_count, help="The most for its code and weights.")
 @click.option("--prefix", metavar="NAME", help="What an object's C names start with; by default its file's name.")
 @click.option(
     "--favor",
     type=click.Choice(["speed", "size"]),
-    help="Size gives up the speed that larger weights would buy. It is the default for an object and a module.",
+    help="Size gives up the speed that more memory would buy. It is the default for an object and a module.",
 )
 @options.precision
 @state_option
@@ -71,6 +75,9 @@ def command(
     tensors: list[str] | None,
     emit: str | None,
     system_name: str | None,
+    float_abi: str | None,
+    ram: int | None,
+    flash: int | None,
     prefix: str | None,
     favor: str | None,
     precision: str | None,
@@ -81,24 +88,30 @@ def command(
     """Compile a model to a .kiln, which runs without the compiler."""
     from ...api.compilation import Compilation
     from ...targets.bare.interface import require_identifier
-    from ...targets.bare.systems import SYSTEMS, host_system
     from ...targets.registry import find_targets
+    from .. import objects
     from ..models import require_other
 
-    default = "cuda" if emit == "ptx" else "host"
-    favor = favor or ("size" if emit == "object" or "wasm32" in names else "speed")
-    first, *others = targets = find_targets(names or default, favor, precision or "highest")
+    def targets_for(favor: str) -> list[Target]:
+        return find_targets(names or ("cuda" if emit == "ptx" else "host"), favor, precision or "highest")
+
+    def compilation_for(target: Target) -> Compilation:
+        return Compilation(path, target, pins, shapes=shapes, bounds=bounds, outputs=tensors, state=state, last=last)
+
+    is_small = emit == "object" or targets_for("speed")[0].form != "kiln"
+    first, *others = targets = targets_for(favor or ("size" if is_small else "speed"))
     if emit is not None and others:
         raise Error(f"--emit {emit} takes one target; only a .kiln holds several")
     form = emit or first.form
     if form == "object" and first.form == "module":
         raise Error(f"{first.name} makes a JavaScript module and no object file; leave out --emit object")
-    for flag, value in {"--prefix": prefix, "--system": system_name}.items():
+    described = {"--prefix": prefix, "--system": system_name, "--float-abi": float_abi, "--ram": ram, "--flash": flash}
+    for flag, value in described.items():
         if value is not None and form != "object":
             raise Error(f"{flag} describes an object file, so it needs --emit object")
     if prefix is not None:
         require_identifier(prefix)
-    system = host_system() if system_name is None and set(names) <= {"host"} else SYSTEMS[system_name or "linux"]
+    system = objects.choose_system(first, names, system_name, float_abi)
 
     suffix = {"kiln": ".kiln", "module": ".mjs", "object": system.object_format.suffix}.get(form)
     if output is None:
@@ -109,19 +122,25 @@ def command(
         raise Error(f"--json reports the files that were written, so with --emit {emit} it needs -o FILE")
     if form == "module" and not output.endswith(".mjs"):
         raise Error(f"-o names the module, as in web/model.mjs, and its other files go beside it; not {output!r}")
+    if form == "object" and (output.endswith(".h") or os.path.isdir(output)):
+        raise Error(f"-o names the object file, as in model.o, and the header goes beside it; not {output!r}")
     require_other(output, [path], "-o")
 
     pins = {name: span.start for name, span in dims.items() if len(span) == 1}
     bounds = {name: span for name, span in dims.items() if name not in pins}
     report: dict[str, Any] = {"files": [output], "targets": [target.name for target in targets]}
     with progress("Compiling"):
-        compilation = Compilation(
-            path, first, pins, shapes=shapes, bounds=bounds, outputs=tensors, state=state, last=last
-        )
+        compilation = compilation_for(first)
         if form == "kiln":
             compilation.model(others=others).save(output)
         elif form == "object":
-            report |= _write_object(compilation, output, prefix, system)
+            prefix = prefix or objects.default_prefix(output)
+            smaller = targets_for("size") if favor == "speed" else []
+            attempts = itertools.chain([compilation], map(compilation_for, smaller))
+            model = objects.compile_within(objects.Budgets(ram, flash), attempts, prefix, system)
+            files = {output: model.object_file, f"{os.path.splitext(output)[0]}.h": model.header.encode()}
+            _write(files)
+            report |= {"files": list(files), "function": f"{prefix}_run", **objects.needs_of(model)}
         elif form == "module":
             report |= _write_module(compilation, output)
         else:
@@ -148,6 +167,8 @@ def _describe(report: dict[str, Any]) -> None:
     if "function" in report:
         arena = f"of {report['arena_bytes']} bytes" if report["arena_bytes"] else "whose size has no bound"
         remark(f"{report['function']} needs an arena {arena}, and at most {report['stack_bytes']} bytes of stack.")
+        if report["code_bytes"] is not None:
+            remark(f"It takes {report['flash_bytes']} bytes of flash, of which {report['code_bytes']} are code.")
 
 
 def _with_size(path: str) -> str:
@@ -162,21 +183,6 @@ def _write(files: Mapping[str, bytes | bytearray | memoryview]) -> None:
     with ExitStack() as drafts:
         for path, contents in files.items():
             drafts.enter_context(replacing(path)).write(contents)
-
-
-def _write_object(compilation: Compilation, output: str, prefix: str | None, system: System) -> dict[str, Any]:
-    from ...api.objects import compile_object
-
-    stem, suffix = os.path.splitext(output)
-    if suffix == ".h" or os.path.isdir(output):
-        raise Error(f"-o names the object file, as in model.o, and the header goes beside it; not {output!r}")
-    if prefix is None:
-        prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9_]", "_", os.path.basename(stem)))
-    model = compile_object(compilation, prefix, system)
-    files: dict[str, bytes | bytearray] = {output: model.object_file, f"{stem}.h": model.header.encode()}
-    _write(files)
-    needs = {"arena_bytes": model.arena_bytes, "stack_bytes": model.stack_bytes}
-    return {"files": list(files), "function": f"{prefix}_run", **needs}
 
 
 def _write_module(compilation: Compilation, output: str) -> dict[str, Any]:

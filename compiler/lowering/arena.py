@@ -29,11 +29,12 @@ _TYPICAL_EXTENTS = (1, TYPICAL_EXTENT, 8 * TYPICAL_EXTENT)
 
 @dataclass(eq=False)
 class Tenant:
-    """`neighbours` live at some time when it does. `elders` are those that lived when it came."""
+    """`neighbours` live at some time when it does. `elders` are those that lived when it came, for `origin`."""
 
     size: Dim
     elders: list[Tenant]
     neighbours: list[Tenant] = field(default_factory=list)
+    origin: str = ""
 
 
 Sizes = Mapping[Tenant, int]
@@ -46,13 +47,13 @@ class Arena:
         self._rooms: dict[Tenant, None] = {}
         self._vacant: dict[Dim, list[Tenant]] = defaultdict(list)
 
-    def admit(self, size: Dim) -> Tenant:
+    def admit(self, size: Dim, origin: str = "") -> Tenant:
         if self._vacant[size]:
             return self._vacant[size].pop()
         if len(self._living) == _CROWD:
             self._rooms[room := Tenant(size, [])] = None
             return room
-        tenant = Tenant(size, list(self._living), list(self._living))
+        tenant = Tenant(size, list(self._living), list(self._living), origin)
         for other in self._living:
             other.neighbours.append(tenant)
         self.tenants.append(tenant)
@@ -64,6 +65,11 @@ class Arena:
             self._vacant[tenant.size].append(tenant)
         else:
             del self._living[tenant]
+
+    def origin_of_peak(self) -> str:
+        """Whom the tenant is for whose coming makes it the fullest."""
+        crowd = functools.partial(_crowd, self._sizes(TYPICAL_EXTENT))
+        return max(self.tenants, key=crowd).origin if self.tenants else ""
 
     def lay_out(self, name: Callable[[Dim], Dim]) -> tuple[dict[Tenant, Dim], Dim]:
         """Each tenant's offset, and the arena's size. `name` gives a symbol for a dim, which keeps the rest small."""

@@ -23,6 +23,7 @@ from ..kernel.builder import KernelBuilder
 from ..kernel.ir import CALL, THREADS, Kernel
 from ..routines.tracing import Routine
 from ..routines.updates import Overwrite
+from .arena import Arena
 from .device import Device
 from .flow import lower_if, lower_loop
 from .kernels import Instance, Kernels
@@ -41,6 +42,7 @@ from .weights import Weights
 class Program:
     entry: Kernel
     weights: Weights
+    arena: Arena
 
     @property
     def launches(self) -> list[Kernel]:
@@ -94,7 +96,7 @@ class Host:
             if not is_written_in_place(value.type):
                 give_output(self, value, self._outputs.following(position))
         self.memory.lay_out_arena()
-        return Program(self.k.finish(), self.weights)
+        return Program(self.k.finish(), self.weights, self.memory.arena)
 
     def let(self, symbol: Symbol, value: Expr) -> None:
         self.k.emit(ir.Let(symbol, value))

@@ -82,7 +82,7 @@ class Memory:
         if escapes or not self._is_known(type.shape):
             block = self.obtain(Service.ALLOCATE, type.bytes)
             return Place(block, owner=block)
-        tenant = self.arena.admit(self._is_reached * d.round_up(d.maximum(type.bytes, 0), ALIGNMENT))
+        tenant = self.arena.admit(self._is_reached * d.round_up(d.maximum(type.bytes, 0), ALIGNMENT), self._origin)
         self._origins_by_size.setdefault(tenant.size, self._origin)
         offset = self._offsets.setdefault(tenant, ir.Variable(f"offset_{len(self._offsets)}", DType.i64))
         return Place(self._start.value + offset.value, slot=tenant)

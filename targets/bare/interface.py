@@ -91,6 +91,7 @@ def header(prefix: str, arguments: list[Argument], facts: Facts, cpu_check: str)
     rows = [*(", ".join(x.parameters()) for x in arguments), f"void *arena, size_t arena_bytes, {prefix}_error *error"]
     parameters = ",\n    ".join([f"{prefix}_state *state", *rows] if facts.state else rows)
     state = facts.state.declarations(prefix) if facts.state else ""
+    pool = _pool(prefix, facts.most_threads, parameters) if facts.most_threads > 1 else ""
     return f"""\
 /* A model that Tensorkiln compiled for {facts.platform}. Its object file needs no library. */
 #ifndef {upper}_KILN_MODEL_H
@@ -124,8 +125,17 @@ typedef struct {prefix}_error {{
  * and its dims are written to `dims`. No output may overlap another argument. */
 int {prefix}_run(
     {parameters});
+{pool}
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
 
-/* The caller's threads, of which a run uses up to {facts.most_threads}.
+
+def _pool(prefix: str, most_threads: int, parameters: str) -> str:
+    return f"""
+/* The caller's threads, of which a run uses up to {most_threads}.
  * `run` calls `work(job, i)` for each i below `count`, on any threads and in any order, and returns once all those
  * calls have. `count` is never above `threads`. */
 typedef struct {prefix}_pool {{
@@ -138,11 +148,6 @@ typedef struct {prefix}_pool {{
 int {prefix}_run_on(
     const {prefix}_pool *pool,
     {parameters});
-
-#ifdef __cplusplus
-}}
-#endif
-#endif
 """
 
 
@@ -152,6 +157,8 @@ def _arena_macros(upper: str, arenas: Mapping[int, int]) -> str:
             "/* This model's sizes have no bound, so choose an arena's size yourself, or use --dim NAME=LOW..HIGH. */"
         )
     *fewer, most = arenas
+    if not fewer:
+        return f"/* Enough for every run, at any alignment. */\n#define {upper}_ARENA_BYTES {arenas[1]}"
     choices = "".join(f"(threads) <= {count} ? {arenas[count]} : " for count in fewer if arenas[count] != arenas[most])
     return (
         "/* Enough for every run, at any alignment: on the calling thread, and on a pool. */\n"

@@ -23,7 +23,6 @@ from ...compiler.lowering.weights import Weights
 from ...runtime.abi import ALIGNMENT, NUMBER_MARK, CallField, Kind, Service, Status, ValueField
 from ...runtime.errors import Error
 from ...runtime.signature import Signature
-from ..cpu.machines import Machine
 from ..cpu.target import CpuTarget
 from ..llvm.elf import Elf
 from ..llvm.functions import emit_procedures
@@ -46,7 +45,7 @@ _THREAD_COUNTS = (1, 2, 4, 8, 16)
 
 @dataclass(frozen=True)
 class BareModel:
-    """`code_bytes` counts the constants of the code too. It is known only of ELF."""
+    """`code_bytes` counts the constants of the code too. It is known only of ELF. `peak` names a layer."""
 
     object_file: bytearray
     header: str
@@ -54,6 +53,11 @@ class BareModel:
     stack_bytes: int
     weight_bytes: int
     code_bytes: int | None
+    peak: str
+
+    @property
+    def flash_bytes(self) -> int:
+        return len(self.object_file) if self.code_bytes is None else self.weight_bytes + self.code_bytes
 
 
 def compile_bare(
@@ -66,7 +70,8 @@ def compile_bare(
     interface.require_plain_tensors(signature, "an object file")
     program = target.program(graph)
 
-    budgets = [Budget(graph, program.entry, ranges, threads) for threads in _THREAD_COUNTS]
+    thread_counts = _THREAD_COUNTS if target.has_threads else (1,)
+    budgets = [Budget(graph, program.entry, ranges, threads) for threads in thread_counts]
     arenas = {budget.threads: budget.arena_bytes for budget in budgets if budget.arena_bytes}
     if len(arenas) == len(budgets):
         round_blocks_to_bounds(budgets)
@@ -77,16 +82,17 @@ def compile_bare(
     tensors = [*graph.nodes[0].outputs[: len(signature.inputs)], *graph.results]
     arguments = interface.arguments_of(signature, [budgets[0].most(value.tensor.size) for value in tensors])
 
-    source = abi.conforming(_source(program.entry, machine, arguments, prefix, state))
+    source = abi.conforming(_source(program.entry, target, arguments, prefix, state))
     object_file, frames = _with_weights(source, system.processor(machine), program.weights)
     if undefined := [name for name in system.object_format.undefined(object_file) if name not in abi.library]:
         raise LinkError(f"the code calls {', '.join(undefined)}, which nothing defines")
-    stack = max(stack_bytes(source, frames, f"{prefix}_{name}") for name in ("run", "run_on"))
-    facts = interface.Facts(f"{machine.name} and {system.name}", arenas, _THREAD_COUNTS[-1], stack, state)
+    stack = max(stack_bytes(source, frames, name) for name in (f"{prefix}_run", f"{prefix}_run_on") if name in frames)
+    facts = interface.Facts(f"{machine.name} and {system.name}", arenas, thread_counts[-1], stack, state)
     header = interface.header(prefix, arguments, facts, cpu_check(prefix, machine, system))
     weight_bytes = program.weights.size
     code_bytes = Elf(object_file).loaded_bytes - weight_bytes if system.object_format is ELF else None
-    return BareModel(object_file, header, arenas.get(1), stack, weight_bytes, code_bytes)
+    peak = program.arena.origin_of_peak()
+    return BareModel(object_file, header, arenas.get(1), stack, weight_bytes, code_bytes, peak)
 
 
 def _open_dims(graph: Region, ranges: Mapping[Dim, range]) -> list[str]:
@@ -103,8 +109,9 @@ def _open_dims(graph: Region, ranges: Mapping[Dim, range]) -> list[str]:
 
 
 def _source(
-    entry: ir.Kernel, machine: Machine, arguments: list[Argument], prefix: str, state: StateLayout | None
+    entry: ir.Kernel, target: CpuTarget, arguments: list[Argument], prefix: str, state: StateLayout | None
 ) -> str:
+    machine = target.machine
     size = f"i{machine.processor.architecture.pointer_bits}"
     types = [size if text.startswith("size_t") else "ptr" for x in arguments for text in x.parameters()]
     types = [*(["ptr"] if state else []), *types, "ptr", size, "ptr"]
@@ -127,17 +134,17 @@ def _source(
             count_the_run(k)
         return 0
 
-    needed = services.needed_by(entry)
+    needed = [service for service in services.needed_by(entry) if target.has_threads or service is not Service.PARALLEL]
     own = {services.name_of(Service.STATE): state.buffer} if state else {}
     procedures = [procedure(calls.START, 2 + len(types), start), *services.procedures(needed, own)]
     parts = [
         emit_procedures(procedures, machine.features),
         calls.FAIL,
-        calls.parallel_loop(size),
-        calls.callers_pool(size),
         calls.exported(f"{prefix}_run", types, needed, [f"@{_WEIGHTS}", "null"]),
-        calls.exported(f"{prefix}_run_on", ["ptr", *types], needed, [f"@{_WEIGHTS}"]),
     ]
+    if target.has_threads:
+        run_on = calls.exported(f"{prefix}_run_on", ["ptr", *types], needed, [f"@{_WEIGHTS}"])
+        parts += [calls.parallel_loop(size), calls.callers_pool(size), run_on]
     return "".join(parts)
 
 

@@ -92,7 +92,7 @@ SYSTEMS = {
 # With no operating system, by the float ABI. No float crosses the interface, but a linker will not mix the two.
 BARE_METAL = {
     float_abi: System(
-        "no system", ELF, {name: Abi(f"{name}-none-{ending}") for name in ("thumbv7em", "thumbv8.1m.main")}
+        "no system", ELF, {name: Abi(f"{name}-unknown-none-{ending}") for name in ("thumbv7em", "thumbv8.1m.main")}
     )
     for float_abi, ending in {"hard": "eabihf", "soft": "eabi"}.items()
 }

@@ -22,9 +22,13 @@ def _core(processor: Processor, examples: str, vector_bytes: int, microkernels: 
 CORES = {
     core.name: core
     for core in (
-        _core(Processor("thumbv7em-none-eabihf", "cortex-m4"), "STM32F4, nRF52, as an object", 4, DSP),
-        _core(Processor("thumbv7em-none-eabihf", "cortex-m7", "-fp64"), "STM32H7, i.MX RT, as an object", 4, DSP),
-        _core(Processor("thumbv8.1m.main-none-eabihf", "cortex-m55"), "Helium: STM32N6, as an object", 16, HELIUM),
+        _core(Processor("thumbv7em-unknown-none-eabihf", "cortex-m4"), "STM32F4, nRF52, as an object", 4, DSP),
+        _core(
+            Processor("thumbv7em-unknown-none-eabihf", "cortex-m7", "-fp64"), "STM32H7, i.MX RT, as an object", 4, DSP
+        ),
+        _core(
+            Processor("thumbv8.1m.main-unknown-none-eabihf", "cortex-m55"), "Helium: STM32N6, as an object", 16, HELIUM
+        ),
     )
 }
 

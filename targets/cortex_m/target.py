@@ -27,6 +27,7 @@ from .serial import for_one_core
 @dataclass(frozen=True)
 class CortexMTarget(CpuTarget):
     form = "object"
+    has_threads = False
 
     @property
     def templates(self) -> Container[type[Primitive]]:

@@ -38,6 +38,7 @@ class CpuTarget:
     compact: bool = False
     precision: Precision = Precision.HIGHEST
     is_vectorised: ClassVar[bool] = True
+    has_threads: ClassVar[bool] = True
     form: ClassVar[Form] = "kiln"
 
     @property

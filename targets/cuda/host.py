@@ -106,4 +106,4 @@ def with_package(program: Program, package: Package, inputs: int) -> Program:
     with k.branch(~equal(values, 0)):
         k.emit(ir.Launch(program.entry, (values, Record(k, values).following(inputs).address)))
     k.request(Service.DEVICE, *device_arguments(Operation.END, wanted))
-    return Program(k.finish(), weights)
+    return Program(k.finish(), weights, program.arena)
