@@ -29,6 +29,7 @@ from .narrowing import narrow_constants
 from .permissions import permit_rounding
 from .quantized_pools import pool_integers
 from .row_chains import chain_rows
+from .saturated_clips import drop_saturated_clips
 from .shapes import refine_shapes
 from .simplification import simplify
 from .sinking import sink_widening
@@ -42,6 +43,7 @@ _FOLDS_PER_WEIGHT = 8
 _RECOGNISERS = (
     (multiply_integers, None),
     (pool_integers, None),
+    (drop_saturated_clips, None),
     (reduce_images_by_channel, None),
     (recognise_attention, Attention),
 )

@@ -9,7 +9,7 @@ from ..cpu.machines import Machine
 from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 
-_FEATURES = Features(fma=True, half_conversions=True, index_type=DType.i32, stack_alignment=8)
+_FEATURES = Features(fma=True, half_conversions=True, few_registers=True, index_type=DType.i32, stack_alignment=8)
 
 
 def _core(processor: Processor, examples: str, vector_bytes: int, microkernels: tuple[MicroKernel, ...]) -> Machine:

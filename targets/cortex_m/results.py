@@ -15,6 +15,9 @@ from ..cpu.machines import Machine
 
 # How many wait, for each row.
 STAGED = 32
+# A short epilogue would spend a quarter of its instructions on its loop.
+_UNROLL = 4
+_MOST_TERMS_TO_UNROLL = 24
 # Helium lacks these, or they take 64-bit lanes.
 _SCALAR_OPERATIONS = {"pow", "sin", "cos", "tan", "rem", "fault"}
 
@@ -44,5 +47,12 @@ def store_results(
     group: Group, machine: Machine, staged: Buffer, first: Dim, count: Dim, index: Callable[[Dim], Index]
 ) -> None:
     """Of the `count` sums from the `first`. `index` places one in the group's domain, from its number among them."""
-    for lanes in group.k.vectors(count, lanes_for(machine, group.value)):
+    width = lanes_for(machine, group.value)
+    is_short = sum(isinstance(term, Expr) for term in walk(group.value)) <= _MOST_TERMS_TO_UNROLL
+    if width == 1 and is_short and count % _UNROLL == 0:
+        with group.k.loop(0, count // _UNROLL) as trip:
+            for number in (trip * _UNROLL + offset for offset in range(_UNROLL)):
+                group.store(index(number), staged[first + number], d.dim(1))
+        return
+    for lanes in group.k.vectors(count, width):
         group.store(index(lanes.index), staged[first + lanes.index], lanes.mask)

@@ -124,7 +124,10 @@ class _Function:
             case ir.Let():
                 self.indices.define(s.target, self._evaluate(s.value))
             case ir.Point():
-                self.indices.define(s.target, body.opaque(expressions.pointer(s.address)))
+                pointer = expressions.pointer(s.address)
+                is_near = s.address.op == "address" and s.address.dims[0].value is not None
+                is_shared = is_near and self._module.features.few_registers
+                self.indices.define(s.target, pointer if is_shared else body.opaque(pointer))
             case ir.Local():
                 array = f"[{s.size} x {type_name(in_memory(s.target.dtype))}]"
                 self.indices.define(s.target, body.slot(array, self._module.features.stack_alignment))

@@ -62,13 +62,15 @@ def literal(value: Any, dtype: DType = DType.i64, width: int = 1) -> Operand:
 class Features:
     """What a CPU has instructions for. LLVM would call a library for the rest, and there is none.
 
-    `index_type` is what an index that fits it is computed in.
+    `index_type` is what an index that fits it is computed in. With `few_registers`, pointers that lie a fixed
+    distance apart share one.
     """
 
     fma: bool
     half_conversions: bool
     narrowing_stores: bool = False
     bfloat_rounding: bool = False
+    few_registers: bool = False
     index_type: DType = DType.i64
     stack_alignment: int = ALIGNMENT
 

@@ -27,7 +27,13 @@ def _on_words(name: str) -> Instruction:
     return Instruction(name, lambda body, *words: Operand(body.intrinsic(f"arm.{name}", "i32", *words), DType.i32))
 
 
+def _fenced(body: Body, x: Operand) -> Operand:
+    return body.value(f'call i32 asm sideeffect "", "=r,0"({x})', DType.i32)
+
+
 _SXTB16 = _on_words("sxtb16")
+# Nothing moves across it. LLVM would start the next step's loads early, and run out of registers.
+_FENCE = Instruction("fence", _fenced)
 
 
 def _halves(k: KernelBuilder, word: Expr) -> list[Expr]:
@@ -45,15 +51,17 @@ class _Smlad(MicroKernel):
     ) -> list[list[Expr]]:  # fmt: skip
         sums = [[k.variable(const(0, DType.i32), hint="sum") for _ in columns] for _ in rows]
         left_words = [k.buffer_at(row.address(), DType.i32) for row in rows]
-        right_words = k.buffer_at(panel.start.address(), DType.i32)
+        panel_words = k.buffer_at(panel.start.address(), DType.i32)
         for steps in block.steps(k, self.unroll):
-            for step in steps:
+            right_words = k.pointer(panel_words, steps[0].number * len(columns))
+            for position, step in enumerate(steps):
                 lefts = [_halves(k, row[step.number]) for row in left_words]
                 for number, column in enumerate(columns):
-                    rights = _halves(k, right_words[step.number * len(columns) + column])
+                    rights = _halves(k, right_words[position * len(columns) + column])
                     for totals, halves in zip(sums, lefts, strict=True):
                         for left, right in zip(halves, rights, strict=True):
                             k.assign(totals[number], self.add(totals[number].value, left, right))
+                        k.assign(totals[number], make("instruction", DType.i32, (totals[number].value,), attr=_FENCE))
         return [[total.value for total in totals] for totals in sums]
 
 
