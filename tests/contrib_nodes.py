@@ -12,7 +12,7 @@ class Fixed:
         self.array = array
 
 
-def build(op, *operands, outputs=1, domain="com.microsoft", opset=23, **attributes):
+def build(op, *operands, outputs=1, domain="com.microsoft", model_opset=23, **attributes):
     g, feeds, names = Graph(), {}, []
     for x in operands:
         if isinstance(x, np.ndarray) and x.ndim:
@@ -21,7 +21,7 @@ def build(op, *operands, outputs=1, domain="com.microsoft", opset=23, **attribut
         else:
             names.append(x.array if isinstance(x, Fixed) else x)
     results = getattr(g, op)(*names, outputs=outputs, domain=domain, **attributes)
-    return g.model(*([results] if outputs == 1 else results), opset=opset), feeds
+    return g.model(*([results] if outputs == 1 else results), opset=model_opset), feeds
 
 
 def check(op, *operands, tolerance=1e-5, **options):

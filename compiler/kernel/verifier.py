@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..ir.dims import Symbol
 from ..ir.dtypes import DType
 from . import ir
 
@@ -18,6 +19,21 @@ def verify(kernel: ir.Kernel) -> None:
     for statement in ir.statements(kernel.body):
         if fault := _fault(statement):
             raise InvalidKernel(f"{kernel.name}: {fault}")
+    _require_single_definitions(kernel.body, set())
+
+
+def _require_single_definitions(block: ir.Block, visible: set[Symbol]) -> None:
+    """Targets remember what they have computed from a symbol, so a second value would be missed."""
+    own = []
+    for statement in block:
+        if isinstance(statement, ir.Let):
+            if statement.target in visible:
+                raise InvalidKernel(f"{statement.target.name} is defined twice")
+            visible.add(statement.target)
+            own.append(statement.target)
+        for inner in statement.blocks:
+            _require_single_definitions(inner, visible)
+    visible.difference_update(own)
 
 
 def _fault(s: ir.Statement) -> str:

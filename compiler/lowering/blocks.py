@@ -9,7 +9,7 @@ from ..ir import dims as d
 from ..ir.dims import Dim
 from ..ir.dtypes import DType
 from ..ir.primitives import Elements
-from ..ir.scalars import Expr, const, lift
+from ..ir.scalars import Expr, const
 from ..ir.types import TensorType
 from ..kernel.builder import KernelBuilder
 from ..kernel.ir import Kernel
@@ -19,7 +19,7 @@ from .storage import Strided
 if TYPE_CHECKING:
     from .host import Host
 
-ROWS, COLUMNS, PITCH = (d.symbol(f"joined_{name}") for name in ("rows", "columns", "pitch"))
+_ROWS, _COLUMNS, _PITCH = (d.symbol(f"joined_{name}") for name in ("rows", "columns", "pitch"))
 
 
 def write_block(
@@ -32,19 +32,18 @@ def write_block(
     pitch: Dim | Expr,
 ) -> None:
     """From dense rows, or from zeros if there is no source, to rows that lie `pitch` elements apart."""
-    for symbol, value in ((ROWS, rows), (COLUMNS, columns), (PITCH, pitch)):
-        host.let(symbol.symbol, lift(value))
     kernel = _kernel(DType[f"u{8 * dtype.bytes}"], source is not None, host.target.is_vectorised)
-    host.launch(kernel, [], [target] if source is None else [source, target])
+    addresses = [target] if source is None else [source, target]
+    host.launch(kernel, [], addresses, {_ROWS: rows, _COLUMNS: columns, _PITCH: pitch})
 
 
 @cache
 def _kernel(dtype: DType, has_source: bool, vectorised: bool) -> Kernel:
     k = KernelBuilder("copy" if has_source else "clear")
-    block = TensorType(dtype, (ROWS, COLUMNS))
+    block = TensorType(dtype, (_ROWS, _COLUMNS))
     if has_source:
-        source = Strided(k.parameter("in", dtype), block, (COLUMNS, d.dim(1))).elements
+        source = Strided(k.parameter("in", dtype), block, (_COLUMNS, d.dim(1))).elements
     else:
         source = Elements(block, lambda _: const(0, dtype))
-    write(k, Strided(k.parameter("out", dtype), block, (PITCH, d.dim(1))), source, vectorised)
+    write(k, Strided(k.parameter("out", dtype), block, (_PITCH, d.dim(1))), source, vectorised)
     return k.finish()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...runtime.abi import CallField, Service, ValueField
@@ -36,6 +37,8 @@ from .sequences import lower_box_operation
 from .state import State, fed_ports
 from .target import Target
 from .weights import Weights
+
+Sizes = Mapping[Dim, Dim | Expr]
 
 
 @dataclass(frozen=True)
@@ -233,9 +236,14 @@ class Host:
             address += start * result.dtype.bytes
         self.launch(self._kernels.of(node), node.inputs, [address])
 
-    def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr]) -> None:
-        """The kernel's first buffers are the operands, then come those at `further`, and then its own."""
+    def launch(self, kernel: Kernel, operands: list[Value], further: list[Expr], sizes: Sizes | None = None) -> None:
+        """The kernel's first buffers are the operands, then come those at `further`, and then its own.
+
+        `sizes` has the values of those of its symbols that the program does not define.
+        """
         kernel = self._device.launcher(kernel)
+        if sizes:
+            kernel = Instance(kernel, {symbol.symbol: lift(value) for symbol, value in sizes.items()})
         scratch = {x: self.memory.acquire(TensorType(x.dtype, (size,))) for x, size in kernel.scratch.items()}
         # An operand that is read only in packed form is not stored as it came.
         addresses = [

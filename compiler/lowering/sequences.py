@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import TYPE_CHECKING
 
 from ...runtime.abi import WORD_BYTES, Kind, Service, ValueField
@@ -15,16 +14,12 @@ from ..ir.graph import Node, Value
 from ..ir.scalars import Expr, lift
 from ..ir.types import MapType, TensorType, UnrankedType
 from ..kernel.builder import KernelBuilder
-from ..kernel.ir import Kernel
-from .maps import write
+from .blocks import write_block
 from .memory import Place
 from .records import Record, leave_on_failure, tensor_fields
-from .storage import Strided
 
 if TYPE_CHECKING:
     from .host import Host
-
-_ROWS, _COLUMNS, _PITCH = (d.symbol(f"joined_{name}") for name in ("rows", "columns", "pitch"))
 
 
 def lower_box_operation(host: Host, node: Node) -> None:
@@ -130,7 +125,7 @@ def export(host: Host, value: Value, output: Record) -> None:
         k.assign(count, count.value * source.extent(axis))
     data = host.memory.obtain(Service.OUTPUT, output.address, source.address, count.value * value.dtype.bytes)
     with k.branch(count.value > 0):
-        _copy_block(host, value.dtype, source[ValueField.DATA], data, lift(1), count.value, count.value)
+        write_block(host, value.dtype, source[ValueField.DATA], data, lift(1), count.value, count.value)
 
 
 def _item(host: Host, primitive: Item, item: Record, result: Value) -> None:
@@ -171,20 +166,5 @@ def _join(host: Host, primitive: Join, sequence: Record, result: Value) -> None:
         item = sequence.item(position)
         rows, columns = lift(d.product(result.shape[:axis])), k.let(extent_of(item, axis) * inner)
         pitch = lift(result.shape[axis] * inner)
-        _copy_block(host, result.dtype, item[ValueField.DATA], cursor.value, rows, columns, pitch)
+        write_block(host, result.dtype, item[ValueField.DATA], cursor.value, rows, columns, pitch)
         k.assign(cursor, cursor.value + columns * result.dtype.bytes)
-
-
-def _copy_block(host: Host, dtype: DType, source: Expr, target: Expr, rows: Expr, columns: Expr, pitch: Expr) -> None:
-    """From dense rows to rows that lie `pitch` elements apart."""
-    for symbol, value in ((_ROWS, rows), (_COLUMNS, columns), (_PITCH, pitch)):
-        host.let(symbol.symbol, value)
-    host.launch(_block_copy(DType[f"u{8 * dtype.bytes}"], host.target.is_vectorised), [], [source, target])
-
-
-@cache
-def _block_copy(dtype: DType, vectorised: bool) -> Kernel:
-    k, block = KernelBuilder("join"), TensorType(dtype, (_ROWS, _COLUMNS))
-    source = Strided(k.parameter("in", dtype), block, (_COLUMNS, d.dim(1)))
-    write(k, Strided(k.parameter("out", dtype), block, (_PITCH, d.dim(1))), source.elements, vectorised)
-    return k.finish()

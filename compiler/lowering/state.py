@@ -157,11 +157,13 @@ class State:
         address = self._slot_buffer(slot, self._now, type)
         with k.branch(old < primitive.capacity.dim):
             position_bytes = d.product(type.shape[slot.axis + 1 :]) * type.dtype.bytes
-            self._host.let(_ROWS.symbol, lift(d.product(type.shape[: slot.axis])))
-            self._host.let(_USED.symbol, self._now[self._word(slot, _Field.LENGTH)] * position_bytes)
-            self._host.let(_OLD_PITCH.symbol, old * position_bytes)
-            self._host.let(_NEW_PITCH.symbol, lift(primitive.capacity.dim * position_bytes))
-            self._host.launch(_spread(), [], [address])
+            sizes = {
+                _ROWS: lift(d.product(type.shape[: slot.axis])),
+                _USED: self._now[self._word(slot, _Field.LENGTH)] * position_bytes,
+                _OLD_PITCH: old * position_bytes,
+                _NEW_PITCH: lift(primitive.capacity.dim * position_bytes),
+            }
+            self._host.launch(_spread(), [], [address], sizes)
             # The contents have moved, whatever becomes of this run.
             for records in (self._now, self._next):
                 k.store(records, word, primitive.capacity.dim)

@@ -177,8 +177,9 @@ class _Survey:
         given = [] if tensor.is_ever_kept else nexts
         for other in [*namesakes, *(x for x in others if self._equalities.hold(extent, x) or x in given)]:
             return other.symbol if other.value is None else other.value
-        # What a run keeps is a batch, and what it changes is a length.
-        return 1 if extent in nexts or not nexts else 0
+        # What a run keeps or broadcasts is a batch, and what it changes is a length.
+        is_batch = any(x.value is None and d.broadcast(extent, x) == x for x in nexts)
+        return 1 if is_batch or not nexts else 0
 
 
 def _ends(region: Region, value: Value) -> Iterator[tuple[Region, Value]]:

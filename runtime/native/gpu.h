@@ -5,6 +5,8 @@
 
 #include "gpu_driver.h"
 
+KILN_BEGIN_INTERNAL
+
 /* The device table, which generated code reaches through `kiln_table.device`. Each gives 0 when it fails. */
 enum {
     KILN_GPU_BEGIN,    /* (package, inputs, outputs): copies of those values, in one array, with GPU addresses. */
@@ -156,4 +158,5 @@ bool kiln_gpu_deliver(kiln_gpu *gpu, const kiln_value *result, kiln_value *outpu
 bool kiln_gpu_read(kiln_gpu *gpu, void *to, cu_address from, int64_t bytes);
 bool kiln_gpu_write(kiln_gpu *gpu, cu_address to, const void *from, int64_t bytes);
 
+KILN_END_INTERNAL
 #endif

@@ -4,6 +4,8 @@
 
 #include "internal.h"
 
+KILN_BEGIN_INTERNAL
+
 typedef unsigned long long cu_address;
 typedef struct cu_object *cu_handle; /* A context, module, function, stream, event, graph or node. */
 
@@ -74,4 +76,5 @@ bool kiln_driver_too_old(kiln_call *call, int version, bool for_ptx);
 bool kiln_driver_did(kiln_call *call, int result, const char *action);
 bool kiln_gpu_fail(kiln_call *call, kiln_status status, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
+KILN_END_INTERNAL
 #endif

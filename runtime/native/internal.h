@@ -6,6 +6,17 @@
 
 #include "abi.h"
 
+/* Only what kiln.h declares leaves a shared library. */
+#ifdef _WIN32
+#define KILN_BEGIN_INTERNAL
+#define KILN_END_INTERNAL
+#else
+#define KILN_BEGIN_INTERNAL _Pragma("GCC visibility push(hidden)")
+#define KILN_END_INTERNAL _Pragma("GCC visibility pop")
+#endif
+
+KILN_BEGIN_INTERNAL
+
 enum { KILN_ALIGNMENT = 64, KILN_MAX_THREADS = 256, KILN_MAX_CPUS = 1024, KILN_SIZE_CLASSES = 256 };
 /* A context keeps this much beyond what recent runs have needed, so that small ones never allocate twice. */
 enum { KILN_SLACK_BYTES = 8 << 20 };
@@ -167,4 +178,5 @@ const char *kiln_cpu_name(uint32_t cpu);
 uint64_t kiln_enter_float_mode(void);
 void kiln_restore_float_mode(uint64_t mode);
 
+KILN_END_INTERNAL
 #endif

@@ -11,6 +11,7 @@ from ...compiler.ir.halves import Demote
 from ...compiler.ir.primitives import Conv, MatMul, Pool
 from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
+from ...compiler.routines.tracing import Routine
 from .attention import lower_attention
 from .chains import lower_chain
 from .conv import lower_conv
@@ -29,6 +30,7 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     # These need no choosing, and are listed so that the passes make them.
     Chain: [],
     Demote: [],
+    Routine: [],
     Tied: [],
 }
 

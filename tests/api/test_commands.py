@@ -205,7 +205,7 @@ def test_help_has_examples_that_parse_and_imports_nothing_heavy():
         examples = re.findall(r"^ +tensorkiln (\w+) ?(.*)$", command(name, "--help").stdout, re.MULTILINE)
         assert examples
         for example, arguments in examples:
-            main.get_command(None, example).make_context(example, shlex.split(arguments))
+            main.get_command(None, example).make_context(example, shlex.split(arguments.partition(" < ")[0]))
     script = f"""
 import sys
 from tensorkiln.cli.main import main

@@ -46,7 +46,7 @@ def test_an_onnx_and_its_kiln_have_the_same_facts(model):
         assert found["weights"] == {"float32": {"elements": weights, "bytes": 4 * weights}}
         assert (found["metadata"], found["opsets"]["ai.onnx"]) == ({"author": MARKUP}, 21)
         assert (found["compiled"]["kernels"], found["compiled"]["operations"]) == ({"matmul": 4}, 2 * 8 * weights)
-        assert found["compiled"]["arena_bytes"] >= 3 * 8 * 32 * 4
+        assert found["compiled"]["arena_bytes"] >= 2 * 8 * 32 * 4
     assert kiln["inputs"] == [{"name": "x", "type": "float32[batch, 16]"}]
     assert kiln["compiled"]["targets"] == ["x86-64-v3", "aarch64"]
     text = command("inspect", "model.kiln")
@@ -83,7 +83,8 @@ def test_the_memory_plan_fills_the_arena_and_never_overlaps(model):
     found = facts("model.onnx", "--dim", "batch=8", "--html", "page.html")
     kernels, tensors = found["plan"]["kernels"], found["plan"]["tensors"]
     assert [kernel["reads"] for kernel in kernels] == [[], [0], [0, 1], [2]]
-    assert [(x["first"], x["last"]) for x in tensors if not x["scratch"]] == [(0, 2), (1, 2), (2, 3)]
+    # The sum takes the place of its residual.
+    assert [(x["first"], x["last"]) for x in tensors if not x["scratch"]] == [(0, 3), (1, 2)]
     assert max(x["offset"] + x["bytes"] for x in tensors) == found["compiled"]["arena_bytes"]
     for low, high in itertools.combinations(sorted(tensors, key=lambda x: x["offset"]), 2):
         assert (

@@ -34,7 +34,7 @@ TEMPLATE_STEPS = {
     steps_reducing.convolution: "PlainPanels",
     steps_reducing.depthwise_convolution: "conv",
     steps_reducing.pool: "pool",
-    steps_spellings.wide_3x3: "TransformedFilters",
+    steps_spellings.wide_3x3: "OverflowLimit",
     steps_spellings.inverted_residual: "chain",
     steps_spellings.attention: "attention",
     steps_spellings.quantized_product: "matmul",

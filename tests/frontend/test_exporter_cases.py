@@ -146,7 +146,6 @@ def test_half_rms_norm_with_an_outlier():
     return g.finish(g.Div(x, g.Sqrt(g.ReduceMean(g.Pow(x, np.array(2, F16)), axes=[-1]))))
 
 
-@pytest.mark.xfail(strict=False, reason="K is not blocked")
 @agrees
 def test_gram_matrix_of_a_photograph():
     """Two million terms in each sum."""
@@ -155,7 +154,6 @@ def test_gram_matrix_of_a_photograph():
     return g.finish(g.Gemm(x, x, transB=1))
 
 
-@pytest.mark.xfail(strict=False, reason="Winograd blurs it")
 @agrees
 def test_convolution_beside_missing_data():
     """Rasters mark missing pixels with a huge value. Outputs whose windows do not hold one must not feel it."""

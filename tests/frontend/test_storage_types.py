@@ -88,6 +88,12 @@ def test_narrow_integers_wrap(dtype):
     assert cast(x, dtype).tobytes() == x.astype(dtype.numpy).tobytes()
 
 
+@pytest.mark.parametrize("dtype", sorted(SUB_BYTE_INTEGERS), ids=str)
+def test_floats_round_to_narrow_integers_and_then_wrap(dtype):
+    x = np.arange(-20, 20, 0.25, dtype=np.float32)
+    assert cast(x, dtype).tobytes() == np.rint(x).astype(np.int32).astype(dtype.numpy).tobytes()
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.float4_e2m1fn])
 @pytest.mark.parametrize("external", [False, True])
 def test_large_weights_stay_packed(dtype, external, tmp_path):

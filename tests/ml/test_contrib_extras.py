@@ -58,11 +58,11 @@ def test_node(op, operands, attributes):
 
 @pytest.mark.parametrize(("op", "attributes"), [*EXPERIMENTAL.items(), ("Crop", {"border": [1] * 4, "scale": [2, 3]})])
 def test_experimental_node(op, attributes):
-    check(op, IMAGES, domain="", opset=8, **attributes)
+    check(op, IMAGES, domain="", model_opset=8, **attributes)
 
 
 def test_a_slice_with_fed_bounds():
-    check("DynamicSlice", IMAGES, ints(1, -4), ints(3, 99), Fixed(ints(2, 3)), domain="", opset=9)
+    check("DynamicSlice", IMAGES, ints(1, -4), ints(3, 99), Fixed(ints(2, 3)), domain="", model_opset=9)
 
 
 @pytest.mark.parametrize(("quant_type", "transB"), [(0, 1), (1, 1)])

@@ -17,7 +17,7 @@ def test_a_perceptron_becomes_int8_and_always_the_same_bytes():
 
 def test_a_cnn_becomes_int8():
     source = residual_cnn()
-    quantized = tensorkiln.quantize(source, images())
+    quantized = tensorkiln.quantize(source, images(), target="x86-64-v4-vnni")
     assert operators(quantized).count("QuantizeLinear") == 4
     assert error_of(quantized, source, images(2, seed=100)) < 0.05
 

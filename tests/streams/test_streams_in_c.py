@@ -127,7 +127,9 @@ def test_the_commands_take_a_first_step(tmp_path):
     assert report["state"] == json.loads(command("inspect", kiln, "--json").stdout)["state"]
     assert report["state"] == {"past": "present", "state": "state_out"}
     assert json.loads(command("run", kiln, "--input", inputs, "--json").stdout) == {"y": 7}
-    assert command("check", kiln, "--input", inputs).exit_code == 0
+    np.savez(saved := tmp_path / "saved.npz", y=np.float32(7))
+    assert command("check", kiln, "--input", inputs, "--reference", saved).exit_code == 0
+    assert "no reference keeps state" in command("check", source, kiln, "--input", inputs).stdout
     assert "give --state when compiling" in command("run", kiln, "--state=auto").stderr
     assert "INPUT=OUTPUT" in command("run", source, "--state=past").stderr
     assert "OUTPUT=AXIS" in command("run", source, "--last=y").stderr

@@ -49,6 +49,10 @@ class Agreement:
             elif engine:
                 self._explain(engine, differences)
             return
+        if self.model.state:
+            remedy = "check the .onnx alone, or give the outputs of a first step with --reference"
+            self.verdict.agrees = Answer(None, f"no reference keeps state; {remedy}")
+            return
         engine, differences = self._against_an_engine()
         if engine is None:
             self.verdict.agrees = Answer(None, "no reference runs it; give saved outputs with --reference")

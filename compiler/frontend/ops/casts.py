@@ -8,11 +8,11 @@ from ....runtime.abi import NUMBER_TEXT_BYTES, Service
 from ...ir.arithmetic import clip, is_nan, maximum, minimum, where
 from ...ir.builder import message, refusal
 from ...ir.dims import Index
-from ...ir.dtypes import FLOAT8S, FLOATS, MINIFLOATS, SUB_BYTE_INTEGERS, DType, largest_finite, value_range
+from ...ir.dtypes import FLOAT8S, FLOATS, MINIFLOATS, SUB_BYTE_INTEGERS, DType, largest_finite
 from ...ir.graph import Value
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr
-from ...ir.tensors import cast, generate, round_to
+from ...ir.tensors import cast, elementwise, generate, round_to
 from ...ir.types import TensorType
 from ...kernel.builder import KernelBuilder
 from ...kernel.ir import Buffer
@@ -31,9 +31,8 @@ def convert(x: Value, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     if dtype is DType.string and x.dtype is not DType.string:
         return _format(cast(x, _widest(x.dtype)))
     if dtype in SUB_BYTE_INTEGERS and x.dtype in FLOATS:
-        # ONNX leaves open what becomes of a float that is out of range, and its reference gives 0.
-        wide, (low, high) = cast(x, x.dtype.compute), value_range(dtype)
-        return cast(where((wide > low - 1) & (wide < high + 1), wide, 0), dtype)
+        # Unlike wider integers, these take the nearest one, and then its low bits.
+        return cast(cast(elementwise("round", cast(x, x.dtype.compute)), DType.i32), dtype)
     if dtype not in MINIFLOATS or (x.dtype is dtype and dtype is not DType.f8e5m2):
         return round_to(x, dtype)
     if dtype is DType.f8e8m0:

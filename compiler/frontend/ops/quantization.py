@@ -52,11 +52,9 @@ def dequantize(values: Value, scale: Value, zero_point: Value | None = None, blo
     """In float32. The scale and the zero point broadcast to the values, or to their blocks along an axis."""
     require_numbers(values, scale)
     if values.dtype not in INTEGERS:
-        factors, shifts = (x and _repeated(x, values, axis, block) for x in (scale, zero_point))
-        assert factors
-        return t.cast(centred(values, shifts), DType.f32) * stretched(
-            t.cast(factors, DType.f32), values.shape, "its scale"
-        )
+        shifts = None if zero_point is None else _repeated(zero_point, values, axis, block)
+        factors = t.cast(_repeated(scale, values, axis, block), DType.f32)
+        return t.cast(centred(values, shifts), DType.f32) * stretched(factors, values.shape, "its scale")
     blocks = values.shape if block == 1 else replaced(values.shape, axis, d.ceildiv(values.shape[axis], block))
     parameters = _zero_point_for(values, zero_point, blocks), stretched(scale, blocks, "its scale")
     return t.emit(Dequantize(values.dtype.bits, block, axis), values, *parameters)
