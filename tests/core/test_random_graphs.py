@@ -27,7 +27,7 @@ def test_a_few(sandbox, step):
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(0, 20_000, 500))
 def test_many(sandbox, first):
-    assert_all_right(sandbox, range(first, first + 500))
+    assert_all_right(sandbox, range(first, first + 500), llvm=True)
 
 
 def test_a_seed_always_gives_the_same_case():

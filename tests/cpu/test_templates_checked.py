@@ -10,5 +10,5 @@ from differential.sweep import QUICK_SEEDS, assert_all_right
 @pytest.mark.parametrize("step", TEMPLATE_STEPS, ids=lambda step: step.__name__)
 def test_random_problems(step, seeds):
     with Sandbox(asks_onnx_runtime=False) as sandbox:
-        assert_all_right(sandbox, seeds or QUICK_SEEDS[step], step)
+        assert_all_right(sandbox, seeds or QUICK_SEEDS[step], step, llvm=seeds is not None)
     assert sandbox.tally[TEMPLATE_STEPS[step]], f"no problem reached the template, only {sandbox.tally}"

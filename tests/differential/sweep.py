@@ -17,6 +17,8 @@ from differential.shrinking import shrink
 QUICK_SEEDS = {None: range(80)} | {step: range(round(2.5 * weight**0.5)) for step, weight, _, _ in STEPS}
 QUICK_SEEDS |= dict.fromkeys(TEMPLATE_STEPS, range(8))
 _SEEDS_PER_LINE = 100
+# The share of runs that may be waived, because ONNX leaves their result open.
+_MOST_UNDEFINED = 0.02
 _STEPS = {function.__name__: function for function, *_ in STEPS}
 
 
@@ -28,10 +30,20 @@ def report(seed, case, failure, sandbox):
     return f"seed {seed}: {failure.kind}: {failure.detail}\n\n{as_test(case, f'seed_{seed}')}\n"
 
 
-def assert_all_right(sandbox, seeds, step=None):
+def with_llvm(case):
+    """With the pipeline that users get."""
+    return replace(case, builds=tuple(replace(build, llvm_optimises=True) for build in case.builds))
+
+
+def assert_all_right(sandbox, seeds, step=None, llvm=False):
+    """Without `llvm`, LLVM optimises only one graph in ten, which is several times faster."""
+    before = sandbox.tally.copy()
     for seed in seeds:
-        failure = sandbox.check(case := generate(seed, step))
+        case = with_llvm(generate(seed, step)) if llvm else generate(seed, step)
+        failure = sandbox.check(case)
         assert not failure, report(seed, case, failure, sandbox)
+    tally = sandbox.tally - before
+    assert tally["runs with no defined result"] <= 1 + _MOST_UNDEFINED * tally["runs"], f"too much is waived: {tally}"
 
 
 @click.command(help=__doc__)
@@ -45,8 +57,7 @@ def sweep(first, end, shrinks, step, llvm):
     with Sandbox() as sandbox:
         for seed in range(first, end):
             case = generate(seed, _STEPS.get(step))
-            if llvm:
-                case = replace(case, builds=tuple(replace(build, llvm_optimises=True) for build in case.builds))
+            case = with_llvm(case) if llvm else case
             sandbox.tally["nodes"] += len(case.model.graph.node)
             if failure := sandbox.check(case):
                 failed.append(seed)

@@ -3,6 +3,7 @@
 When the format or the runtime's table gets a new version, add its file: python tests/edge/test_saved_files.py
 """
 
+import pickle
 import struct
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx.parser
 import pytest
 import tensorkiln
+from tensorkiln.api import recompiling
 from tensorkiln.runtime import format
 from tensorkiln.runtime.abi import Service
 
@@ -55,6 +57,21 @@ def test_it_runs_from_c_on_arm(model):
 
     with Device("aarch64") as device:
         check(lambda feeds: device.run(model, feeds), Refusal)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pickle")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("is_at_home", [True, False])
+def test_a_pickle_of_a_release_opens(path, is_at_home, monkeypatch):
+    """A pickle names internal functions. Away from the CPU that made it, it is compiled again from its source."""
+    home = [int(format.Cpu.X86_64_V2), int(format.Cpu.X86_64_V3)]
+    monkeypatch.setattr(recompiling, "_instruction_sets", lambda: home if is_at_home else [])
+    model = pickle.loads(path.read_bytes())
+    if is_at_home and not model._runs_here:
+        pytest.skip("no hardware with AVX2")
+    check(lambda feeds: model.run(feeds).values(), tensorkiln.Error)
+    assert (model.metadata, model.memory_limit) == ({"author": "someone"}, 10**8)
+    is_compiled_again = struct.unpack_from("<8sII", model._file)[2] == len(Service)
+    assert is_compiled_again == (path.stem.endswith("compiled") and not is_at_home)
 
 
 def test_the_present_version_has_its_file():
