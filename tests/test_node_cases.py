@@ -71,6 +71,11 @@ def cases_of(config):
     return config.stash[_CASES]
 
 
+def has_only_numbers(model):
+    types = [value.type for value in (*model.graph.input, *model.graph.output)]
+    return all(x.HasField("tensor_type") and x.tensor_type.elem_type != onnx.TensorProto.STRING for x in types)
+
+
 def open_dims(model):
     """Gives every dim of every input of rank 2 or more a symbol of its own, and returns how many they are."""
     shapes = [value.type.tensor_type.shape.dim for value in model.graph.input]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ...compiler.ir.dtypes import DType
 from ..cpu.gemm.microkernel import MicroKernel
 from ..cpu.gemm.microkernels.cortex_m import DSP, HELIUM
@@ -13,8 +15,10 @@ _FEATURES = Features(fma=True, half_conversions=True, few_registers=True, index_
 
 
 def _core(processor: Processor, examples: str, vector_bytes: int, microkernels: tuple[MicroKernel, ...]) -> Machine:
+    # LLVM 22 aborts on some conversions of halves for a core with Helium.
+    features = replace(_FEATURES, half_conversions=vector_bytes == 4)
     return Machine(
-        name=processor.name, examples=examples, cpu=None, processor=processor, features=_FEATURES,
+        name=processor.name, examples=examples, cpu=None, processor=processor, features=features,
         vector_bytes=vector_bytes, cache_bytes=0, microkernels=microkernels,
     )  # fmt: skip
 

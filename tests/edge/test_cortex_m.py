@@ -14,7 +14,7 @@ import pytest
 from boards import CORES, run_on_board, try_to_compile
 from devices import call
 from support import Graph, normal, require_tool, run
-from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, plain
+from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, has_only_numbers, plain
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cortex_m" / "run.sh"
 SAMPLE = 10
@@ -140,9 +140,11 @@ def test_node(core, name, tmp_path, pytestconfig):
     case = cases_of(pytestconfig)[name]
     model = onnx.load_from_string(case.model)
     inputs, outputs = map(plain, case.data_sets[0])
-    if not all(isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject for x in (*inputs, *outputs)):
+    if not has_only_numbers(model):
         assert "compile a .kiln" in try_to_compile(tmp_path, model, core).output
         return
+    if sum(x.nbytes for x in (*inputs, *outputs)) > 100_000:
+        pytest.skip("no hardware with enough memory")
     done = run_on_board(tmp_path, model, inputs, outputs, core)
     assert_matches(done.outputs, outputs, case)
     assert done.stack_bytes <= done.report["stack_bytes"]

@@ -6,7 +6,7 @@ import re
 import onnx
 import pytest
 from javascript import Node, try_to_compile
-from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, plain
+from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, has_only_numbers, plain
 
 SAMPLE = 12
 
@@ -21,11 +21,6 @@ def pytest_generate_tests(metafunc):
 def node():
     with Node() as process:
         yield process
-
-
-def has_only_numbers(model):
-    types = [value.type for value in (*model.graph.input, *model.graph.output)]
-    return all(x.HasField("tensor_type") and x.tensor_type.elem_type != onnx.TensorProto.STRING for x in types)
 
 
 def test_node(name, node, tmp_path, pytestconfig):
