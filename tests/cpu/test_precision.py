@@ -161,3 +161,34 @@ def test_accuracy_level_4_rounds_as_onnx_runtime_does():
     model = g.model(g.MatMulNBits(*operands, K=128, N=48, block_size=32, accuracy_level=4, domain="com.microsoft"))
     (result,) = tensorkiln.compile(model).run({"x": x}).values()
     assert relative_error(result, *oracle(model, {"x": x})) < 1e-5
+
+
+def attending(is_masked):
+    """Four heads share two of keys and values."""
+    g = Graph()
+    q, k, v = g.input("q", [1, 4, "m", 50]), g.input("k", [1, 2, "n", 50]), g.input("v", [1, 2, "n", 50])
+    mask = [g.input("mask", ["m", "n"], bool)] if is_masked else []
+    return g.model(g.Attention(q, k, v, *mask), opset=23)
+
+
+@pytest.mark.parametrize(("is_masked", "tiles"), [(False, "x86-64-v4-vnni"), (True, X86)])
+def test_both_products_of_attention_are_scaled(is_masked, tiles):
+    require_host(MACHINES[X86])
+    model = attending(is_masked)
+    compiled = Build(tiles=tiles, precision="high").compile(model)
+    for queries, keys in (20, 1), (37, 130), (30, 777):
+        feeds = {"q": normal(1, 4, queries, 50), "k": normal(1, 2, keys, 50), "v": normal(1, 2, keys, 50, seed=1)}
+        feeds["v"][..., :2] *= np.float32([1e-25, 1e25])
+        if is_masked:  # A window that slides over the blocks.
+            middles = np.linspace(0, keys - 1, queries)[:, None]
+            feeds["mask"] = np.abs(np.arange(keys) - middles) < 70
+        (expected,) = oracle(model, feeds)
+        first, second = (next(iter(compiled.run(feeds, mode).values())) for mode in MODES[:2])
+        np.testing.assert_array_equal(first, second)
+        for column in range(3):
+            error = relative_error(*(x[..., column].astype(np.float64) for x in (first, expected)))
+            assert error < 1e-3 and (keys == 1 or error > 1e-6)
+
+    feeds["q"][0, 1, 3, 0], feeds["v"][0, 1, 400, 7] = np.nan, np.inf
+    (result,), (expected,) = compiled.run(feeds).values(), oracle(model, feeds)
+    np.testing.assert_array_equal(np.isfinite(result), np.isfinite(expected))

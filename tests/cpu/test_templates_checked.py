@@ -12,3 +12,14 @@ def test_random_problems(step, seeds):
     with Sandbox(asks_onnx_runtime=False) as sandbox:
         assert_all_right(sandbox, seeds or QUICK_SEEDS[step], step, llvm=seeds is not None)
     assert sandbox.tally[TEMPLATE_STEPS[step]], f"no problem reached the template, only {sandbox.tally}"
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(8, 11), pytest.param(range(300, 360), marks=pytest.mark.long)], ids=["few", "many"]
+)
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_random_problems_at_a_lower_precision(precision, seeds):
+    with Sandbox(asks_onnx_runtime=False) as sandbox:
+        for step in TEMPLATE_STEPS:
+            assert_all_right(sandbox, seeds, step, precision=precision)
+    assert sandbox.tally["ScaledPanels"], f"no product was scaled, only {sandbox.tally}"

@@ -79,6 +79,7 @@ class _Judge:
     def __init__(self, case, tally):
         self._names, self._tally = [x.name for x in case.model.graph.output], tally
         self._model, self._reference, self._inexact = case.model, None, _inexact_names(case.model)
+        self._precision = getattr(case.builds[0], "precision", "highest")
 
     def _excess(self, name, actual, expected):
         """The distances that are over the usual tolerance, and 0 for the others."""
@@ -103,7 +104,7 @@ class _Judge:
             return None
 
     def _arbitrate(self, feeds, results, quick, doubts):
-        self._reference = self._reference or Reference(self._model)
+        self._reference = self._reference or Reference(self._model, self._precision)
         expected = self._reference.outputs(feeds)
         for n, name in doubts.items():
             if not _is_alike(a := results[n], b := expected[n]):

@@ -30,6 +30,10 @@ MOVING, CHOOSING, ROUNDING = (set(names.split()) for names in (_MOVING, _CHOOSIN
 # The errors of these are relative to their largest result: in Winograd's patch, or in a tail that is flushed.
 _BLURRING = {"Attention", "Conv", "Gelu", "GRU", "LSTM", "RNN"}
 _UNITS_OF_NOISE = 2
+_PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
+# By docs/accuracy.md, how far a factor may move: relative to the norm of its block, and to the block's largest term.
+_STEPS = {"high": (1 / 65400, 0), "medium": (1 / 65400, 1 / 254)}
+_LONGEST_BLOCK = 512
 
 
 def _most_terms(op, x, *others):
@@ -46,8 +50,8 @@ def _has_integer_zero(x):
 
 
 class Reference:
-    def __init__(self, model):
-        self._graph, self._evaluators = model.graph, {}
+    def __init__(self, model, precision="highest"):
+        self._graph, self._evaluators, self._precision = model.graph, {}, precision
 
     def values(self, feeds, trial=None):
         """Those of the main graph, by name. Trials come in pairs, with opposite noise."""
@@ -123,9 +127,22 @@ class Reference:
         working = np.float32 if dtype != np.float64 and (self._trial or 0) % 4 > 1 else np.float64
         terms = _most_terms(op, *operands)
         noisy = [self._noisy(x, dtype, working, terms) if x is not None and x.dtype == dtype else x for x in operands]
+        if op in _PRODUCTS and self._precision != "highest":
+            noisy = [self._rounded_as_a_factor(x) for x in noisy]
         results, blur = self._apply(node, noisy, attributes), op in _BLURRING
         # Gelu's bound in docs/accuracy.md counts no unit as less than that of 1.
         return [self._noisy(x, dtype, None, terms, blur, least=op == "Gelu") for x in results]
+
+    def _rounded_as_a_factor(self, x):
+        if x is None or not is_float(x.dtype) or self._trial is None:
+            return x
+        sizes = np.abs(x.astype(np.float64))
+        largest = np.sort(sizes[np.isfinite(sizes)])[-_LONGEST_BLOCK:]
+        of_norm, of_largest = _STEPS[self._precision]
+        step = of_norm * np.linalg.norm(largest) + of_largest * largest.max(initial=0)
+        # An infinity may become a NaN.
+        moved = np.where(np.isinf(x) & (self._trial % 4 == 3), np.nan, x + step * self._signs(x.shape))
+        return moved.astype(x.dtype)
 
     def _apply(self, node, operands, attributes):
         if node.op_type in MEANINGS:

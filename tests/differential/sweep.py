@@ -30,16 +30,17 @@ def report(seed, case, failure, sandbox):
     return f"seed {seed}: {failure.kind}: {failure.detail}\n\n{as_test(case, f'seed_{seed}')}\n"
 
 
-def with_llvm(case):
-    """With the pipeline that users get."""
-    return replace(case, builds=tuple(replace(build, llvm_optimises=True) for build in case.builds))
+def built_with(case, llvm, precision):
+    """With `llvm`, every build has the pipeline that users get."""
+    builds = (replace(x, llvm_optimises=x.llvm_optimises or llvm, precision=precision) for x in case.builds)
+    return replace(case, builds=tuple(builds))
 
 
-def assert_all_right(sandbox, seeds, step=None, llvm=False):
+def assert_all_right(sandbox, seeds, step=None, llvm=False, precision="highest"):
     """Without `llvm`, LLVM optimises only one graph in ten, which is several times faster."""
     before = sandbox.tally.copy()
     for seed in seeds:
-        case = with_llvm(generate(seed, step)) if llvm else generate(seed, step)
+        case = built_with(generate(seed, step), llvm, precision)
         failure = sandbox.check(case)
         assert not failure, report(seed, case, failure, sandbox)
     tally = sandbox.tally - before
@@ -52,12 +53,12 @@ def assert_all_right(sandbox, seeds, step=None, llvm=False):
 @click.option("--shrink/--no-shrink", "shrinks", default=True, help="Whether to shrink each failure to a small test.")
 @click.option("--step", type=click.Choice(list(_STEPS)), metavar="NAME", help="Make small graphs that start with it.")
 @click.option("--llvm", is_flag=True, help="Let LLVM optimise every graph, not one in ten, to find its faults too.")
-def sweep(first, end, shrinks, step, llvm):
+@click.option("--precision", type=click.Choice(["highest", "high", "medium"]), default="highest")
+def sweep(first, end, shrinks, step, llvm, precision):
     end, failed, start = first + 1 if end is None else end, [], time.monotonic()
     with Sandbox() as sandbox:
         for seed in range(first, end):
-            case = generate(seed, _STEPS.get(step))
-            case = with_llvm(case) if llvm else case
+            case = built_with(generate(seed, _STEPS.get(step)), llvm, precision)
             sandbox.tally["nodes"] += len(case.model.graph.node)
             if failure := sandbox.check(case):
                 failed.append(seed)

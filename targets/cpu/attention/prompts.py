@@ -27,7 +27,9 @@ from .softmax import LANES, exponentiate, inverse, store_scores
 _TILES_PER_BLOCK = 4
 
 
-class Blocks:
+class Prompt:
+    """In float32."""
+
     def __init__(self, group: Group, attention: Attention, operands: list[Elements], machine: Machine) -> None:
         self._group = group
         self._k = k = group.k
@@ -36,15 +38,26 @@ class Blocks:
         *self._heads, rows, self._depth = q.shape
         self._length, self._features = values.shape[-2:]
         # Both products share the tiles of rows, so only the width can follow the head's.
-        self._schedule = plain_schedule(machine, DType.f32)
+        self._schedule = self._choose_schedule(machine)
         self._mixing = self._schedule.with_vectors(_vectors_for(self._features, self._schedule))
-        self._queries = Strided.behind(q) or materialise(k, q)
+        stored = Strided.behind(q)
+        self._queries = stored if stored and self._can_read(stored) else materialise(k, q)
         self._keys = panels_of(group, keys, self._schedule.nr)
         self._values = panels_of(group, values, self._mixing.nr)
         packed = (self._keys, self._schedule.nr), (self._values, self._mixing.nr)
         self._masks = Masks(k, attention, operands, self._queries, packed) if may_mask(attention, q, keys) else None
-        self._pitch = k.bind(d.round_up(self._keys.count * self._schedule.nr, LANES), "pitch")
+        self._pitch = k.bind(d.round_up(self._line_length(), LANES), "pitch")
         self._tiles = RowTiles(k, self._schedule, (rows,))
+
+    def _choose_schedule(self, machine: Machine) -> Schedule:
+        return plain_schedule(machine, DType.f32)
+
+    def _can_read(self, queries: Strided) -> bool:
+        return True
+
+    def _line_length(self) -> Dim:
+        """The room that one query's scores take."""
+        return self._keys.count * self._schedule.nr
 
     def write(self) -> None:
         k, schedule, tiles = self._k, self._schedule, self._tiles
@@ -88,9 +101,7 @@ class Blocks:
     def _weigh_keys(self, head: Index, tile: RowTile, lines: Buffer, factors: Buffer, start: Dim, end: Dim) -> Expr:
         """Leaves the weights of some keys in `lines`. Returns the lowest of the rows' highest scores."""
         k, attention, width = self._k, self._attention, self._schedule.nr
-        depth = KAxes((self._depth,), self._queries.strides[-1:])
-        with k.loop(start // width, d.ceildiv(end, width)) as panel:
-            tile.multiply(depth, self._keys.panel(k, head, panel), k.pointer(lines, panel * width), self._pitch)
+        self._multiply_keys(head, tile, start // width, d.ceildiv(end, width), lines)
         count = k.bind(d.maximum(end - start, 0), "keys") if self._masks else self._length
         lowest_peak = k.variable(identity_of("min", DType.f32))
         with k.loop(0, tile.height) as number:
@@ -99,18 +110,32 @@ class Blocks:
             peak = store_scores(k, line, count, lambda i: attention.score_at((*row, start + i), line[i], self._extras))
             k.store(factors, number, inverse(attention, exponentiate(k, attention, line, count, peak)))
             k.assign(lowest_peak, minimum(lowest_peak.value, peak))
+            self._store_weights(k.pointer(lines, number * self._pitch), start, count)
         return lowest_peak.value
+
+    def _multiply_keys(self, head: Index, tile: RowTile, first_panel: Dim, end_panel: Dim, lines: Buffer) -> None:
+        k, depth = self._k, KAxes((self._depth,), self._queries.strides[-1:])
+        with k.loop(first_panel, end_panel) as panel:
+            scores = k.pointer(lines, panel * self._schedule.nr)
+            tile.multiply(depth, self._keys.panel(k, head, panel), scores, self._pitch)
+
+    def _store_weights(self, line: Buffer, start: Dim, count: Dim) -> None:
+        """Leaves them as `_multiply_values` reads them."""
+
+    def _multiply_values(self, head: Index, tile: RowTile, panel: Dim, start: Dim, count: Dim, result: Buffer) -> None:
+        values = self._values.panel(self._k, head, panel)
+        values = replace(values, element=values.read(STEP + start, COLUMN))
+        tile = replace(tile, starts=[self._k.pointer(row, start) for row in tile.starts])
+        tile.multiply(KAxes((count,), (d.dim(1),)), values, result, self._mixing.nr)
 
     def _mix(self, head: Index, tile: RowTile, panel: Dim, factors: Buffer, span: Buffer) -> None:
         k, width = self._k, self._mixing.nr
         start, count = ZERO, self._length
         if self._masks:
             start, count = (k.position(span[number], self._length + 1) for number in range(2))
-        values = self._values.panel(k, head, panel)
-        values = replace(values, element=values.read(STEP + start, COLUMN))
-        tile = replace(tile, schedule=self._mixing, starts=[k.pointer(row, start) for row in tile.starts])
+        tile = replace(tile, schedule=self._mixing)
         staged = k.local("staged", DType.f32, self._mixing.mr * width)
-        tile.multiply(KAxes((count,), (d.dim(1),)), values, staged, width)
+        self._multiply_values(head, tile, panel, start, count, staged)
         for row, columns, value in tile.results(staged, panel, self._features):
             self._group.store((*head, k.bind(tile.first + row), columns.index), value * factors[row], columns.mask)
 
