@@ -140,11 +140,16 @@ class _CheckedHost(Host):
         super()._node(node)
         self._current = None
 
+    def launch(self, kernel, operands, further, sizes=None):
+        if sizes:
+            self._block = [self.k.bind(lift(sizes[x])) for x in (blocks.ROWS, blocks.COLUMNS, blocks.PITCH)]
+        super().launch(kernel, operands, further, sizes)
+
     def _spans(self, kernel):
         """The bytes that the kernel may touch in each buffer, and whether it may write to them."""
         if (node := self._current) is None:  # The copy of a block, for a sequence.
-            shape, size = (blocks.ROWS, blocks.COLUMNS), kernel.buffers[0].dtype.bytes
-            return [(d.product(shape) * size, False), (_reach(shape, (blocks.PITCH, 1)) * size, True)]
+            (*shape, pitch), size = self._block, kernel.buffers[0].dtype.bytes
+            return [(d.product(shape) * size, False), (_reach(shape, (pitch, 1)) * size, True)]
         spans = [(x.tensor.bytes, False) for x in node.inputs]
         for x in node.outputs:
             whole = x.uses[0].output if x.uses and isinstance(x.uses[0].primitive, Concat) else None

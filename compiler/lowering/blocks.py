@@ -19,7 +19,7 @@ from .storage import Strided
 if TYPE_CHECKING:
     from .host import Host
 
-_ROWS, _COLUMNS, _PITCH = (d.symbol(f"joined_{name}") for name in ("rows", "columns", "pitch"))
+ROWS, COLUMNS, PITCH = (d.symbol(f"joined_{name}") for name in ("rows", "columns", "pitch"))
 
 
 def write_block(
@@ -34,16 +34,16 @@ def write_block(
     """From dense rows, or from zeros if there is no source, to rows that lie `pitch` elements apart."""
     kernel = _kernel(DType[f"u{8 * dtype.bytes}"], source is not None, host.target.is_vectorised)
     addresses = [target] if source is None else [source, target]
-    host.launch(kernel, [], addresses, {_ROWS: rows, _COLUMNS: columns, _PITCH: pitch})
+    host.launch(kernel, [], addresses, {ROWS: rows, COLUMNS: columns, PITCH: pitch})
 
 
 @cache
 def _kernel(dtype: DType, has_source: bool, vectorised: bool) -> Kernel:
     k = KernelBuilder("copy" if has_source else "clear")
-    block = TensorType(dtype, (_ROWS, _COLUMNS))
+    block = TensorType(dtype, (ROWS, COLUMNS))
     if has_source:
-        source = Strided(k.parameter("in", dtype), block, (_COLUMNS, d.dim(1))).elements
+        source = Strided(k.parameter("in", dtype), block, (COLUMNS, d.dim(1))).elements
     else:
         source = Elements(block, lambda _: const(0, dtype))
-    write(k, Strided(k.parameter("out", dtype), block, (_PITCH, d.dim(1))), source, vectorised)
+    write(k, Strided(k.parameter("out", dtype), block, (PITCH, d.dim(1))), source, vectorised)
     return k.finish()

@@ -189,6 +189,8 @@ def test_both_products_of_attention_are_scaled(is_masked, tiles):
             error = relative_error(*(x[..., column].astype(np.float64) for x in (first, expected)))
             assert error < 1e-3 and (keys == 1 or error > 1e-6)
 
+    if is_masked:
+        feeds["mask"][5] = False
     feeds["q"][0, 1, 3, 0], feeds["v"][0, 1, 400, 7] = np.nan, np.inf
     (result,), (expected,) = compiled.run(feeds).values(), oracle(model, feeds)
     np.testing.assert_array_equal(np.isfinite(result), np.isfinite(expected))

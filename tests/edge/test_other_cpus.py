@@ -52,6 +52,21 @@ def test_aarch64_gives_the_bits_of_x86(target, cpu):
             assert_same_bits(outputs, compiled("x86-64-v3").run(feeds).values())
 
 
+@pytest.mark.parametrize(("target", "cpu"), [("cortex-a76", "cortex-a76"), ("neoverse-v1", "max")])
+def test_medium_precision_multiplies_halves_on_arm(target, cpu):
+    """In float16 on the first, and with `bfmmla` on the second."""
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("x", ["n", 64, 9, 7]), normal(70, 64, 3, 3) / 24, strides=[2, 2]))
+    model = g.model(g.MatMul(g.Flatten(x), normal(840, 50)))
+    feeds = {"x": normal(5, 64, 9, 7) * np.float32([1, 1e-12, 1e12, 0, 1]).reshape(5, 1, 1, 1)}
+    with Device("aarch64", cpu) as device:
+        (actual,) = device.run(tensorkiln.compile(model, target=target, precision="medium"), feeds)
+    (expected,) = oracle(model, feeds)
+    assert not actual[3].any()
+    for row in (0, 1, 2, 4):
+        assert 1e-5 < np.linalg.norm(actual[row] - expected[row]) / np.linalg.norm(expected[row]) < 1e-2
+
+
 @pytest.mark.parametrize(
     ("target", "architecture", "cpu"), [("x86-64-v2", "x86_64", "Nehalem"), ("armv7", "arm", "cortex-a7")]
 )

@@ -25,7 +25,6 @@ from ..gemm.scaling import Blocks, Int16, scale_columns, scale_row
 from ..gemm.schedule import Schedule
 from ..machines import Machine
 from .prompts import Prompt
-from .softmax import LANES
 
 # With less, scaling costs what the products save.
 _LEAST_DEPTH, _LEAST_LENGTH = 48, 128
@@ -81,8 +80,7 @@ class ScaledPrompt(Prompt):
         k = self._k
         first, blocks = self._covering(start, count)
         first_key = 2 * blocks.words * first
-        # The softmax has filled whole vectors.
-        for begin, end in (first_key, start), (start + d.round_up(count, LANES), first_key + blocks.terms):
+        for begin, end in (first_key, start), (start + count, first_key + blocks.terms):
             gap = k.pointer(line, begin)
             for lanes in k.vectors(k.bind(d.maximum(end - begin, 0)), VIRTUAL_LANES):
                 k.store(gap, lanes.index, 0, lanes.mask)
