@@ -9,7 +9,7 @@ from ..ir import dims as d
 from ..ir.dims import Dim, dim
 from ..ir.indexing import point
 from ..ir.primitives import Reduce, Reduction
-from ..ir.scalars import Expr, cost_of, identity_of, lift, make, walk, when
+from ..ir.scalars import Expr, cost_of, find, identity_of, lift, make, walk, when
 from ..ir.substitution import Substitution
 from ..kernel.builder import KernelBuilder, Lanes
 from ..kernel.ir import THREADS, Buffer
@@ -167,6 +167,8 @@ def lower_row(k: KernelBuilder, nest: Nest, row: dict[Dim, Dim], row_mask: Dim, 
                 element = k.let(when(mask * row_mask, here.expr(term), stage.identity))
                 if stage is kept:
                     k.store(nest.buffer, here.dim(offset), element, mask * row_mask)
+                    if inner_vectors and mask == 1:
+                        _prefetch_next_row(k, here.expr(term), nest.length)
                 total.include(element)
         for stage, total in zip(stages, totals, strict=True):
             lanes = total.finish()
@@ -178,6 +180,14 @@ def lower_row(k: KernelBuilder, nest: Nest, row: dict[Dim, Dim], row_mask: Dim, 
     for counters, mask in serially(k, nest.inner, inner_vectors) if nest.stores_elements else _ONCE:
         here = Substitution(counters)
         k.store(nest.buffer, here.dim(offset), here.expr(value), mask * row_mask)
+
+
+def _prefetch_next_row(k: KernelBuilder, term: Expr, length: Dim) -> None:
+    """Memory is idle during a costly pass, and would then hold up the cheap one that starts the next row."""
+    lane = d.lane(term.width)
+    for load in find("load", term):
+        if term.width > 1 and load.dims[0].slope(lane.symbol) == 1:
+            k.prefetch(load.attr, load.dims[0] - lane + length)
 
 
 def _is_worth_keeping(term: Expr, nest: Nest) -> bool:

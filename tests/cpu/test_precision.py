@@ -111,6 +111,19 @@ def test_a_sum_of_two_million_terms_keeps_its_digits():
     np.testing.assert_allclose(result, x.astype(np.float64) @ x.T.astype(np.float64), rtol=5e-6)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_deep_product_has_the_bits_of_one_whose_depth_is_open(threads):
+    """A fixed depth orders the blocks of K for the cache."""
+    results, x, weights = [], normal(2, 55, 8200), normal(2, 8200, 37)
+    for depth in (8200, "k"):
+        g = Graph()
+        model = g.model(g.Relu(g.MatMul(g.input("x", [2, "m", depth]), g.input("w", [2, depth, 37]))))
+        (result,) = Build(threads=threads).compile(model).run({"x": x, "w": weights}).values()
+        results.append(result)
+    np.testing.assert_array_equal(*results)
+    assert relative_error(results[0], np.maximum(x.astype(np.float64) @ weights, 0)) < 1e-6
+
+
 def quantized(dtype, block, has_zeros, depth=272, columns=70):
     """The model and its real weights. A block of 0 has one scale for each column."""
     rng, limits, blocks = np.random.default_rng(0), ml_dtypes.iinfo(dtype), -(-depth // (block or depth))
@@ -182,6 +195,7 @@ def test_both_products_of_attention_are_scaled(is_masked, tiles):
         if is_masked:  # A window that slides over the blocks.
             middles = np.linspace(0, keys - 1, queries)[:, None]
             feeds["mask"] = np.abs(np.arange(keys) - middles) < 70
+            feeds["mask"][5] = False
         (expected,) = oracle(model, feeds)
         first, second = (next(iter(compiled.run(feeds, mode).values())) for mode in MODES[:2])
         np.testing.assert_array_equal(first, second)
@@ -190,7 +204,7 @@ def test_both_products_of_attention_are_scaled(is_masked, tiles):
             assert error < 1e-3 and (keys == 1 or error > 1e-6)
 
     if is_masked:
-        feeds["mask"][5] = False
+        feeds["mask"][5] = True
     feeds["q"][0, 1, 3, 0], feeds["v"][0, 1, 400, 7] = np.nan, np.inf
     (result,), (expected,) = compiled.run(feeds).values(), oracle(model, feeds)
     np.testing.assert_array_equal(np.isfinite(result), np.isfinite(expected))

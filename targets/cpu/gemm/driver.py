@@ -7,7 +7,7 @@ next group is prefetched meanwhile. A tile's rows stay in the first level while 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ....compiler.ir import dims as d
@@ -30,6 +30,7 @@ _BAND_BYTES = 4 << 20
 # How many tiles must share a group of computed panels for the computing not to matter.
 _TILES_PER_WIDENING = 48
 _STEPS_WORTH_PREFETCHING = 32
+_TILES_OF_A_DEEP_ITEM, _PANELS_OF_A_DEEP_ITEM = 8, 16
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,9 @@ def write_gemm(fused: Group, gemm: Gemm) -> None:
     k, operands, steps = fused.k, gemm.operands, gemm.k_axes.size
     schedule, right, width = operands.schedule, operands.right, operands.schedule.nr
     tiles = RowTiles(k, schedule, gemm.rows)
+    if _is_deep(gemm):
+        _write_deep_gemm(fused, gemm, tiles)
+        return
     cut = _Blocking.of(k, gemm, tiles.count)
     pace = k.bind(d.ceildiv(right.bytes // d.maximum(steps, 1), cut.band), "pace")
 
@@ -122,6 +126,46 @@ def write_gemm(fused: Group, gemm: Gemm) -> None:
                 for row, columns, value in tile.results(staged, panel, gemm.columns):
                     result = operands.finish(source, gemm.k_axes, columns.index - panel * width, value)
                     fused.store(gemm.index(batch, row_index(row), columns.index), result, columns.mask)
+
+
+def _is_deep(gemm: Gemm) -> bool:
+    """Whether K is sure to be summed in blocks, and many rows meet panels that are plain floats."""
+    operands = gemm.operands
+    is_plain = type(operands) is Operands and not operands.right.is_computed
+    is_blocked = operands.schedule.steps_per_block(dim(gemm.k_axes.size.low)) is not None
+    return is_plain and is_blocked and d.product(gemm.rows).high > operands.schedule.mr
+
+
+def _write_deep_gemm(fused: Group, gemm: Gemm, tiles: RowTiles) -> None:
+    """No whole panel fits the cache. So a block of K meets all the tiles of an item, whose sums wait in memory."""
+    k, operands, steps = fused.k, gemm.operands, gemm.k_axes.size
+    schedule, right, width = operands.schedule, operands.right, operands.schedule.nr
+    stacks, stack = even_parts(k, tiles.count, _TILES_OF_A_DEEP_ITEM)
+    groups, group = even_parts(k, right.count, d.minimum(_PANELS_OF_A_DEEP_ITEM, right.count * stacks // (4 * THREADS)))
+    grid = [*gemm.batch, groups, stacks]
+    with k.parallel(d.product(grid), stack * group * schedule.cycles(steps)) as item:
+        *indices, which_group, which_stack = k.locate(item, grid)
+        batch = tuple(indices)
+        first_panel, first_tile = k.bind(which_group * group), k.bind(which_stack * stack)
+        counts = [d.minimum(group, right.count - first_panel), d.minimum(stack, tiles.count - first_tile)]
+        sums = k.private("sums", operands.result, group * stack * schedule.mr * width)
+
+        def each_tile() -> Iterator[tuple[Dim, Dim, RowTile, Buffer]]:
+            with k.nest(counts) as (number, which):
+                tile = tiles.tile(first_tile + which, operands.left.buffer, functools.partial(gemm.row_start, batch))
+                own = k.pointer(sums, (number * stack + which) * schedule.mr * width)
+                yield k.bind(first_panel + number), which, tile, own
+
+        pace = k.bind(d.ceildiv(width * right.element.dtype.bytes, stack), "pace")
+        for block in gemm.k_axes.blocks(k, schedule.steps_per_block(steps)):
+            for panel, which, tile, own in each_tile():
+                following = right.panel(k, batch, panel + 1).start.address(block.first.number * width)
+                ahead = Lookahead(following + (which * block.size - block.first.number) * pace, pace)
+                tile.multiply(block, right.panel(k, batch, panel), own, width, ahead)
+        for panel, _, tile, own in each_tile():
+            for row, columns, value in tile.results(own, panel, gemm.columns):
+                index = unflatten(k.bind(tile.first + row), gemm.rows)
+                fused.store(gemm.index(batch, index, columns.index), value, columns.mask)
 
 
 def _row_indices(fused: Group, gemm: Gemm, batch: Index, tiles: RowTiles, tile: RowTile) -> Callable[[Dim], Index]:

@@ -5,17 +5,17 @@ position of the patch, and transforms back, all in its own cache.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ....compiler.ir import dims as d
 from ....compiler.ir.arithmetic import maximum, where
 from ....compiler.ir.dims import ZERO, Dim, Index, Shape, dim
 from ....compiler.ir.dtypes import DType
-from ....compiler.ir.indexing import unflatten
+from ....compiler.ir.indexing import point, unflatten
 from ....compiler.ir.primitives import Window
 from ....compiler.ir.scalars import Expr, const, lift
-from ....compiler.kernel.builder import KernelBuilder
+from ....compiler.kernel.builder import KernelBuilder, Lanes
 from ....compiler.kernel.ir import THREADS, Buffer
 from ....compiler.lowering.group import Group
 from ....compiler.lowering.storage import Strided
@@ -31,6 +31,7 @@ from .toom_cook import ToomCook
 _SMALL_BLOCK_TILES, _LARGE_BLOCK_TILES = 2, 5
 # Keeps the planes of the positions out of each other's cache sets.
 _SKEW = 16
+_PLANES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def convolve(
 ) -> None:  # fmt: skip
     k, schedule, narrow = group.k, rows.schedule, source.buffer.dtype.compute
     features, channels, side, width = group.extents[1], rows.run, scheme.inputs, schedule.nr
+    is_scattered = group.offset.slope(point(group.fused.domain)[1].symbol) != 1
     terms, k_axes = 4 // narrow.bytes, rows.k_axes()
     grid = [source.type.shape[0], *(d.ceildiv(extent, scheme.outputs) for extent in window.extents)]
     tiles, panels = RowTiles(k, schedule, (d.product(grid),)), d.ceildiv(features, width)
@@ -101,6 +103,14 @@ def convolve(
             corner = tuple(k.bind(i * scheme.outputs) for i in place)
             outputs = (d.minimum(scheme.outputs, n - i) for i, n in zip(corner, window.extents, strict=True))
             return _Patch(k, source, window, zeros, k.bind(image), corner, tuple(outputs))
+
+        def own_features(lanes: int) -> Iterator[Lanes]:
+            return k.vectors(features, lanes, first_panel * (width // lanes), own_panels * (width // lanes))
+
+        def store(number: Dim, patch: _Patch, row: Dim, column: Dim, vector: Lanes) -> None:
+            position = (row * side + column) * sums_pitch + ((number - top) * panels - first_panel) * width
+            index = (patch.image, vector.index, patch.corner[0] + row, patch.corner[1] + column)
+            group.store(index, k.let(scheme.finished(sums[position + vector.index])), vector.mask)
 
         with k.loop(top, bottom) as number:
             patch, first = patch_at(number), k.pointer(data, (number - top) * rows.pitch)
@@ -141,12 +151,17 @@ def convolve(
                             outliers.convolve(data, row, first_panel + panel, result, sums_pitch)
                     else:
                         _transform(k, scheme.of_products, line, line, own_panels * width, schedule.lanes)
-                with k.loop(0, patch.outputs[1]) as column:
-                    results = k.pointer(line[0], column * sums_pitch - first_panel * width)
-                    per_panel = width // schedule.lanes
-                    for vector in k.vectors(features, schedule.lanes, first_panel * per_panel, own_panels * per_panel):
-                        index = (patch.image, vector.index, patch.corner[0] + row, patch.corner[1] + column)
-                        group.store(index, k.let(scheme.finished(results[vector.index])), vector.mask)
+                if not is_scattered:
+                    with k.loop(0, patch.outputs[1]) as column:
+                        for vector in own_features(schedule.lanes):
+                            store(number, patch, row, column, vector)
+
+        # Many planes at once would push each other's lines out of the cache before those are full.
+        for vector in own_features(_PLANES_AT_ONCE) if is_scattered else ():
+            with k.loop(top, bottom) as number:
+                patch = patch_at(number)
+                with k.nest(patch.outputs) as (row, column):
+                    store(number, patch, row, column, vector)
 
 
 def _transform_data(patch: _Patch, scheme: ToomCook, planes: _Planes, lanes: int) -> Expr:
