@@ -57,6 +57,10 @@ def convert(program: ExportedProgram) -> torch.onnx.ONNXProgram:
 def checked_model(converted: torch.onnx.ONNXProgram) -> ModelProto:
     """It refuses the sizes that its trace does not hold for."""
     model: ModelProto = converted.model_proto
+    # A size that the trace came to fix, as `len(x)` does, is exported as a name.
+    for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+        if dim.dim_param.isdigit():
+            dim.dim_value = int(dim.dim_param)
     if (program := converted.exported_program) is not None:
         signature = program.graph_signature
         if changed := [*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()]:

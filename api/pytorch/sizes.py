@@ -1,6 +1,6 @@
 """What a trace assumed about the sizes of its inputs. PyTorch's exporter forgets it, so it is put back as checks.
 
-Without them, `if len(x) > 4` would take the example's branch at every size.
+Without them, `if x.shape[0] > 4` would take the example's branch at every size.
 """
 
 from __future__ import annotations

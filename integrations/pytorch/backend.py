@@ -22,6 +22,7 @@ from ...api.pytorch.weights import Snapshot
 from ...runtime.errors import Error, ModelError
 from ...tools.wording import listed
 from .functions import Function, as_real, replace_views
+from .fused_layers import DECOMPOSITIONS
 
 _OPTIONS = ("precision", "threads", "favor", "cache")
 # A graph is compiled for so many sets of weights, as when layers share it. Then its weights become inputs.
@@ -37,7 +38,8 @@ def backend(
     if unknown := [name for name in options or {} if name not in _OPTIONS]:
         raise Error(f"the backend has no option {unknown[0]!r}; it has {listed(_OPTIONS)}")
     for_inference = functools.partial(_for_inference, options=options or {})
-    return aot_autograd(fw_compiler=_for_training, inference_compiler=for_inference)(graph, example)
+    compiler = aot_autograd(fw_compiler=_for_training, inference_compiler=for_inference, decompositions=DECOMPOSITIONS)
+    return compiler(graph, example)
 
 
 def _for_training(graph: torch.fx.GraphModule, example: Sequence[Any]) -> Any:

@@ -61,7 +61,7 @@ def test_a_module_serves_other_sizes_than_its_examples(tmp_path):
 
 
 def test_names_come_from_forward_and_a_traced_branch_is_checked():
-    module = module_of(lambda self, x, y, gain: {"sum": x + y * gain if len(x) % 3 else -x, "x": [x * 2]})
+    module = module_of(lambda self, x, y, gain: {"sum": x + y * gain if x.shape[0] % 3 else -x, "x": [x * 2]})
     x = torch.randn(4, 2)
     model = tensorkiln.compile(module, example={"x": x, "y": x, "gain": 3.0})
     x, y = torch.randn(2, 5, 7)
@@ -70,6 +70,28 @@ def test_names_come_from_forward_and_a_traced_branch_is_checked():
     assert_same(outputs["sum"], x + 3 * y)
     with pytest.raises(tensorkiln.Error, match=r"trace holds only where .*shape\[0\], 3"):
         model.run({"x": torch.randn(6, 2), "y": torch.randn(6, 2)})
+
+
+def test_a_size_that_python_has_read_is_fixed():
+    model = tensorkiln.compile(module_of(lambda self, x: x / len(x)), example=torch.ones(4, 2))
+    assert_same(*model.run({"x": torch.ones(4, 3)}).values(), torch.ones(4, 3) / 4)
+    with pytest.raises(tensorkiln.Error, match=r"float32\[4, "):
+        model.run({"x": torch.ones(5, 2)})
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_backend_takes_the_fused_layers_of_inference(norm_first):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first, activation="gelu").eval()
+    attention = nn.MultiheadAttention(16, 4, batch_first=True).eval()
+
+    def function(x, padding, causal):
+        y = layer(layer(x, src_key_padding_mask=padding), causal)
+        return attention(y, y, y, key_padding_mask=padding, average_attn_weights=norm_first)
+
+    arguments = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[5], [3]]), torch.ones(5, 5).triu(1).bool()
+    with torch.inference_mode():
+        actual, expected = torch.compile(function, backend="tensorkiln")(*arguments), function(*arguments)
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-4)
 
 
 def test_programs_keep_their_open_sizes():
