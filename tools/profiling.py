@@ -13,7 +13,7 @@ import numpy as np
 from ..api.compilation import Compilation, assemble
 from ..api.summary import kind_of
 from ..compiler.ir.graph import Node
-from ..compiler.lowering.timing import Reading, TimingHost
+from ..compiler.lowering.timing import Reading, TimingHost, table_type, timed_nodes
 from ..runtime.abi import Kind
 from ..runtime.signature import Port
 from .steps import first_step
@@ -57,12 +57,13 @@ def profile(
     compilation: Compilation, feeds: Mapping[str, Any], threads: int | None, seconds: float = 1.0
 ) -> list[KernelTime]:
     """The kernels that ran, in the graph's order."""
-    host, signature = TimingHost(compilation.graph, compilation.target), compilation.signature
+    graph, signature, type = compilation.graph, compilation.signature, table_type(compilation.graph)
+    program = compilation.target.program(graph, writer=TimingHost)
     name = "".join(port.name for port in signature.outputs) + " times"  # Longer than any output's name.
-    table = Port(name, Kind.TENSOR, host.table_type.dtype, tuple(map(int, host.table_type.shape)))
+    table = Port(name, Kind.TENSOR, type.dtype, tuple(map(int, type.shape)))
     signature = replace(signature, outputs=(*signature.outputs, table))
     metadata = compilation._imported.metadata | {"state": compilation.state}
-    run = first_step(assemble(host.write(), compilation.target, signature, metadata, threads))
+    run = first_step(assemble(program, compilation.target, signature, metadata, threads))
 
     run(feeds)
     runs: list[np.ndarray] = []
@@ -71,7 +72,7 @@ def profile(
         runs.append(run(feeds)[name])
         starts = runs[-1][:, Reading.START]
         starts -= min(starts[starts > 0], default=0)
-    medians = enumerate(zip(host.timed, np.median(runs, 0).tolist(), strict=True))
+    medians = enumerate(zip(timed_nodes(graph), np.median(runs, 0).tolist(), strict=True))
     return [
         KernelTime(number, kind_of(node), origins_of(node), start / 1e9, nanoseconds / 1e9, *map(int, counts))
         for number, (node, (start, nanoseconds, *counts)) in medians

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 )
 @options.model("MODEL.onnx")
 @options.inputs
+@click.option("--target", metavar="T", default="host", help="See `tensorkiln targets`; by default this CPU.")
 @options.dims
 @options.shapes
 @options.precision
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 def command(
     path: str,
     inputs: Inputs,
+    target: str,
     dims: dict[str, int],
     shapes: options.Shapes,
     precision: str | None,
@@ -55,7 +57,7 @@ def command(
     from ...runtime.files import replacing
     from ...runtime.format import is_compiled
     from ...runtime.model import thread_count
-    from ...targets.registry import host_target
+    from ...targets.registry import find_targets
     from ...tools.limits import measure_limits
     from ...tools.profiling import profile, totals_by_kind
     from ..models import require_other
@@ -64,16 +66,17 @@ def command(
         raise Error(f"{path!r} is compiled already, without clocks; profile the .onnx that it came from")
     thread_count(threads)
     require_other(trace, [path, *inputs.files], "--trace")
+    (chosen,) = find_targets(target, precision=precision or "highest")
+    if not chosen.runs_here:
+        raise Error(f"{chosen.name} does not run on this CPU, so it cannot be profiled here")
     with progress("Compiling"):
-        compilation = Compilation(
-            path, host_target(precision or "highest"), dims, shapes=shapes, state=state, last=last
-        )
+        compilation = Compilation(path, chosen, dims, shapes=shapes, state=state, last=last)
     remark_on_state(compilation.state)
     feeds = inputs.feeds(path, compilation.signature.inputs, dims)
     with progress("Timing the kernels", is_animated=False) as say:
         kernels = profile(compilation, feeds, threads)
         say("Measuring this machine's limits")
-        limits = measure_limits(threads)
+        limits = measure_limits(threads) if chosen.is_vectorised else None
     if trace is not None:
         with replacing(trace) as file:
             file.write(json.dumps({"traceEvents": list(map(_event, kernels))}).encode())
@@ -81,25 +84,26 @@ def command(
     kernels.sort(key=lambda kernel: -kernel.seconds)
     if as_json:
         rows = [{"kind": kernel.kind, "seconds": kernel.seconds, **_facts(kernel)} for kernel in kernels]
-        show_json({"kernels": rows, "kinds": totals_by_kind(kernels), "limits_per_second": vars(limits)})
+        show_json({"kernels": rows, "kinds": totals_by_kind(kernels), "limits_per_second": limits and vars(limits)})
     else:
         _show(kernels, totals_by_kind(kernels), limits)
 
 
-def _show(kernels: list[KernelTime], kinds: dict[str, dict[str, float]], limits: Limits) -> None:
+def _show(kernels: list[KernelTime], kinds: dict[str, dict[str, float]], limits: Limits | None) -> None:
+    """A GPU's limits are not measured."""
     total = sum(kernel.seconds for kernel in kernels)
 
     def figures(seconds: float, operations: float, size: float) -> list[str]:
         seconds = max(seconds, 1e-9)
         speeds = (f"{amount / seconds / 1e9:.1f}" for amount in (operations, size))
-        attained = limits.least_seconds(operations, size) / seconds
-        return [duration(seconds), f"{seconds / (total or seconds):.1%}", *speeds, f"{attained:.0%}"]
+        attained = f"{limits.least_seconds(operations, size) / seconds:.0%}" if limits else ""
+        return [duration(seconds), f"{seconds / (total or seconds):.1%}", *speeds, attained]
 
     def row(kernel: KernelTime) -> list[str]:
         nodes = ", ".join(origin.replace(" node ", " ", 1) for origin in kernel.origins)
         return [*figures(kernel.seconds, kernel.operations, kernel.bytes), kernel.kind, nodes]
 
-    header = ["time", "share", "GFLOP/s", "GB/s", "limit"]
+    header = ["time", "share", "GFLOP/s", "GB/s", "limit" if limits else ""]
     show_table([[*header, "kernel", "ONNX nodes"], *map(row, kernels)], ">>>>><<", has_header=True)
     if len(kinds) < len(kernels):
         show_heading("By kind")
@@ -108,11 +112,14 @@ def _show(kernels: list[KernelTime], kinds: dict[str, dict[str, float]], limits:
         )
         show_table([[*header, "kind", "kernels"], *rows], ">>>>><>", has_header=True)
     speed = sum(kernel.operations for kernel in kernels) / (total or 1)
-    click.echo(
-        f"{len(kernels)} kernels take {duration(total)}, at {speed / 1e9:.0f} GFLOP/s. This machine's limits are "
-        f"{limits.operations / 1e9:.0f} GFLOP/s in float32, and {limits.bytes / 1e9:.0f} GB/s from memory.\n"
-        "A kernel can pass 100% where its data is in cache, or where it multiplies integers or uses Winograd."
-    )
+    summary = f"{len(kernels)} kernels take {duration(total)}, at {speed / 1e9:.0f} GFLOP/s."
+    if limits:
+        summary += (
+            f" This machine's limits are {limits.operations / 1e9:.0f} GFLOP/s in float32, and "
+            f"{limits.bytes / 1e9:.0f} GB/s from memory.\n"
+            "A kernel can pass 100% where its data is in cache, or where it multiplies integers or uses Winograd."
+        )
+    click.echo(summary)
 
 
 def _facts(kernel: KernelTime) -> dict[str, object]:

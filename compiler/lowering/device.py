@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...runtime.abi import CallField
+from ...runtime.abi import CallField, Service
+from ..ir.dims import Dim
+from ..ir.dtypes import DType
 from ..ir.scalars import Expr
 from ..ir.terms import Leaf
 from ..ir.types import TensorType
@@ -18,6 +20,8 @@ class Device:
 
     # Whether its kernels store each result only once, so that one may lie where an operand did.
     overwrites_operands = True
+    # Whether a kernel with no parallel loop is fast enough to move a whole tensor.
+    has_fast_threads = True
 
     def weights(self, k: KernelBuilder) -> Expr:
         return k.let(CALL[CallField.WEIGHTS])
@@ -35,3 +39,20 @@ class Device:
     def readable(self, k: KernelBuilder, memory: Memory, address: Expr, type: TensorType) -> Expr:
         """Where the host can read a small tensor."""
         return address
+
+    def write(self, k: KernelBuilder, memory: Memory, address: Expr, source: Expr, size: Dim) -> None:
+        """Copies so many bytes of the host's memory to a tensor."""
+        old, new = k.buffer_at(source, DType.u8), k.buffer_at(address, DType.u8)
+        with k.loop(0, size) as offset:
+            k.store(new, offset, old[offset])
+
+    def wait(self, k: KernelBuilder, memory: Memory) -> None:
+        """Until the kernels so far have run."""
+
+    def clock(self, k: KernelBuilder) -> Expr:
+        """In nanoseconds, once the kernels so far have run."""
+        return k.request(Service.CLOCK)
+
+    def state(self, k: KernelBuilder, number: Dim, size: Dim) -> Expr:
+        """The address of a stream's buffer for a tensor, or 0."""
+        return k.request(Service.STATE, number, size)

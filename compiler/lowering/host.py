@@ -69,7 +69,7 @@ class Host:
     ) -> None:
         self.k = k = KernelBuilder("entry")
         self.target, self.weights = target, weights or Weights()
-        self._device = device or Device()
+        self.device = device or Device()
         self.places: dict[Value, Place] = {}
         self._kernels = kernels or Kernels(target)
         self._results = graph.results
@@ -79,8 +79,8 @@ class Host:
         self._dying: list[Value] = []
         self._graph = graph
         inputs, self._outputs = (Record(k, k.parameter(name, DType.i64).address()) for name in ("inputs", "outputs"))
-        self._weights = self._device.weights(k)
-        self.let(THREADS.symbol, self._device.threads())
+        self._weights = self.device.weights(k)
+        self.let(THREADS.symbol, self.device.threads())
         tensors = [x for node in graph.walk() for x in node.inputs if isinstance(x.type, TensorType)]
         self.draft = Draft(k, max([2, *(x.rank for x in tensors)]))
 
@@ -90,16 +90,19 @@ class Host:
         while isinstance(check := nodes[0].primitive, control.Check):
             k.require(check.condition, check.message)
             del nodes[0]
-        self.memory = self._device.memory(k, [*entry.primitive.binds, THREADS.symbol])
+        self.memory = self.device.memory(k, [*entry.primitive.binds, THREADS.symbol])
         self._body = nodes[:-1]
 
     def write(self) -> Program:
         self._run(self._body, deaths(self._graph))
+        self._give_outputs()
+        self.memory.lay_out_arena()
+        return Program(self.k.finish(), self.weights, self.memory.arena)
+
+    def _give_outputs(self) -> None:
         for position, value in enumerate(self._results):
             if not is_written_in_place(value.type):
                 give_output(self, value, self._outputs.following(position))
-        self.memory.lay_out_arena()
-        return Program(self.k.finish(), self.weights, self.memory.arena)
 
     def let(self, symbol: Symbol, value: Expr) -> None:
         self.k.emit(ir.Let(symbol, value))
@@ -138,7 +141,7 @@ class Host:
 
     def _take_over(self, result: Value) -> Place | None:
         """The slot of an operand that dies here, and that the kernel may overwrite."""
-        if not self._device.overwrites_operands or escapes(result):
+        if not self.device.overwrites_operands or escapes(result):
             return None
         for operand in overwritable(result):
             if operand in self._dying and operand in self.places and self.places[operand].slot:
@@ -212,7 +215,7 @@ class Host:
             return
         is_float = value.dtype in FLOATS
         stored = DType[f"i{8 * value.dtype.bytes}"] if is_float else value.dtype
-        address = self._device.readable(self.k, self.memory, self.place(value).address, value.tensor)
+        address = self.device.readable(self.k, self.memory, self.place(value).address, value.tensor)
         elements = self.k.buffer_at(address, stored)
         for position, symbol in enumerate(symbols):
             element = elements[position]
@@ -241,7 +244,7 @@ class Host:
 
         `sizes` has the values of those of its symbols that the program does not define.
         """
-        kernel = self._device.launcher(kernel)
+        kernel = self.device.launcher(kernel)
         if sizes:
             kernel = Instance(kernel, {symbol.symbol: lift(value) for symbol, value in sizes.items()})
         scratch = {x: self.memory.acquire(TensorType(x.dtype, (size,))) for x, size in kernel.scratch.items()}

@@ -7,7 +7,6 @@ over: a run reads one half and writes the other, and the count of runs says whic
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cache
 from typing import TYPE_CHECKING
 
 from ...runtime.abi import WORD_BYTES, Service, StreamField
@@ -22,16 +21,15 @@ from ..ir.indexing import replaced
 from ..ir.scalars import Expr, lift
 from ..ir.state import CAPACITY_STEP, Append, Close, Open, Replace, Slot, StreamInputs
 from ..ir.types import TensorType
-from ..kernel.builder import KernelBuilder
-from ..kernel.ir import Buffer, Kernel, Return
+from ..kernel.ir import Buffer, Return
 from .blocks import write_block
+from .caches import RaggedRows, append_ragged, spread_rows
 from .memory import Place
 
 if TYPE_CHECKING:
     from .host import Host
 
 _HEADER, _TABLE, _FIRST_SLOT = range(3)
-_ROWS, _USED, _OLD_PITCH, _NEW_PITCH = (d.symbol(f"spread_{name}") for name in ("rows", "used", "old", "new"))
 
 
 class _Field(IntEnum):
@@ -60,8 +58,8 @@ class State:
         self._in_place: set[tuple[Slot, Value]] = set()
 
         half = self._width * len(entry.slots)
-        self._header = k.buffer_at(self._buffer(_HEADER, len(StreamField) * WORD_BYTES), DType.i64)
-        table = k.buffer_at(self._buffer(_TABLE, 2 * half * WORD_BYTES), DType.i64)
+        self._header = self._words(_HEADER, len(StreamField))
+        table = self._words(_TABLE, 2 * half)
         self._is_new = k.let(equal(self._header[StreamField.RUNS], 0))
         self._parity = k.bind(self._header[StreamField.RUNS] & 1)
         self._now = k.pointer(table, self._parity * half)
@@ -107,17 +105,22 @@ class State:
     def _extent_word(self, slot: Slot, axis: int) -> int:
         return self._word(slot, _Field.LENGTH if axis == slot.axis else _Field.EXTENTS + axis)
 
-    def _buffer(self, number: Dim | int, size: Dim | int) -> Expr:
-        address = self._k.request(Service.STATE, number, size)
+    def _words(self, number: int, count: int) -> Buffer:
+        address = self._k.request(Service.STATE, number, count * WORD_BYTES)
+        self._leave_if_null(address)
+        return self._k.buffer_at(address, DType.i64)
+
+    def _leave_if_null(self, address: Expr) -> None:
         with self._k.branch(equal(address, 0)):
             self._k.emit(Return())
-        return address
 
     def _slot_buffer(self, slot: Slot, records: Buffer, type: TensorType) -> Expr:
         self._host.memory.require_sane(type.shape)
         # Its bounds tell an object file which buffers to make room for.
         side = self._k.position(records[self._word(slot, _Field.SIDE)], d.dim(2)) if slot.is_replaced else d.ZERO
-        return self._buffer(_FIRST_SLOT + 2 * slot.number + side, type.bytes)
+        address = self._host.device.state(self._k, _FIRST_SLOT + 2 * slot.number + side, type.bytes)
+        self._leave_if_null(address)
+        return address
 
     def lower(self, node: Node) -> None:
         match node.primitive:
@@ -157,13 +160,9 @@ class State:
         address = self._slot_buffer(slot, self._now, type)
         with k.branch(old < primitive.capacity.dim):
             position_bytes = d.product(type.shape[slot.axis + 1 :]) * type.dtype.bytes
-            sizes = {
-                _ROWS: lift(d.product(type.shape[: slot.axis])),
-                _USED: self._now[self._word(slot, _Field.LENGTH)] * position_bytes,
-                _OLD_PITCH: old * position_bytes,
-                _NEW_PITCH: lift(primitive.capacity.dim * position_bytes),
-            }
-            self._host.launch(_spread(), [], [address], sizes)
+            used = self._now[self._word(slot, _Field.LENGTH)] * position_bytes
+            pitches = old * position_bytes, lift(primitive.capacity.dim * position_bytes)
+            spread_rows(self._host, address, d.product(type.shape[: slot.axis]), used, *pitches)
             # The contents have moved, whatever becomes of this run.
             for records in (self._now, self._next):
                 k.store(records, word, primitive.capacity.dim)
@@ -179,14 +178,9 @@ class State:
         if starts is None:
             write_block(host, dtype, source, target + length * step * dtype.bytes, rows, columns, pitch)
             return
-        counts = k.buffer_at(host.place(starts).address, DType.i64)
-        heads = d.product(new.shape[1 : slot.axis])
-        with k.loop(0, new.shape[0]) as item:
-            start = k.let(counts[item])
-            place = k.let(target + (start * step + item * heads * pitch) * dtype.bytes)
-            write_block(host, dtype, source + item * heads * columns * dtype.bytes, place, heads, columns, pitch)
-            with k.branch(start < length):
-                write_block(host, dtype, None, place + columns * dtype.bytes, heads, (length - start) * step, pitch)
+        heads, end = d.product(new.shape[1 : slot.axis]), length * step + columns
+        layout = RaggedRows(rows, heads, columns, pitch, step, end)
+        append_ragged(host, dtype, source, host.place(starts).address, target, layout)
 
     def _other_side(self, slot: Slot, type: TensorType) -> tuple[Expr, Dim]:
         """Describes the next contents of a slot. Returns where they go, and the capacity that a cache has there."""
@@ -222,16 +216,3 @@ def _as_matrix(shape: Shape, axis: int) -> tuple[Dim, Dim]:
 def _roomy(needed: Dim, slot: Slot) -> Dim:
     """Half as much again, so that growing costs each position a constant time."""
     return d.round_up(d.minimum(needed + needed // 2, slot.most), CAPACITY_STEP)
-
-
-@cache
-def _spread() -> Kernel:
-    """Moves rows further apart where they lie. It goes backwards, since a row may land on its own end or the next."""
-    k = KernelBuilder("spread")
-    data = k.parameter("rows", DType.u8)
-    vectors = d.ceildiv(_USED, CAPACITY_STEP)
-    with k.loop(1, _ROWS) as rows_done, k.loop(0, vectors) as vectors_done:
-        row = _ROWS - rows_done
-        column = (vectors - 1 - vectors_done) * CAPACITY_STEP + d.lane(CAPACITY_STEP)
-        k.store(data, row * _NEW_PITCH + column, data[row * _OLD_PITCH + column])
-    return k.finish()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..kernel.ir import Kernel
     from ..routines.tracing import Routine
     from .group import Group, Operand
-    from .host import Program
+    from .host import Host, Program
     from .weights import Weights
 
 Form = Literal["kiln", "object", "module"]
@@ -59,7 +59,7 @@ class Target(Protocol):
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
         """For one that has a meaning: its own kernel, or one that suits the target better."""
 
-    def program(self, graph: Region, weights: Weights | None = None) -> Program:
+    def program(self, graph: Region, weights: Weights | None = None, writer: type[Host] = ...) -> Program:
         """The host program and its kernels. Programs for several targets may add to the same `weights`."""
 
     def image(self, entry: Kernel) -> Image:

@@ -14,8 +14,7 @@ from ..ir.primitives import Generate, Slice
 from ..ir.scalars import lift
 from ..ir.types import TensorType
 from ..routines.tracing import Routine
-from .host import Host
-from .target import Target
+from .host import Host, Program
 
 
 class Reading(IntEnum):
@@ -28,24 +27,40 @@ class Reading(IntEnum):
     BYTES = 4
 
 
+def timed_nodes(graph: Region) -> list[Node]:
+    return [node for node in graph.walk() if isinstance(node.primitive, Fused | Routine)]
+
+
+def table_type(graph: Region) -> TensorType:
+    return TensorType(DType.i64, d.shape_of([len(timed_nodes(graph)), len(Reading)]))
+
+
 class TimingHost(Host):
-    def __init__(self, graph: Region, target: Target) -> None:
-        super().__init__(graph, target)
-        self.timed = [node for node in graph.walk() if isinstance(node.primitive, Fused | Routine)]
-        self.table_type = TensorType(DType.i64, d.shape_of([len(self.timed), len(Reading)]))
-        self._table = self.k.buffer_at(self._output(len(graph.results), self.table_type), DType.i64)
-        with self.k.loop(0, self.table_type.size) as position:
-            self.k.store(self._table, position, 0)
+    def write(self) -> Program:
+        k, type = self.k, table_type(self._graph)
+        self._rows = {node: number * len(Reading) for number, node in enumerate(timed_nodes(self._graph))}
+        block = self.memory.obtain(Service.ALLOCATE, type.bytes)
+        self._table = k.buffer_at(block, DType.i64)
+        with k.loop(0, type.size) as position:
+            k.store(self._table, position, 0)
+        return super().write()
+
+    def _give_outputs(self) -> None:
+        super()._give_outputs()
+        type = table_type(self._graph)
+        output = self._output(len(self._graph.results), type)
+        self.device.write(self.k, self.memory, output, self._table.address(), type.bytes)
+        self.k.request(Service.RELEASE, self._table.address())
 
     def _node(self, node: Node) -> None:
-        if node not in self.timed:
+        if node not in self._rows:
             super()._node(node)
             return
-        k, row = self.k, self.timed.index(node) * len(Reading)
-        start = k.request(Service.CLOCK)
+        k, row = self.k, self._rows[node]
+        start = self.device.clock(k)
         super()._node(node)
         k.store(self._table, row + Reading.START, start)
-        additions = k.request(Service.CLOCK) - start, lift(1), lift(operations_of(node)), lift(_bytes(node))
+        additions = self.device.clock(k) - start, lift(1), lift(operations_of(node)), lift(_bytes(node))
         for column, amount in enumerate(additions, Reading.NANOSECONDS):
             k.store(self._table, row + column, self._table[row + column] + amount)
 

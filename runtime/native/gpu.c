@@ -101,6 +101,7 @@ KILN_ABI kiln_word kiln_device(kiln_call *call, kiln_word operation, kiln_word a
     case KILN_GPU_IMAGE: return gpu->program->architecture;
     case KILN_GPU_CLOCK: return kiln_gpu_clock(gpu);
     case KILN_GPU_WRITE: return kiln_gpu_write(gpu, (cu_address)a, KILN_POINTER(b), c);
+    case KILN_GPU_STATE: return kiln_gpu_state(gpu, a, b);
     }
     return kiln_gpu_fail(call, KILN_NEWER_FILE, "the file is from a newer Tensorkiln; upgrade this one");
 }

@@ -21,6 +21,7 @@ enum {
     KILN_GPU_IMAGE,    /* The architecture that the loaded kernels were written for: 80 for sm_80. */
     KILN_GPU_CLOCK,    /* Runs the launches so far. Gives the nanoseconds that all those have taken which it ran. */
     KILN_GPU_WRITE,    /* (to, from, bytes): copies from the host, after the launches so far. */
+    KILN_GPU_STATE,    /* (number, bytes), as in kiln_table. */
 };
 
 enum { KILN_GPU_MAX_ARGUMENTS = 512, KILN_GPU_DTYPES = 64 };
@@ -64,7 +65,7 @@ typedef struct kiln_gpu_program {
 
 typedef struct kiln_gpu_buffer kiln_gpu_buffer;
 
-/* An output that stays on the GPU. Whoever borrows it may let go on any thread, so Python does not count them. */
+/* An output or a state that stays on the GPU. Whoever borrows it may let go on any thread. */
 typedef struct kiln_gpu_output_memory {
     struct kiln_gpu_output_memory *next_free;
     cu_address address;
@@ -138,6 +139,12 @@ kiln_gpu_output_memory *kiln_gpu_take_output(kiln_gpu *gpu, int64_t bytes);
 void kiln_gpu_let_go(kiln_gpu_output_memory *memory);
 void kiln_gpu_count_output_makers(int change);
 void kiln_gpu_trim_outputs(void);
+
+/* Makes `*memory` the caller's alone and large enough, with its first `used` bytes kept. It may start as null. */
+bool kiln_gpu_own(kiln_gpu *gpu, kiln_gpu_output_memory **memory, int64_t used, int64_t bytes);
+
+/* stream.c */
+kiln_word kiln_gpu_state(kiln_gpu *gpu, kiln_word number, kiln_word bytes);
 
 /* gpu_graphs.c. The first gives a CUresult. */
 int kiln_gpu_submit(kiln_gpu *gpu);

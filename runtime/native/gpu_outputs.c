@@ -1,4 +1,4 @@
-/* Memory for outputs that stay on the GPU. It can outlive its context, so the process has one free list for it. */
+/* Memory for outputs and state on the GPU. It can outlive its context, so the process has one free list for it. */
 #include <stdlib.h>
 
 #include "gpu.h"
@@ -73,4 +73,21 @@ void kiln_gpu_let_go(kiln_gpu_output_memory *memory) {
     }
     atomic_flag_clear(&outputs_lock);
     if (!is_wanted) free_output(memory);
+}
+
+bool kiln_gpu_own(kiln_gpu *gpu, kiln_gpu_output_memory **memory, int64_t used, int64_t bytes) {
+    kiln_gpu_output_memory *old = *memory;
+    if (old && old->holders == 1 && bytes <= kiln_gpu_class_bytes(old->size_class)) return true;
+    kiln_gpu_output_memory *fresh = kiln_gpu_take_output(gpu, bytes > used ? bytes : used);
+    if (!fresh) return false;
+    bool is_copied = true;
+    if (old) {
+        is_copied = kiln_gpu_flush(gpu);
+        int result = used ? kiln_cuda.cuMemcpyDtoDAsync_v2(fresh->address, old->address, (size_t)used, gpu->stream) : 0;
+        is_copied &= kiln_driver_did(gpu->call, result, "copy a stream's state");
+        is_copied &= kiln_gpu_wait(gpu); /* Another context may take the old memory at once. */
+        kiln_gpu_let_go(is_copied ? old : fresh);
+    }
+    if (is_copied) *memory = fresh;
+    return is_copied;
 }

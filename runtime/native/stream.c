@@ -3,11 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "internal.h"
+#include "gpu.h"
 
 typedef struct state_buffer {
     char *allocation;
     size_t room, used; /* In bytes from its aligned start. A reset keeps the room. */
+    kiln_gpu_output_memory *on_gpu; /* In place of the allocation. A stream shares it with its copies until one runs. */
 } state_buffer;
 
 struct kiln_stream {
@@ -50,7 +51,7 @@ static kiln_word no_room_for_state(kiln_call *call, kiln_word bytes) {
     return kiln_fail(call, KILN_OUT_OF_MEMORY, KILN_WORD(message), bytes, 0, 0, 0);
 }
 
-KILN_ABI kiln_word kiln_state(kiln_call *call, kiln_word number, kiln_word bytes) {
+static kiln_word lend_state(kiln_call *call, kiln_gpu *gpu, kiln_word number, kiln_word bytes) {
     kiln_context *context = kiln_context_of(call);
     kiln_stream *stream = context->stream;
     if (!stream) {
@@ -64,13 +65,22 @@ KILN_ABI kiln_word kiln_state(kiln_call *call, kiln_word number, kiln_word bytes
     state_buffer *buffer = &stream->buffers[number];
     kiln_word more = bytes - (kiln_word)buffer->used;
     if (more > 0 && !kiln_may_take(call, more)) return 0;
-    if (!make_room(buffer, (size_t)bytes)) return no_room_for_state(call, more);
+    if (gpu && !kiln_gpu_own(gpu, &buffer->on_gpu, (int64_t)buffer->used, bytes)) return 0;
+    if (!gpu && !make_room(buffer, (size_t)bytes)) return no_room_for_state(call, more);
     if (more > 0) {
         buffer->used = (size_t)bytes;
         stream->bytes += more;
         context->heap_bytes += more;
     }
-    return KILN_WORD(start_of(buffer));
+    return gpu ? (kiln_word)buffer->on_gpu->address : KILN_WORD(start_of(buffer));
+}
+
+KILN_ABI kiln_word kiln_state(kiln_call *call, kiln_word number, kiln_word bytes) {
+    return lend_state(call, NULL, number, bytes);
+}
+
+kiln_word kiln_gpu_state(kiln_gpu *gpu, kiln_word number, kiln_word bytes) {
+    return lend_state(gpu->call, gpu, number, bytes);
 }
 
 kiln_stream *kiln_stream_new(const kiln_model *model) {
@@ -81,7 +91,10 @@ kiln_stream *kiln_stream_new(const kiln_model *model) {
 
 void kiln_stream_free(kiln_stream *stream) {
     if (!stream) return;
-    for (size_t i = 0; i < stream->count; i++) free(stream->buffers[i].allocation);
+    for (size_t i = 0; i < stream->count; i++) {
+        free(stream->buffers[i].allocation);
+        if (stream->buffers[i].on_gpu) kiln_gpu_let_go(stream->buffers[i].on_gpu);
+    }
     free(stream->buffers);
     free(stream);
 }
@@ -159,6 +172,11 @@ static bool copy_state(const kiln_stream *stream, kiln_stream *copy) {
     for (size_t i = 0; i < stream->count; i++) {
         const state_buffer *buffer = &stream->buffers[i];
         if (!buffer->used) continue;
+        if (buffer->on_gpu) {
+            buffer->on_gpu->holders++;
+            copy->buffers[i] = *buffer;
+            continue;
+        }
         if (!make_room(&copy->buffers[i], buffer->used)) return false;
         memcpy(start_of(&copy->buffers[i]), start_of(buffer), buffer->used);
         copy->buffers[i].used = buffer->used;

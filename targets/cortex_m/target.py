@@ -45,8 +45,8 @@ class CortexMTarget(CpuTarget):
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
         return routine.kernel
 
-    def program(self, graph: Region, weights: Weights | None = None) -> Program:
-        program = Host(graph, self, weights).write()
+    def program(self, graph: Region, weights: Weights | None = None, writer: type[Host] = Host) -> Program:
+        program = writer(graph, self, weights).write()
         return replace(program, entry=for_one_core(program.entry, self.machine))
 
     def image(self, entry: Kernel) -> Image:

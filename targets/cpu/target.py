@@ -69,13 +69,13 @@ class CpuTarget:
         has_products = isinstance(routine.meaning, Multiplying)
         return with_tiles(routine, operands, self.machine) if has_products else routine.kernel
 
-    def program(self, graph: Region, weights: Weights | None = None) -> Program:
+    def program(self, graph: Region, weights: Weights | None = None, writer: type[Host] = Host) -> Program:
         if (pool := current_pool()) is None:
-            return Host(graph, self, weights).write()
+            return writer(graph, self, weights).write()
         builder = Builder(self, pool)
         kernels = Kernels(self, builder.write)
         builder.foresee(kernels.recipes(graph.walk()))
-        return Host(graph, self, weights, kernels=kernels).write()
+        return writer(graph, self, weights, kernels=kernels).write()
 
     def listing(self, graph: Region, stage: str) -> str:
         if stage == "ptx":

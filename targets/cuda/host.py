@@ -14,7 +14,6 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.graph import Node, Region
 from ...compiler.ir.primitives import Constant
 from ...compiler.ir.scalars import Expr, lift
-from ...compiler.ir.state import StreamInputs
 from ...compiler.ir.terms import Leaf
 from ...compiler.ir.types import MapType, TensorType
 from ...compiler.kernel import ir
@@ -54,6 +53,7 @@ class GpuDevice(Device):
     """Each kernel that is launched goes into the `package`."""
 
     overwrites_operands = False
+    has_fast_threads = False
 
     def __init__(self, package: Package) -> None:
         self._stub_of = cache(partial(stub_of, package=package))
@@ -71,10 +71,22 @@ class GpuDevice(Device):
         return self._stub_of(kernel)
 
     def readable(self, k: KernelBuilder, memory: Memory, address: Expr, type: TensorType) -> Expr:
-        """The one place where the host waits for the GPU."""
+        """The host waits for the GPU here."""
         copy = k.local("copy", type.dtype, int(type.size))
         memory.obtain(Service.DEVICE, *device_arguments(Operation.READ, copy.address(), address, type.bytes))
         return copy.address()
+
+    def write(self, k: KernelBuilder, memory: Memory, address: Expr, source: Expr, size: Dim) -> None:
+        memory.obtain(Service.DEVICE, *device_arguments(Operation.WRITE, address, source, size))
+
+    def wait(self, k: KernelBuilder, memory: Memory) -> None:
+        memory.obtain(Service.DEVICE, *device_arguments(Operation.READ))
+
+    def clock(self, k: KernelBuilder) -> Expr:
+        return k.request(Service.DEVICE, *device_arguments(Operation.CLOCK))
+
+    def state(self, k: KernelBuilder, number: Dim, size: Dim) -> Expr:
+        return k.request(Service.DEVICE, *device_arguments(Operation.STATE, number, size))
 
 
 def refuse_host_work(graph: Region) -> None:
@@ -85,8 +97,6 @@ def refuse_host_work(graph: Region) -> None:
         body = node.primitive.kernel.body if isinstance(node.primitive, Routine) else []
         return any(isinstance(s, ir.Request) or CALL in s.mentions() for s in ir.statements(body))
 
-    if isinstance(graph.nodes[0].primitive, StreamInputs):
-        raise ModelError("a stream cannot keep its state on a GPU; leave out state=, or compile the model for 'host'")
     if nodes := [node for node in graph.walk() if needs_host(node)]:
         origins = list(dict.fromkeys(origin for node in nodes for origin in node.origins)) or ["its inputs or outputs"]
         raise ModelError(

@@ -38,6 +38,7 @@ class Operation(IntEnum):
     IMAGE = 9
     CLOCK = 10
     WRITE = 11
+    STATE = 12
 
 
 class Package:

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...compiler.ir.control import Inputs
 from ...compiler.ir.graph import Region
 from ...compiler.kernel.ir import Kernel
 from ...compiler.lowering.group import Group, Operand
 from ...compiler.lowering.host import Host, Program
 from ...compiler.lowering.maps import write
+from ...compiler.lowering.state import fed_ports
 from ...compiler.lowering.target import Form
 from ...compiler.lowering.weights import Weights
 from ...compiler.routines.tracing import Routine
@@ -65,14 +67,18 @@ class CudaTarget:
     def lower_routine(self, routine: Routine, operands: tuple[Operand, ...]) -> Kernel:
         return parallel_kernel(routine, operands)
 
-    def program(self, graph: Region, weights: Weights | None = None) -> Program:
+    def program(self, graph: Region, weights: Weights | None = None, writer: type[Host] = Host) -> Program:
         """With the GPU's code among its weights."""
-        return with_package(*self.lower(graph, weights), inputs=len(graph.nodes[0].outputs))
+        entry = graph.nodes[0].primitive
+        assert isinstance(entry, Inputs)
+        return with_package(*self.lower(graph, weights, writer), inputs=len(fed_ports(entry)))
 
-    def lower(self, graph: Region, weights: Weights | None = None) -> tuple[Program, Package]:
+    def lower(
+        self, graph: Region, weights: Weights | None = None, writer: type[Host] = Host
+    ) -> tuple[Program, Package]:
         refuse_host_work(graph)
         package = Package(self.architectures)
-        return Host(graph, self, weights, GpuDevice(package)).write(), package
+        return writer(graph, self, weights, GpuDevice(package)).write(), package
 
     def image(self, entry: Kernel) -> Image:
         return self.host.image(entry)
