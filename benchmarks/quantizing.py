@@ -41,8 +41,11 @@ def ours(source, path, samples, **options):
 
 
 def static(source, path, samples):
-    bytes_ = quantization.QuantType.QUInt8
-    quantization.quantize_static(source, path, Reader(samples), per_channel=True, activation_type=bytes_)
+    """Its scales by channel need opset 13, which it does not see to itself."""
+    model, bytes_ = onnx.load(source), quantization.QuantType.QUInt8
+    if min(x.version for x in model.opset_import if not x.domain) < 13:
+        model = onnx.version_converter.convert_version(model, 13)
+    quantization.quantize_static(model, path, Reader(samples), per_channel=True, activation_type=bytes_)
 
 
 def dynamic(source, path, samples):

@@ -58,6 +58,12 @@ class Side:
         """How many elements a thread should read at once."""
         return max(run_length(self.dtype), _QUANTIZED_RUN if self.is_quantized else 1)
 
+    def is_quantized_on_the_way(self, batch: Shape) -> bool:
+        """Whether its bytes are made from wider elements, which then wait in registers."""
+        depth = d.symbol("any_depth")
+        loads = find("load", self.element((ZERO,) * len(batch), ZERO, depth))
+        return self.dtype.bytes == 1 and any(x.dtype.bytes > 1 and depth.symbol in x.leaves for x in loads)
+
     def runs_along_depth(self, batch: Shape) -> bool:
         """Whether neighbours in depth are as near in memory as neighbouring lines."""
         if self.extent == 1 or self.depth == 1:

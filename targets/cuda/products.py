@@ -121,7 +121,9 @@ def _by_suitable_tiles(k: GpuBuilder, plan: _Plan, contraction: Contraction) -> 
     rows, columns = contraction.left.extent, contraction.right.extent
     fills_gpu = d.at_most(plan.gpu.multiprocessors, d.product(contraction.tiles(large)))
     suits_large = fills_gpu * d.less(small.rows, rows) * d.less(small.columns, columns)
-    for is_large in k.either(_settled(suits_large, 1) if contraction.total.bytes < 8 else d.ZERO):
+    sides = contraction.left, contraction.right
+    would_spill = contraction.total.bytes == 8 or any(x.is_quantized_on_the_way(contraction.batch) for x in sides)
+    for is_large in k.either(d.ZERO if would_spill else _settled(suits_large, 1)):
         if is_large:
             _by_tiles(k, plan, contraction, large, dim(1), lambda _: contraction.store)
         else:

@@ -5,6 +5,7 @@ import pytest
 import tensorkiln
 from float_models import error_of, finished, images, operators, perceptron, residual_cnn, rows, weights
 from support import Graph, normal
+from tensorkiln.tools.quantizing.samples import input_ports, prepare
 
 
 def test_a_perceptron_becomes_int8_and_always_the_same_bytes():
@@ -118,3 +119,11 @@ def test_models_that_cannot_be_quantized():
     g = Graph()
     with pytest.raises(tensorkiln.Error, match="no MatMul, Gemm, Conv or embedding table"):
         tensorkiln.quantize(g.model(g.Relu(g.input("x", ["batch", 256]))), rows(8))
+
+
+def test_near_copies_are_kept_back_together():
+    """Eight scenes of four frames each. A frame would flatter the error if its scene had been calibrated on."""
+    given = [{"x": np.full((1, 256), scene, np.float32)} for scene in range(8) for _ in range(4)]
+    samples = prepare(given, input_ports(perceptron().graph), enough=8)
+    calibration, kept = ({sample["x"][0, 0] for sample in part} for part in (samples.calibration, samples.kept))
+    assert (len(samples.kept), len(kept)) == (8, 2) and kept.isdisjoint(calibration)

@@ -56,7 +56,8 @@ def quantize_within(
     if trial.verdict.bound > budget:
         run_seconds = sum(costs.seconds(site, None) for site in all_options)
         count = min(max(int(_PROBING_SECONDS / run_seconds / len(options)), _LEAST_PROBED), _MOST_PROBED)
-        errors = sensitivities(network, trial.plan, samples.kept[:count], references[:count], say)
+        some = slice(None, None, max(len(references) // count, 1))
+        errors = sensitivities(network, trial.plan, samples.kept[some], references[some], say)
         trial = search(options, errors, trial.verdict, budget, attempt)
 
     say("Timing")

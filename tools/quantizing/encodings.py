@@ -28,6 +28,7 @@ _WIDENED_SHARES = (0, 0.25, 0.5, 0.75, 0.9, 1)
 # Where the extreme of a sample is clipped, about so many of its values are.
 _CLIPPED_TOGETHER = 4
 _SAMPLED_COLUMNS = 128
+_LEFT_OUT_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -71,16 +72,16 @@ class ErrorModel:
         return float(_AFTER_FEEDBACK * _ROUNDING_VARIANCE * self._terms * squares)
 
     def _static_candidates(self) -> Iterator[Candidate]:
-        """Each sample's clipping is judged by the range that the others alone would have given."""
+        """Each sample's clipping is judged by a range without the most extreme few, which may be near copies."""
         ranges = self._ranges
         lows, highs = np.sort(ranges.lows, 0).astype(np.float64), np.sort(ranges.highs, 0).astype(np.float64)[::-1]
-        second = min(1, len(lows) - 1)
+        unseen = min(max(len(lows) // _LEFT_OUT_SHARE, 1), len(lows) - 1)
         needed = self._fit(lows[0], highs[0], 1, 0)[0]
         weight = min(_CLIPPED_TOGETHER, ranges.count / len(lows)) / ranges.count
         for shape, share, headroom in itertools.product((self._balanced, 1), _WIDENED_SHARES, _HEADROOMS):
             least = shape * np.quantile(needed * headroom / shape, share)
             steps, zeros = self._fit(lows[0], highs[0], headroom, least)
-            blind_steps, blind_zeros = self._fit(lows[second], highs[second], headroom, least)
+            blind_steps, blind_zeros = self._fit(lows[unseen], highs[unseen], headroom, least)
             under = np.maximum(-blind_zeros * blind_steps - lows, 0)
             over = np.maximum(highs - (_LEVELS - blind_zeros) * blind_steps, 0)
             clipping = weight * (np.square(under) + np.square(over)).sum(0)

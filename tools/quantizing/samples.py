@@ -48,9 +48,15 @@ def prepare(given: Feeds | Iterable[Feeds], ports: tuple[Port, ...], enough: int
                 f"{list(sample[port.name].shape)}, but the model expects {port.describe()}"
             )
     samples = samples[:: max(-(-len(samples) // MOST_SAMPLES), 1)]
-    # Spread out, since samples often come sorted.
-    kept = range(_KEPT_SHARE - 1, len(samples), _KEPT_SHARE)
+    kept = _kept_back(len(samples))
     return Samples([x for number, x in enumerate(samples) if number not in kept], [samples[n] for n in kept])
+
+
+def _kept_back(count: int) -> list[int]:
+    """Two runs of them. Neighbours are often near copies, as frames or crops are, which would flatter the result."""
+    first = count // _KEPT_SHARE // 2
+    second = count // _KEPT_SHARE - first
+    return [*range(count // 2 - first, count // 2), *range(count - second, count)]
 
 
 def _checked(number: int, sample: Feeds, ports: tuple[Port, ...]) -> Feeds:
