@@ -122,7 +122,10 @@ def _by_suitable_tiles(k: GpuBuilder, plan: _Plan, contraction: Contraction) -> 
     fills_gpu = d.at_most(plan.gpu.multiprocessors, d.product(contraction.tiles(large)))
     suits_large = fills_gpu * d.less(small.rows, rows) * d.less(small.columns, columns)
     sides = contraction.left, contraction.right
-    would_spill = contraction.total.bytes == 8 or any(x.is_quantized_on_the_way(contraction.batch) for x in sides)
+    # Without `cp.async`, each byte on its way to a tile takes a register.
+    holds_bytes = plan.dtypes[0].bytes == 1 and not plan.gpu.is_ampere_or_later
+    holds_floats = any(side.is_quantized_on_the_way(contraction.batch) for side in sides)
+    would_spill = contraction.total.bytes == 8 or holds_bytes or holds_floats
     for is_large in k.either(d.ZERO if would_spill else _settled(suits_large, 1)):
         if is_large:
             _by_tiles(k, plan, contraction, large, dim(1), lambda _: contraction.store)
