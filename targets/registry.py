@@ -9,14 +9,24 @@ from ..runtime.errors import Error
 from ..runtime.precision import Precision
 from .cortex_m.target import find_cortex_m_targets
 from .cpu.target import CpuTarget, find_cpu_targets
-from .cuda.target import find_cuda_targets
+from .cuda.gpus import is_cuda
 from .wasm.target import find_wasm_targets
+
+
+def _find_cuda_targets(names: Sequence[object], compact: bool, precision: Precision) -> Sequence[Target]:
+    """Importing its templates would delay every other compilation."""
+    if not any(map(is_cuda, names)):
+        return []
+    from .cuda.target import find_cuda_target
+
+    return [find_cuda_target(names, precision)]
+
 
 # Each gives nothing for the names of another kind, but for the last, which refuses them.
 _KINDS: list[Callable[[Sequence[object], bool, Precision], Sequence[Target]]] = [
     find_wasm_targets,
     find_cortex_m_targets,
-    find_cuda_targets,
+    _find_cuda_targets,
     find_cpu_targets,
 ]
 

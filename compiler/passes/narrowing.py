@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...runtime.threads import map_on_threads
 from ..ir.builder import append
 from ..ir.dtypes import DType
 from ..ir.graph import Node, Region, Value
@@ -16,6 +17,7 @@ from .rewriter import rewrite
 # A smaller weight stays in cache, where widening costs more than it saves.
 _MIN_WEIGHTS = 1 << 16
 _SAMPLE = 256
+_PIECE = 1 << 17
 
 
 def narrow_constants(graph: Region) -> None:
@@ -44,6 +46,17 @@ def _candidates(value: Value, size: int) -> tuple[DType, ...]:
 
 
 def _exactly(array: np.ndarray, dtype: DType) -> np.ndarray | None:
-    with np.errstate(all="ignore"):
-        narrow = array.astype(dtype.numpy)
-    return narrow if np.array_equal(narrow.astype(array.dtype).view(np.uint32), array.view(np.uint32)) else None
+    """By pieces, which stay in cache, and which the cores can share."""
+    wide = np.ascontiguousarray(array).reshape(-1)
+    narrow = np.empty(wide.shape, dtype.numpy)
+
+    def is_exact(start: int) -> bool:
+        old, new = wide[start : start + _PIECE], narrow[start : start + _PIECE]
+        if dtype is DType.bf16:
+            new.view(np.uint16)[:] = old.view(np.uint32) >> 16
+            return not old.view(np.uint16)[::2].any()
+        with np.errstate(all="ignore"):
+            new[:] = old
+        return np.array_equal(new.astype(old.dtype).view(np.uint32), old.view(np.uint32))
+
+    return narrow.reshape(array.shape) if all(map_on_threads(is_exact, range(0, wide.size, _PIECE))) else None

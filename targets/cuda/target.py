@@ -22,7 +22,7 @@ from ...runtime.format import Image
 from ...runtime.precision import Precision
 from ..cpu.machines import MACHINES
 from ..cpu.target import CpuTarget
-from .gpus import generations, is_cuda, parse_target
+from .gpus import generations, parse_target
 from .host import GpuDevice, refuse_host_work, with_package
 from .kernels import TEMPLATES, lower_group
 from .package import Package
@@ -92,10 +92,7 @@ class CudaTarget:
         return package.ptx() if stage == "ptx" else "\n".join(x.named(name) for name, x in package.sources.items())
 
 
-def find_cuda_targets(names: Sequence[object], compact: bool, precision: Precision) -> list[CudaTarget]:
-    """If it is among the names, which it must be alone."""
-    if not any(map(is_cuda, names)):
-        return []
+def find_cuda_target(names: Sequence[object], precision: Precision) -> CudaTarget:
     if len(names) > 1:
         raise Error("a CUDA target goes alone; for several GPUs, write cuda:sm_80,sm_90")
     architectures, tf32 = parse_target(str(names[0]))
@@ -103,4 +100,4 @@ def find_cuda_targets(names: Sequence[object], compact: bool, precision: Precisi
         precision = Precision.HIGH
     # The host program only counts and launches, so it is built for the plainest CPU of this one's family.
     host = MACHINES["aarch64" if platform.machine().lower() in ("aarch64", "arm64") else "x86-64-v2"]
-    return [CudaTarget(CpuTarget(host), architectures, tf32, precision)]
+    return CudaTarget(CpuTarget(host), architectures, tf32, precision)

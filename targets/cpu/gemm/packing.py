@@ -16,6 +16,8 @@ from ....compiler.ir.subnormals import is_subnormal
 from ....compiler.lowering.group import Bindings
 from ....compiler.lowering.storage import Strided, linear_parts
 
+_CACHED_ELEMENTS = 1 << 16
+
 
 def as_panels(matrices: np.ndarray, width: int, batch_rank: int) -> np.ndarray:
     """From [*batch, *K, N] to [*batch, panel, *K, width], padded with zeros."""
@@ -41,7 +43,8 @@ def as_words(matrices: np.ndarray, bits: int, kr: int) -> np.ndarray:
 
 def without_subnormals(weights: np.ndarray) -> np.ndarray:
     """In place. A subnormal weight costs some CPUs a hundred cycles at each use."""
-    weights[is_subnormal(weights)] = 0
+    for piece in np.array_split(weights, min(len(weights), weights.size // _CACHED_ELEMENTS) or 1):
+        piece[is_subnormal(piece)] = 0
     return weights
 
 
