@@ -12,11 +12,12 @@ from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 
 _FEATURES = Features(fma=True, half_conversions=True, few_registers=True, index_type=DType.i32, stack_alignment=8)
+# LLVM 22 aborts on some conversions of halves and of fixed point, and gets NaN wrong when it compares vectors.
+_WITH_HELIUM = replace(_FEATURES, half_conversions=False, fixed_point_conversions=False, float_vector_comparisons=False)
 
 
 def _core(processor: Processor, examples: str, vector_bytes: int, microkernels: tuple[MicroKernel, ...]) -> Machine:
-    # LLVM 22 aborts on some conversions of halves for a core with Helium.
-    features = replace(_FEATURES, half_conversions=vector_bytes == 4)
+    features = _FEATURES if vector_bytes == 4 else _WITH_HELIUM
     return Machine(
         name=processor.name, examples=examples, cpu=None, processor=processor, features=features,
         vector_bytes=vector_bytes, cache_bytes=0, microkernels=microkernels,

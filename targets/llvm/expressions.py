@@ -72,7 +72,8 @@ class Expressions:
             case "bitcast":
                 return body.value(f"bitcast {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
             case "truncate":
-                return body.value(f"fptosi {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
+                floats = body.unscaled(args[0])
+                return body.value(f"fptosi {floats} to {type_name(x.dtype, floats.width)}", x.dtype, floats.width)
             case "across":
                 return across(body, x.attr, args[0])
             case "pick" if x.width == 1:

@@ -26,9 +26,21 @@ def operate(body: Body, op: str, *args: Operand) -> Operand:
     wide = [body.splat(arg, width) for arg in args]
     if op in ("eq", "lt", "le"):
         a, b = wide
-        kind = "fcmp o" if a.dtype in FLOATS else "icmp " + ("" if op == "eq" else "s" if a.dtype in SIGNED else "u")
-        return body.value(f"{kind}{op} {a}, {b.name}", DType.bool, width)
+        if a.dtype in FLOATS:
+            return _compare_floats(body, f"o{op}", a, b)
+        sign = "" if op == "eq" else "s" if a.dtype in SIGNED else "u"
+        return body.value(f"icmp {sign}{op} {a}, {b.name}", DType.bool, width)
     return _float(body, op, *wide) if args[0].dtype in FLOATS else _integer(body, op, *wide)
+
+
+def _compare_floats(body: Body, condition: str, a: Operand, b: Operand) -> Operand:
+    if a.width == 1 or body.module.features.float_vector_comparisons:
+        return body.value(f"fcmp {condition} {a}, {b.name}", DType.bool, a.width)
+    result = Operand("poison", DType.bool, a.width)
+    for lane in map(literal, range(a.width)):
+        holds = _compare_floats(body, condition, lane_of(body, a, lane), lane_of(body, b, lane))
+        result = body.value(f"insertelement {result}, {holds}, {lane}", DType.bool, a.width)
+    return result
 
 
 def binary(body: Body, instruction: str, a: Operand, b: Operand) -> Operand:
@@ -50,7 +62,7 @@ def _float(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
         (y,) = more
         a, b = (y, x) if x.name.startswith("%") and not y.name.startswith("%") else (x, y)
         result = operate(body, "select", operate(body, "lt", *((b, a) if op == "max" else (a, b))), a, b)
-        return operate(body, "select", body.value(f"fcmp uno {a}, {a.name}", DType.bool, a.width), a, result)
+        return operate(body, "select", _compare_floats(body, "uno", a, a), a, result)
     if op == "fma" and not body.module.features.fma:
         return binary(body, "fadd", binary(body, "fmul", x, more[0]), more[1])
     return _intrinsic(body, _FLOAT_INTRINSICS[op], x, *more)
@@ -102,7 +114,7 @@ def _divide(body: Body, op: str, x: Operand, divisor: Operand) -> Operand:
 
 def _saturate(body: Body, x: Operand, to: DType) -> Operand:
     """LLVM's own saturating conversion takes a vector apart on x86."""
-    name = body.name(f"fpto{'s' if to in SIGNED else 'u'}i {x} to {type_name(to, x.width)}")
+    name = body.name(f"fpto{'s' if to in SIGNED else 'u'}i {body.unscaled(x)} to {type_name(to, x.width)}")
     result, (low, high) = body.value(f"freeze {Operand(name, to, x.width)}", to, x.width), value_range(to)
     result = operate(body, "select", operate(body, "le", x, literal(low, x.dtype)), literal(low, to), result)
     result = operate(body, "select", operate(body, "le", literal(high + 1, x.dtype), x), literal(high, to), result)
@@ -128,7 +140,7 @@ def convert(body: Body, x: Operand, to: DType) -> Operand:
     if source in FLOATS and to in FLOATS:
         return instruction("fpext" if to.bytes > source.bytes else "fptrunc")
     if to in FLOATS:
-        return instruction("sitofp" if source in SIGNED else "uitofp")
+        return body.unscaled(instruction("sitofp" if source in SIGNED else "uitofp"))
     if source in FLOATS:
         return convert(body, _saturate(body, x, saturating_step(to)), to)
     if x.type == target:

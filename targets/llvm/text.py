@@ -70,6 +70,8 @@ class Features:
     half_conversions: bool
     narrowing_stores: bool = False
     bfloat_rounding: bool = False
+    float_vector_comparisons: bool = True
+    fixed_point_conversions: bool = True
     few_registers: bool = False
     index_type: DType = DType.i64
     stack_alignment: int = ALIGNMENT
@@ -169,6 +171,12 @@ class Body:
     def hidden(self, x: Operand) -> Operand:
         """The same integer, of which LLVM knows nothing."""
         return self.value(f'call {x.type} asm "", "=r,0"({x}) nounwind willreturn memory(none)', x.dtype)
+
+    def unscaled(self, x: Operand) -> Operand:
+        """Floats beside a conversion. LLVM would fold a power of two that multiplies them into it."""
+        if x.width == 1 or self.module.features.fixed_point_conversions:
+            return x
+        return self.value(f'call {x.type} asm "", "=w,0"({x}) nounwind willreturn memory(none)', x.dtype, x.width)
 
     def splat(self, x: Operand, width: int) -> Operand:
         if x.width == width:

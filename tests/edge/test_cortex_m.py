@@ -80,6 +80,14 @@ def test_quantizing_rounds_ties_to_even_and_saturates(core, zero_point, tmp_path
     assert_same_bits(tmp_path, g.model(g.QuantizeLinear(g.input("x", x.shape), 1.0, zero_point)), [x], core)
 
 
+def test_helium_compares_nans_as_others_do(tmp_path):
+    g, x = Graph(), np.float32([np.nan, -1, 0, -0.0, 1, np.inf, -np.inf, 1e-3] * 2)
+    g.input("x", x.shape)
+    comparisons = (getattr(g, op)("x", 0.0) for op in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"))
+    narrow = g.Cast(g.Cast("x", to=onnx.TensorProto.FLOAT8E5M2), to=onnx.TensorProto.FLOAT)
+    assert_same_bits(tmp_path, g.model(g.IsNaN("x"), g.Relu("x"), narrow, *comparisons), [x], "cortex-m55")
+
+
 def test_open_dims_and_the_soft_float_abi(tmp_path):
     g = Graph()
     model = g.model(g.Tanh(g.MatMul(g.input("x", ["rows", 19]), normal(19, 13))))
