@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..runtime.errors import Error
 from ..targets.bare.objects import BareModel, compile_bare
 from ..targets.bare.systems import SYSTEMS, System
 from ..targets.wasm.module import compile_module
@@ -15,6 +14,4 @@ def compile_object(compilation: Compilation, prefix: str, system: System = SYSTE
 
 
 def compile_web_module(compilation: Compilation, name: str) -> dict[str, bytes | memoryview]:
-    if compilation.state:
-        raise Error("a JavaScript module keeps no state; leave out --state, and pass the state from run to run")
     return compile_module(compilation.graph, compilation.signature, compilation.ranges, compilation.target, name)

@@ -94,7 +94,7 @@ def _new_block(k: KernelBuilder, size: Expr) -> Buffer:
     return k.buffer_at(block, DType.i64)
 
 
-def _copy_words(k: KernelBuilder, source: Expr, target: Expr, count: Expr | int) -> None:
+def copy_words(k: KernelBuilder, source: Expr, target: Expr, count: Expr | int) -> None:
     old, new = k.buffer_at(source, DType.i64), k.buffer_at(target, DType.i64)
     with k.loop(0, k.bind(lift(count))) as word:
         k.store(new, word, old[word])
@@ -121,7 +121,7 @@ def splice(k: KernelBuilder, source: Expr, owner: Expr, position: Expr, erase: E
     with k.branch(~is_private.value):
         k.assign(block, _new_block(k, room).address())
         with k.loop(0, k.bind(count.value)) as number:
-            _copy_words(k, old.item(number).address, new.following(1 + number).address, words)
+            copy_words(k, old.item(number).address, new.following(1 + number).address, words)
             k.request(Service.RETAIN, old.item(number)[ValueField.OWNER])
         k.request(Service.RELEASE, owner)
 
@@ -134,12 +134,12 @@ def splice(k: KernelBuilder, source: Expr, owner: Expr, position: Expr, erase: E
         moved = k.bind(where(inserted > erase, lift(later - 1 - step), lift(step)))
         before = place.following(k.bind(erase) + moved)
         after = place.following(k.bind(inserted) + moved)
-        _copy_words(k, before.address, after.address, words)
+        copy_words(k, before.address, after.address, words)
 
     with k.branch(~equal(item, 0)):
-        _copy_words(k, item, place.address, words)
+        copy_words(k, item, place.address, words)
         dims = _new_block(k, place[ValueField.RANK] * WORD_BYTES)
-        _copy_words(k, place[ValueField.DIMS], dims.address(), place[ValueField.RANK])
+        copy_words(k, place[ValueField.DIMS], dims.address(), place[ValueField.RANK])
         k.store(dims, _Block.HELD, k.request(Service.RETAIN, place[ValueField.OWNER]))
         place[ValueField.DIMS] = place[ValueField.OWNER] = dims.address()
         k.assign(dtype, place[ValueField.DTYPE])

@@ -26,7 +26,22 @@ export interface Model {
   readonly relaxed: boolean;
   /** Computes on the calling thread and the model's workers. After an error, the model works as before. */
   run(inputs: Inputs): Promise<Outputs>;
+  /** A new conversation or signal, for a model that was compiled with --state. */
+  stream(): Stream;
   /** Ends the workers and drops the memory now, and not once the model has been collected. */
+  dispose(): void;
+}
+
+export interface Stream {
+  /** How many positions its caches hold. */
+  readonly length: number;
+  /** Without the state, in or out. A run that fails leaves the stream as it was. */
+  run(inputs: Inputs): Promise<Outputs>;
+  reset(): void;
+  /** Keeps the first positions. It throws if the model has state that each run replaces. */
+  truncate(length: number): void;
+  copy(): Stream;
+  /** Gives its memory to other streams now, and not once it has been collected. */
   dispose(): void;
 }
 

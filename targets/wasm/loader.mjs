@@ -7,6 +7,8 @@ const MOST_DEFAULT_THREADS = 8;
 const [KIND, DTYPE, , RANK, DIMS, DATA] = Array(6).keys();
 const RECORD_WORDS = 8;
 const TENSOR = 1;
+// The words of a stream. The two after RUNS each have a half for even counts of runs and one for odd.
+const [RUNS, LENGTH, , CAN_TRUNCATE, , BUFFERS] = Array(6).keys();
 // A shared memory of up to MOST_PAGES, as a module's import states it.
 const SHARED_LIMITS = [0x03, 0x00, 0x80, 0x80, 0x04];
 // A module with one function, which uses f32x4.relaxed_madd.
@@ -149,6 +151,7 @@ const abandoned = new FinalizationRegistry(endWorkers);
 // Hands out addresses upwards. What a run takes lies on top, and is dropped after it.
 class Heap {
   top = LAYOUT.dataBytes;
+  #free = new Map();
 
   constructor(shared) {
     const initial = this.top / PAGE_BYTES;
@@ -166,6 +169,16 @@ class Heap {
     }
     this.top = end;
     return address;
+  }
+
+  // Between runs, a block that lasts until it is given back. Sizes are powers of two, so that blocks fit again.
+  hold(bytes) {
+    const size = 2 ** Math.ceil(Math.log2(Math.max(bytes, ALIGNMENT)));
+    return { size, address: this.#free.get(size)?.pop() ?? this.take(size) };
+  }
+
+  giveBack({ size, address }) {
+    this.#free.set(size, [...(this.#free.get(size) ?? []), address]);
   }
 
   // It lasts only until the memory grows.
@@ -250,6 +263,130 @@ function result(heap, port, address) {
   return { data: heap.view(globalThis[port.array], words[DATA], product(dims)).slice(), dims };
 }
 
+function execute({ heap, places, run, workers }, feeds, state) {
+  requireNames(feeds, INPUTS);
+  const tensors = INPUTS.map((port) => checked(port, feeds[port.name]));
+  const floor = heap.top;
+  try {
+    const records = tensors.flatMap(({ data, dims }, n) => record(heap, INPUTS[n], heap.copy(data), dims));
+    const inputs = heap.copy(wordsOf(records));
+    const outputs = heap.copy(new BigInt64Array(OUTPUTS.length * RECORD_WORDS));
+    const { weights, pool, random, message } = places;
+    if (run(inputs, outputs, weights, pool, workers.length + 1, random, message, heap.top, state?.address)) {
+      const text = heap.view(Uint8Array, message, LAYOUT.messageBytes);
+      throw new Error(new TextDecoder().decode(text.slice(0, text.indexOf(0))));
+    }
+    return Object.fromEntries(OUTPUTS.map((port, n) => [port.name, result(heap, port, outputs + n * RECORD_WORDS * 8)]));
+  } finally {
+    heap.top = floor;
+    state?.adoptBuffers();
+  }
+}
+
+// Streams
+
+// A stream's memory. After its words come an address and a size for each buffer.
+class State {
+  #heap;
+  #blocks;
+
+  constructor(heap) {
+    this.#heap = heap;
+    this.#blocks = [heap.hold(8 * (BUFFERS + 2 * LAYOUT.stateBuffers))];
+    this.address = this.#blocks[0].address;
+    this.words.fill(0n);
+  }
+
+  get words() {
+    return this.#heap.view(BigInt64Array, this.address, BUFFERS + 2 * LAYOUT.stateBuffers);
+  }
+
+  // Moves into blocks of its own whatever lies elsewhere: where a run has grown it, or in the stream that it copies.
+  adoptBuffers() {
+    const strays = [];
+    for (let number = 1; number <= LAYOUT.stateBuffers; number++) {
+      const word = BUFFERS + 2 * (number - 1);
+      const [address, size] = this.#heap.words(this.address + 8 * word, 2);
+      if (address === (this.#blocks[number]?.address ?? 0)) continue;
+      strays.push({ number, word, bytes: this.#heap.view(Uint8Array, address, size).slice() });
+    }
+    try {
+      for (const { number, word, bytes } of strays) {
+        if (this.#blocks[number]) this.#heap.giveBack(this.#blocks[number]);
+        delete this.#blocks[number];
+        const { address, size } = (this.#blocks[number] = this.#heap.hold(bytes.length));
+        this.#heap.view(Uint8Array, address, size).set(bytes);
+        this.words.set(wordsOf([address, size]), word);
+      }
+    } catch (cause) {
+      this.#blocks.splice(1).forEach((block) => this.#heap.giveBack(block));
+      this.words.fill(0n);
+      throw new Error("WebAssembly has no memory left for the stream's state, so the stream has been reset", { cause });
+    }
+  }
+
+  free() {
+    this.#blocks.splice(0).forEach((block) => this.#heap.giveBack(block));
+  }
+}
+
+const abandonedStates = new FinalizationRegistry((state) => state.free());
+
+class Stream {
+  #engine;
+  #state;
+
+  constructor(engine) {
+    this.#engine = engine;
+    this.#state = new State(engine().heap);
+    abandonedStates.register(this, this.#state);
+  }
+
+  #living() {
+    if (!this.#state) throw new Error("the stream has been disposed of");
+    return this.#state;
+  }
+
+  #present(word) {
+    return word + Number(this.#living().words[RUNS] & 1n);
+  }
+
+  get length() {
+    return Number(this.#living().words[this.#present(LENGTH)]);
+  }
+
+  async run(feeds) {
+    return execute(this.#engine(), feeds, this.#living());
+  }
+
+  reset() {
+    this.#living().words.fill(0n, 0, BUFFERS);
+  }
+
+  truncate(length) {
+    const { words } = this.#living();
+    if (words[RUNS] && !words[this.#present(CAN_TRUNCATE)]) {
+      throw new Error("the stream has state that each run replaces, so it cannot be truncated; go back to a copy");
+    }
+    if (!Number.isInteger(length) || length < 0 || length > this.length) {
+      throw new Error(`cannot truncate the stream to ${length} positions; it has ${this.length}`);
+    }
+    words[this.#present(LENGTH)] = BigInt(length);
+  }
+
+  copy() {
+    const copy = new Stream(this.#engine);
+    copy.#state.words.set(this.#living().words);
+    copy.#state.adoptBuffers();
+    return copy;
+  }
+
+  dispose() {
+    this.#state?.free();
+    this.#state = null;
+  }
+}
+
 const declared = (ports) => Object.freeze(ports.map(({ name, type, dims }) => ({ name, type, dims: [...dims] })));
 
 class Model {
@@ -265,24 +402,18 @@ class Model {
   }
 
   async run(feeds) {
+    if (LAYOUT.stateBuffers) throw new Error("the model keeps state, so it runs only as a stream; use model.stream()");
+    return execute(this.#living(), feeds);
+  }
+
+  stream() {
+    if (!LAYOUT.stateBuffers) throw new Error("the model keeps no state; compile it with --state, or use model.run()");
+    return new Stream(() => this.#living());
+  }
+
+  #living() {
     if (!this.#engine) throw new Error("the model has been disposed of");
-    requireNames(feeds, INPUTS);
-    const tensors = INPUTS.map((port) => checked(port, feeds[port.name]));
-    const { heap, places, run, workers } = this.#engine;
-    const floor = heap.top;
-    try {
-      const records = tensors.flatMap(({ data, dims }, n) => record(heap, INPUTS[n], heap.copy(data), dims));
-      const inputs = heap.copy(wordsOf(records));
-      const outputs = heap.copy(new BigInt64Array(OUTPUTS.length * RECORD_WORDS));
-      const { weights, pool, random, message } = places;
-      if (run(inputs, outputs, weights, pool, workers.length + 1, random, message, heap.top)) {
-        const text = heap.view(Uint8Array, message, LAYOUT.messageBytes);
-        throw new Error(new TextDecoder().decode(text.slice(0, text.indexOf(0))));
-      }
-      return Object.fromEntries(OUTPUTS.map((port, n) => [port.name, result(heap, port, outputs + n * RECORD_WORDS * 8)]));
-    } finally {
-      heap.top = floor;
-    }
+    return this.#engine;
   }
 
   dispose() {

@@ -25,11 +25,12 @@ from ..bare.interface import require_plain_tensors
 from ..bare.procedures import State, begin_call, procedure
 from ..bare.services import MESSAGE_BYTES
 from ..bare.stack import stack_bytes
+from ..bare.state import count_the_run
 from ..llvm.functions import emit_procedures
 from ..llvm.machine_code import compile_with_frames
 from . import scripts
 from .linker import link
-from .services import GROWING_ARENA, MEMORY_BYTES, REPLACEMENTS
+from .services import GROWING_ARENA, MEMORY_BYTES, REPLACEMENTS, STREAMS
 from .spelling import CLEAR_BYTES, PAGE_BYTES, respelt
 from .target import RELAXED_SIMD, SIMD, WASM32
 from .threads import POOL, SLOT_BYTES
@@ -50,7 +51,7 @@ def compile_module(
     _require_room(graph, program, budget)
     round_blocks_to_powers_of_two(budget)
 
-    source = _source(program.entry)
+    source = _source(program.entry, bool(budget.state_buffers))
     compiled = {build: compile_with_frames(source, processor) for build, processor in _BUILDS.items()}
     linked = {build: link(code) for build, (code, _) in compiled.items()}
 
@@ -71,6 +72,7 @@ def compile_module(
         "clearBytes": CLEAR_BYTES,
         "slotBytes": SLOT_BYTES,
         "messageBytes": MESSAGE_BYTES,
+        "stateBuffers": max(budget.state_buffers, default=0),
         "weightBytes": weights.size,
     }
     return {
@@ -91,7 +93,7 @@ def _require_room(graph: Region, program: Program, budget: Budget) -> None:
         )
 
 
-def _source(entry: ir.Kernel) -> str:
+def _source(entry: ir.Kernel, has_state: bool) -> str:
     def start(
         k: KernelBuilder,
         inputs: Expr,
@@ -102,6 +104,7 @@ def _source(entry: ir.Kernel) -> str:
         random: Expr,
         message: Expr,
         arena: Expr,
+        stream: Expr,
     ) -> int:
         """`random` points to the seed and the counter, which last from run to run."""
         generator = k.buffer_at(random, DType.i64)
@@ -112,14 +115,18 @@ def _source(entry: ir.Kernel) -> str:
             CallField.RANDOM_COUNTER: generator[1],
             State.MESSAGE: message,
             State.POOL: pool,
+            State.STREAM: stream,
         }
         begin_call(k, arena, MEMORY_BYTES - arena, fields)
         k.emit(ir.Launch(entry, (inputs, outputs)))
         k.store(generator, 1, CALL[CallField.RANDOM_COUNTER])
+        if has_state:
+            count_the_run(k)
         return 0
 
     needed = services.needed_by(entry)
-    procedures = [procedure(calls.START, 8, start), *services.procedures(needed, REPLACEMENTS)]
-    run = calls.exported("run", ["i32"] * 8, needed, attributes='"wasm-export-name"="run"')
+    own = REPLACEMENTS | STREAMS if has_state else REPLACEMENTS
+    procedures = [procedure(calls.START, 9, start), *services.procedures(needed, own)]
+    run = calls.exported("run", ["i32"] * 9, needed, attributes='"wasm-export-name"="run"')
     program = respelt(emit_procedures(procedures, WASM32.features))
     return "".join([program, calls.FAIL, calls.parallel_loop("i32", _PIECES), POOL, GROWING_ARENA, run])

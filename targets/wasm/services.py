@@ -8,7 +8,8 @@ from ...compiler.ir.scalars import Expr
 from ...compiler.kernel.builder import KernelBuilder
 from ...compiler.kernel.ir import CALL
 from ...compiler.lowering.records import Record
-from ...runtime.abi import ALIGNMENT, NUMBER_MARK, WORD_BYTES, Service, Status, ValueField
+from ...runtime.abi import ALIGNMENT, NUMBER_MARK, WORD_BYTES, Service, Status, StreamField, ValueField
+from ..bare.blocks import copy_words
 from ..bare.procedures import State, refuse_if, return_if
 from ..bare.services import Writer, name_of
 from .spelling import CLEAR_BYTES, PAGE_BYTES
@@ -73,6 +74,26 @@ def _output(k: KernelBuilder, output: Expr, like: Expr, size: Expr) -> Expr:
     return data
 
 
+def _state(k: KernelBuilder, number: Expr, size: Expr) -> Expr:
+    """A stream is its header, and then an address and a room for each other buffer.
+
+    One that must grow moves into the arena, from where the loader takes it after the run.
+    """
+    entry = k.pointer(k.buffer_at(CALL[State.STREAM], DType.i64), len(StreamField) + 2 * (k.bind(number) - 1))
+    address = k.variable(CALL[State.STREAM])
+    with k.branch(number > 0):
+        with k.branch(equal(entry[0], 0) | (size > entry[1])):
+            room = k.let((size + ALIGNMENT) & -ALIGNMENT)
+            moved = k.request(Service.ARENA, room)
+            return_if(k, equal(moved, 0))
+            copy_words(k, entry[0], moved, entry[1] / WORD_BYTES)
+            k.store(entry, 0, moved)
+            k.store(entry, 1, room)
+        k.assign(address, entry[0])
+    return address.value
+
+
+STREAMS: dict[str, Writer | None] = {name_of(Service.STATE): _state}
 REPLACEMENTS: dict[str, Writer | None] = {
     name_of(Service.ARENA): None,
     "service.take": _take,

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import tensorkiln
+from decoders import decoder
 from devices import call
 from javascript import Node, compile_module, node, run_script, try_to_compile
 from support import Graph, assert_close, normal, oracle
@@ -138,3 +139,35 @@ def test_python_says_how_to_get_a_module():
     g = Graph()
     with pytest.raises(tensorkiln.Error, match="tensorkiln compile MODEL --target wasm32"):
         tensorkiln.compile(g.model(g.Neg(g.input("x", [1]))), target="wasm32")
+
+
+def test_streams_grow_and_go_their_own_ways(tmp_path):
+    compile_module(tmp_path, decoder(), "--state", "auto")
+    script = """
+const model = await load({ relaxed: false });
+const step = async (stream, ids, probe = 0) => {
+  const feeds = { input_ids: { data: ids, dims: [1, ids.length] }, probe: { data: [probe] } };
+  console.log(JSON.stringify([...(await stream.run(feeds)).logits.data]));
+};
+await assert.rejects(model.run({}), /runs only as a stream/);
+const first = model.stream();
+await step(first, [1, 2, 3]);
+await assert.rejects(step(first, Array(40).fill(4), 99), /out of range/);
+await step(first, Array(20).fill(5));
+const second = first.copy();
+first.truncate(2);
+await step(first, [6]);
+first.dispose();
+await step(model.stream(), Array(90).fill(7));
+await step(second, [8]);
+assert.equal(second.length, 24);
+assert.throws(() => second.truncate(25), /it has 24/);
+await assert.rejects(step(first, [1]), /disposed of/);
+second.reset();
+await step(second, [9]);
+"""
+    model, first = tensorkiln.compile(decoder(), state="auto"), [1, 2, 3]
+    histories = [([], first), (first, [5] * 20), ([1, 2], [6]), ([], [7] * 90), (first + [5] * 20, [8]), ([], [9])]
+    for line, (past, ids) in zip(run_script(tmp_path, script).splitlines(), histories, strict=True):
+        logits = model.stream().run({"input_ids": np.array([past + ids]), "probe": np.array(0)})["logits"]
+        assert_close(np.float32(json.loads(line)), logits[0, len(past) :].ravel(), 1e-4)
