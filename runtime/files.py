@@ -6,6 +6,7 @@ import mmap
 import os
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,9 +21,14 @@ FilePath = str | os.PathLike[str]
 
 
 def map_file(path: FilePath) -> np.ndarray:
-    """The file's bytes, read-only, shared with every process that maps it."""
+    """The file's bytes, read-only, shared with every process that maps it.
+
+    Windows would not let a mapped file be replaced or deleted, so there it is read.
+    """
     try:
         with open(path, "rb") as file:
+            if sys.platform == "win32":
+                return np.frombuffer(file.read(), np.uint8)
             if os.fstat(file.fileno()).st_size == 0:
                 return np.frombuffer(b"", np.uint8)
             return np.frombuffer(on_huge_pages(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), np.uint8)

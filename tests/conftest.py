@@ -48,7 +48,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    for system, is_here in {"linux": sys.platform == "linux", "posix": os.name == "posix"}.items():
+    is_wine = sys.platform == "win32" and "WINEPREFIX" in os.environ
+    for system, is_here in {
+        "linux": sys.platform == "linux",
+        "posix": os.name == "posix",
+        "native": not is_wine,
+    }.items():
         if item.get_closest_marker(system) and not is_here:
             pytest.skip(f"needs {system}")
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
+import pickle
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -105,9 +106,10 @@ def _worker() -> Iterator[Callable[[object], Any]]:
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends it.
     try:
-        engine, path, threads, feeds = pipe.recv()
+        message = pipe.recv_bytes()  # Freed, it would leave a peak that hides as much of the model's memory.
+        engine, path, threads, feeds = pickle.loads(message)
         version, start_up = (_onnxruntime if engine == THEIRS else _tensorkiln)(path, threads)
-        forget_peak()  # Receiving the feeds made one of its own.
+        forget_peak()
         before = peak_bytes()
         start = time.perf_counter()
         call = functools.partial(start_up(), feeds)

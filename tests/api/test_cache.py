@@ -195,6 +195,7 @@ def test_a_hit_imports_no_compiler(folder, tmp_path, start):
     assert python(f"{STARTS[start]}; print({HEAVY})", path).communicate()[0].splitlines()[-1] == "[]"
 
 
+@pytest.mark.posix
 def test_processes_that_start_together_compile_once(folder, tmp_path):
     onnx.save(scaling(2), path := tmp_path / "model.onnx")
     program = f"{STARTS['compile']}; print('tensorkiln.api.compilation' in sys.modules)"

@@ -125,6 +125,7 @@ def test_a_bad_model_raises_what_applications_catch(ort, tmp_path):
 
 
 @either
+@pytest.mark.native
 def test_an_initializer_that_is_an_input_can_be_overridden(ort, tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(WITH_DEFAULT)
     session = ort.InferenceSession(path)

@@ -150,6 +150,7 @@ def test_a_kiln_for_another_machine_is_refused_when_it_is_opened(tmp_path):
 
 
 @either
+@pytest.mark.native
 def test_terminate_stops_a_run_until_it_is_cleared(ort):
     session = ort.InferenceSession(
         encoded("""g (int64 trips, float x) => (float y) {

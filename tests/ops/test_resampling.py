@@ -159,6 +159,7 @@ def regions(count):
     ("mode", "ratio", "transformation"),
     [("avg", 0, "half_pixel"), ("avg", 2, "output_half_pixel"), ("max", 0, "output_half_pixel")],
 )
+@pytest.mark.native
 def test_roi_align(mode, ratio, transformation):
     attributes = {"mode": mode, "sampling_ratio": ratio, "coordinate_transformation_mode": transformation}
     node = Node(
