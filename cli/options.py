@@ -64,7 +64,8 @@ def byte_count(context: click.Context, parameter: click.Parameter, text: str | N
         return None
     if not (match := re.fullmatch(r"([0-9]{1,15}) ?(?:([KM])(?:i?B)?|B?)", text, re.IGNORECASE)):
         raise Error(f"{parameter.opts[0]} takes a number of bytes, as in 65536, 64K or 1M, not {text!r}")
-    return int(match[1]) * 1024 ** " KM".index((match[2] or " ").upper())
+    unit = {"": 1, "K": 1 << 10, "M": 1 << 20}[(match[2] or "").upper()]
+    return int(match[1]) * unit
 
 
 def _fetch(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:

@@ -138,7 +138,8 @@ def command(
             smaller = targets_for("size") if favor == "speed" else []
             attempts = itertools.chain([compilation], map(compilation_for, smaller))
             model = objects.compile_within(objects.Budgets(ram, flash), attempts, prefix, system)
-            files = {output: model.object_file, f"{os.path.splitext(output)[0]}.h": model.header.encode()}
+            header = f"{os.path.splitext(output)[0]}.h"
+            files: dict[str, bytes | bytearray] = {output: model.object_file, header: model.header.encode()}
             _write(files)
             report |= {"files": list(files), "function": f"{prefix}_run", **objects.needs_of(model)}
         elif form == "module":

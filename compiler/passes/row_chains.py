@@ -86,7 +86,8 @@ def _arena_bytes(value: Value) -> int:
 
 def _kept_bytes(links: list[Node]) -> int:
     paces = paces_of([node.primitive for node in links if isinstance(node.primitive, Fused)])
-    rows = (node.output.shape[1] * node.output.shape[3] * node.output.dtype.bytes for node in links[:-1])
+    images = [node.output for node in links[:-1]]
+    rows = (image.shape[1] * image.shape[3] * image.dtype.bytes for image in images)
     return sum(estimate(row, TYPICAL_SIDE) * pace.kept for row, pace in zip(rows, paces, strict=False))
 
 
@@ -97,7 +98,7 @@ def _slides(node: Node) -> Fused | None:
         return None
     window = window_of(fused)
     is_fixed = len(window.kernel) == 2 and window.kernel[0].value and window.before[0].value is not None
-    is_empty = any(0 in x.shape for x in (fused.anchor.type, *node.inputs))
+    is_empty = 0 in fused.anchor.type.shape or any(0 in x.shape for x in node.inputs)
     return fused if is_fixed and not is_empty and fused.anchor.type.dtype.compute.bytes >= 4 else None
 
 
