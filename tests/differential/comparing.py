@@ -79,7 +79,7 @@ class _Judge:
     def __init__(self, case, tally):
         self._names, self._tally = [x.name for x in case.model.graph.output], tally
         self._model, self._reference, self._inexact = case.model, None, _inexact_names(case.model)
-        self._precision = getattr(case.builds[0], "precision", "highest")
+        self._precision = next((getattr(build, "precision", "highest") for build in case.builds), "highest")
 
     def _excess(self, name, actual, expected):
         """The distances that are over the usual tolerance, and 0 for the others."""

@@ -214,7 +214,10 @@ def quantized_pool(g, x):
 @step(1, "tokens", cost=3)
 def integer_product(g, x):
     need(x.rank >= 2 and min(size_of(x.shape)))
-    codes, scale, zero = g.DynamicQuantizeLinear(g.cast(x, FLOAT32), outputs=3)
+    x = g.cast(x, FLOAT32)
+    # One NaN or infinity would leave the whole result open, and so unchecked.
+    x = g.Where(g.Less(g.Abs(x), 1e29, dtype=bool), x, 1.0, dtype=FLOAT32)
+    codes, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
     codes, columns, dtype = x.like(codes.name, dtype=np.uint8), g.pick(*SIZES), g.pick("int8", "int8", "uint8")
     b = g.weights([x.shape[-1], columns], dtype, g.pick("plain", "whole"))
     b_zero = g.pick(None, g.weights(g.pick([], [columns]), dtype))
