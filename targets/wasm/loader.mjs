@@ -3,6 +3,7 @@ const MOST_PAGES = 65536;
 const ALIGNMENT = 64;
 const MOST_THREADS = 64;
 const MOST_DEFAULT_THREADS = 8;
+const MOST_MS_FOR_A_WORKER = 2000;
 // The words of a tensor's record.
 const [KIND, DTYPE, , RANK, DIMS, DATA] = Array(6).keys();
 const RECORD_WORDS = 8;
@@ -51,7 +52,8 @@ export async function load({ threads, relaxed = true, weights = FILES.weights } 
     worker,
   }));
   const { exports } = await WebAssembly.instantiate(module, importsOf(own));
-  return new Model({ heap, places, run: exports.run, workers: others.flatMap(startWorker) }, relaxed);
+  const workers = (await Promise.all(others.map(startWorker))).flat();
+  return new Model({ heap, places, run: exports.run, workers }, relaxed);
 }
 
 // Files
@@ -125,22 +127,33 @@ const SERVE = `async ({ module, memory, tableSize, stackTop, pool, worker }) => 
 let workerUrl;
 
 // No run waits for a worker, so one that cannot start, as under a strict content security policy, only costs speed.
-function startWorker(message) {
+async function startWorker(message) {
   try {
-    let worker;
-    if (builtin("worker_threads")) {
-      const script = `process.getBuiltinModule("worker_threads").parentPort.once("message", ${SERVE})`;
-      worker = new (builtin("worker_threads").Worker)(script, { eval: true, execArgv: [] });
-      worker.on("error", () => {}).unref();
-    } else {
-      const script = `onmessage = ({ data }) => (${SERVE})(data)`;
-      worker = new Worker((workerUrl ??= URL.createObjectURL(new Blob([script], { type: "text/javascript" }))));
-    }
-    worker.postMessage(message);
-    return [worker];
+    return [await (builtin("worker_threads") ? startInNode : startInBrowser)(message)];
   } catch {
     return [];
   }
+}
+
+function startInNode(message) {
+  const script = `process.getBuiltinModule("worker_threads").parentPort.once("message", ${SERVE})`;
+  const worker = new (builtin("worker_threads").Worker)(script, { eval: true, execArgv: [] });
+  worker.on("error", () => {}).unref();
+  worker.postMessage(message);
+  return worker;
+}
+
+// A browser starts a worker only while its parent is idle, which a loop of runs never is. So this waits for its answer.
+async function startInBrowser(message) {
+  const script = `onmessage = ({ data }) => { postMessage("started"); (${SERVE})(data); }`;
+  const worker = new Worker((workerUrl ??= URL.createObjectURL(new Blob([script], { type: "text/javascript" }))));
+  worker.postMessage(message);
+  await new Promise((resolve, reject) => {
+    worker.onmessage = resolve;
+    worker.onerror = reject;
+    setTimeout(resolve, MOST_MS_FOR_A_WORKER);
+  });
+  return worker;
 }
 
 const endWorkers = (workers) => workers.forEach((worker) => worker.terminate());

@@ -63,6 +63,19 @@ def test_a_policy_that_forbids_the_workers_costs_only_speed(site, browser):
         assert [result["sum"] for result in browser.execute_script("return window.done")] == [EXPECTED] * 2
 
 
+def test_workers_have_started_before_a_loop_of_runs_can_hold_them_up(site, browser):
+    count_answers = """
+        let answers = 0;
+        window.Worker = class extends Worker {
+          constructor(url) { super(url); this.addEventListener("message", () => answers++); }
+        };
+        return import("./model.mjs").then(({ load }) => load({ threads: 3 })).then(() => answers);"""
+    with serving(site, ISOLATED) as url:
+        browser.get(url)
+        browser.execute_script("return window.done")
+        assert browser.execute_script(count_answers) == 2
+
+
 @pytest.fixture(scope="module")
 def tools(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tools")
