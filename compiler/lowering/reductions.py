@@ -12,7 +12,8 @@ from ..ir.primitives import Reduce, Reduction
 from ..ir.scalars import Expr, cost_of, find, identity_of, lift, make, walk, when
 from ..ir.substitution import Substitution
 from ..kernel.builder import KernelBuilder, Lanes
-from ..kernel.ir import THREADS, Buffer
+from ..kernel.columns import MOST_BLOCK, block_of_columns
+from ..kernel.ir import Buffer
 from .group import Group
 from .loops import (
     VIRTUAL_LANES,
@@ -37,8 +38,6 @@ _SHORT_ROW = 8
 _CHEAP_WORK, _WIDE_COLUMNS = 6, 128
 # A CPU's prefetcher follows this many rows at once.
 _FEW_STREAMS = 8
-# In vectors.
-_LEAST_BLOCK, _MOST_BLOCK = 8, 128
 _ONCE: list[tuple[dict[Dim, Dim], Dim]] = [({}, dim(1))]
 
 
@@ -222,12 +221,11 @@ def _by_blocks_of_columns(k: KernelBuilder, nest: Nest) -> None:
     """Adds whole stretches of memory to totals that stay in the first cache. Each total takes its terms in order."""
     *outer, columns = nest.rows
     vectors = d.ceildiv(columns.extent, VIRTUAL_LANES)
-    items = d.ceildiv(THREADS, d.maximum(d.product(axis.extent for axis in outer), 1))
-    size = k.bind(d.clamp(d.ceildiv(vectors, d.maximum(items, 1)), _LEAST_BLOCK, _MOST_BLOCK), "block")
+    size = block_of_columns(k, vectors, d.product(axis.extent for axis in outer))
     blocks = Axis(d.counter("block", d.ceildiv(vectors, size)), d.ceildiv(vectors, size))
     for row, _ in each_item(k, [*outer, blocks], nest.length * size * (nest.work + 2)):
         first = k.bind(row[blocks.counter] * size)
-        totals = {stage: k.local("totals", stage.term.dtype, _MOST_BLOCK * VIRTUAL_LANES) for stage in nest.stages}
+        totals = {stage: k.local("totals", stage.term.dtype, MOST_BLOCK * VIRTUAL_LANES) for stage in nest.stages}
         with k.loop(0, size) as vector:
             for stage, total in totals.items():
                 k.store(total, vector * VIRTUAL_LANES + d.lane(VIRTUAL_LANES), stage.identity)

@@ -12,14 +12,12 @@ from ...ir.dims import Dim, DimLike
 from ...ir.graph import Value
 from ...ir.scalars import Expr, const
 from ...kernel.builder import KernelBuilder, Lanes
-from ...kernel.ir import THREADS, Buffer
+from ...kernel.columns import LEAST_BLOCK, MOST_BLOCK, block_of_columns
+from ...kernel.ir import Buffer
 from ...routines.meanings import PrefixScan
 from ...routines.tracing import LANES, routine
 from ..registry import operator
 from .axes import Axes, around
-
-# In vectors.
-_LEAST_BLOCK, _MOST_BLOCK = 8, 128
 
 
 def running(
@@ -33,8 +31,7 @@ def running(
     def scan(k: KernelBuilder, source: Buffer, result: Buffer) -> None:
         # A walk down one vector of a wide matrix would wait on memory at every step.
         vectors = d.ceildiv(inner, width)
-        shares = d.maximum(d.ceildiv(THREADS, d.maximum(outer, 1)), 1)
-        block = k.bind(d.clamp(d.ceildiv(vectors, shares), _LEAST_BLOCK, _MOST_BLOCK), "block")
+        block = block_of_columns(k, vectors, outer)
         blocks = d.ceildiv(vectors, block)
         with k.parallel(outer * blocks, length * 4 * d.minimum(vectors, block) + 8) as item:
             row, number = k.locate(item, [outer, blocks])
@@ -52,7 +49,7 @@ def running(
                         with k.loop(0, length) as step:
                             k.assign(total, advance(step, lanes, total.value))
                     continue
-                totals = k.local("totals", start.dtype, min(vectors.high + _LEAST_BLOCK, _MOST_BLOCK) * width)
+                totals = k.local("totals", start.dtype, min(vectors.high + LEAST_BLOCK, MOST_BLOCK) * width)
                 with k.loop(0, block * width, width) as place:
                     k.store(totals, place + d.lane(width), start)
                 with k.loop(0, length) as step:
