@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import pickle
+import random
 import re
 import warnings
 from typing import NamedTuple
@@ -69,6 +70,13 @@ def cases_of(config):
     if _CASES not in config.stash:
         config.stash[_CASES] = {name: Case(*fields) for name, fields in sorted(load_cases(config).items())}
     return config.stash[_CASES]
+
+
+def sampled(config, count, seed, *leading):
+    """Parameters for each case that should pass, after `leading`. All but a seeded sample are long tests."""
+    names = [name for name in cases_of(config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
+    sample = set(random.Random(seed).sample(names, count))
+    return [pytest.param(*leading, name, marks=[pytest.mark.long] * (name not in sample)) for name in names]
 
 
 def has_only_numbers(model):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import re
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pytest
 from boards import CORES, run_on_board, try_to_compile
 from devices import call
 from support import Graph, normal, require_tool, run
-from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, has_only_numbers, plain
+from test_node_cases import assert_matches, cases_of, has_only_numbers, plain, sampled
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cortex_m" / "run.sh"
 SAMPLE = 10
@@ -136,11 +135,7 @@ def test_the_example_spots_its_keywords(tmp_path):
 def pytest_generate_tests(metafunc):
     if metafunc.function is not test_node:
         return
-    names = [name for name in cases_of(metafunc.config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
-    parameters = []
-    for core in CORES:
-        sample = set(random.Random(core).sample(names, SAMPLE))
-        parameters += [pytest.param(core, name, marks=[pytest.mark.long] * (name not in sample)) for name in names]
+    parameters = [case for core in CORES for case in sampled(metafunc.config, SAMPLE, core, core)]
     metafunc.parametrize(("core", "name"), parameters)
 
 

@@ -1,24 +1,17 @@
 """ONNX's node tests through kiln.h under qemu-user: a seeded sample, and all of them among the long tests."""
 
-import random
-import re
-
 import onnx
 import pytest
 import tensorkiln
 from devices import Device
-from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, plain
+from test_node_cases import assert_matches, cases_of, plain, sampled
 
 SAMPLE = 30
 DEVICES = {"aarch64": ("aarch64", "cortex-a53"), "armv7": ("arm", "cortex-a7")}
 
 
 def pytest_generate_tests(metafunc):
-    names = [name for name in cases_of(metafunc.config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
-    parameters = []
-    for target in DEVICES:
-        sample = set(random.Random(target).sample(names, SAMPLE))
-        parameters += [pytest.param(target, name, marks=[pytest.mark.long] * (name not in sample)) for name in names]
+    parameters = [case for target in DEVICES for case in sampled(metafunc.config, SAMPLE, target, target)]
     metafunc.parametrize(("target", "name"), parameters)
 
 

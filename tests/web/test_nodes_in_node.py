@@ -1,20 +1,15 @@
 """ONNX's node tests as JavaScript modules: a seeded sample, and all of them among the long tests."""
 
-import random
-import re
-
 import onnx
 import pytest
 from javascript import Node, try_to_compile
-from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, has_only_numbers, plain
+from test_node_cases import assert_matches, cases_of, has_only_numbers, plain, sampled
 
 SAMPLE = 12
 
 
 def pytest_generate_tests(metafunc):
-    names = [name for name in cases_of(metafunc.config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
-    sample = set(random.Random(0).sample(names, SAMPLE))
-    metafunc.parametrize("name", [pytest.param(x, marks=[pytest.mark.long] * (x not in sample)) for x in names])
+    metafunc.parametrize("name", sampled(metafunc.config, SAMPLE, seed=0))
 
 
 @pytest.fixture(scope="module")
