@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ...compiler.ir import dims as d
 from ...compiler.ir.dims import Dim
 from ...compiler.ir.dtypes import DType
@@ -37,7 +35,7 @@ class Accesses:
         if step == 1:
             return self._contiguous(buffer, first, width, mask)
         if (step.low, step.high) == (0, 1):  # An extent that may or may not be broadcast.
-            return self._either(
+            return body.either(
                 self._indices.truth(step),
                 lambda: self._contiguous(buffer, first, width, mask),
                 lambda: body.splat(self._contiguous(buffer, first, 1, mask), width),
@@ -95,18 +93,7 @@ class Accesses:
             aligned = _aligned(pointers, dtype, width)
             return Operand(body.intrinsic(name, type, aligned, mask, (type, "zeroinitializer")), dtype, width)
 
-        return self._either(any_lane(body, operate(body, "not", mask)), masked, by_lanes)
-
-    def _either(self, condition: Operand, *loads: Callable[[], Operand]) -> Operand:
-        body, sides, result = self._body, [], ""
-        for load in loads:
-            with body.nested() as lines:
-                value = load()
-                result = result or body.slot(value.type)
-                body.do(f"store {value}, ptr {result}")
-            sides.append(lines)
-        body.choose(condition, *sides)
-        return body.value(f"load {value.type}, ptr {result}", value.dtype, value.width)
+        return body.either(any_lane(body, operate(body, "not", mask)), masked, by_lanes)
 
     def store(self, buffer: Buffer, offset: Dim, value: Operand, mask: Operand | None) -> None:
         body, dtype, width = self._body, in_memory(buffer.dtype), offset.width

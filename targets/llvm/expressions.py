@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -98,7 +99,8 @@ class Expressions:
         table = self.pointer(CALL[CallField.TABLE])
         function = body.name(f"load ptr, ptr {body.name(f'getelementptr ptr, ptr {table}, i64 {service.value}')}")
         listed = "".join(f", {argument}" for argument in arguments)
-        return body.value(f"call i64 {function}(ptr {self.indices.pointer(CALL, dim(0))}{listed})", DType.i64)
+        call = f"call i64 {function}(ptr {self.indices.pointer(CALL, dim(0))}{listed})"
+        return body.value(f"{call} cold" if service is Service.FAIL else call, DType.i64)
 
     @contextmanager
     def under(self, condition: Operand) -> Iterator[None]:
@@ -114,6 +116,8 @@ class Expressions:
     def _when(self, x: Expr) -> Operand:
         body, type = self._body, type_name(x.dtype, x.width)
         condition, sides = self.evaluate(x.args[0]), []
+        if condition.width == 1 and all(side.op != "const" for side in x.args[1:]):
+            return body.either(condition, *(functools.partial(self._aside, side, x.width) for side in x.args[1:]))
         for side, holds in zip(x.args[1:], (condition, operate(body, "not", condition)), strict=True):
             if side.op == "const":
                 sides.append(self.evaluate(side))
@@ -124,6 +128,13 @@ class Expressions:
                 body.do(f"store {body.splat(self.evaluate(side), x.width)}, ptr {result}")
             sides.append(body.value(f"load {type}, ptr {result}", x.dtype, x.width))
         return operate(body, "select", condition, *sides)
+
+    def _aside(self, x: Expr, width: int) -> Operand:
+        """Inside a branch, whose values the code after it cannot use."""
+        outer, self._values = self._values, dict(self._values)
+        value = self._body.splat(self.evaluate(x), width)
+        self._values = outer
+        return value
 
     def _fault(self, x: Expr) -> Operand:
         body = self._body

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ...compiler.ir.dtypes import FLOATS, SIGNED, DType, value_range
 from ...compiler.ir.scalars import saturating_step
 from .text import Body, Operand, literal, suffix, type_name, vector_of
@@ -62,7 +64,8 @@ def _float(body: Body, op: str, x: Operand, *more: Operand) -> Operand:
         (y,) = more
         a, b = (y, x) if x.name.startswith("%") and not y.name.startswith("%") else (x, y)
         result = operate(body, "select", operate(body, "lt", *((b, a) if op == "max" else (a, b))), a, b)
-        return operate(body, "select", _compare_floats(body, "uno", a, a), a, result)
+        # With `a` for the NaN, LLVM would join the two tests, and a scalar would branch on its value.
+        return operate(body, "select", _compare_floats(body, "uno", a, a), literal(math.nan, x.dtype), result)
     if op == "fma" and not body.module.features.fma:
         return binary(body, "fadd", binary(body, "fmul", x, more[0]), more[1])
     return _intrinsic(body, _FLOAT_INTRINSICS[op], x, *more)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -215,6 +215,18 @@ class Body:
         with self.nested(is_branch=True) as lines:
             yield
         self.choose(condition, lines, [])
+
+    def either(self, condition: Operand, *sides: Callable[[], Operand]) -> Operand:
+        """The value of the first side if the condition holds, and otherwise of the second. Only that one runs."""
+        blocks, result = [], ""
+        for side in sides:
+            with self.nested(is_branch=True) as lines:
+                value = side()
+                result = result or self.slot(value.type)
+                self.do(f"store {value}, ptr {result}")
+            blocks.append(lines)
+        self.choose(condition, *blocks)
+        return self.value(f"load {value.type}, ptr {result}", value.dtype, value.width)
 
     def choose(self, condition: Operand, then: list[str], otherwise: list[str]) -> None:
         yes, end = self.label("then"), self.label("end")
