@@ -25,6 +25,14 @@ def as_dim(x: Expr) -> Dim:
     return Computed.intern(x.cast(DType.i64), low, high).dim
 
 
+def as_guarded_dim(x: Expr) -> Dim:
+    """Like `as_dim`, where a guard has found the integer small, so that it needs no clamping."""
+    if (exact := exact_dim(x)) is not None:
+        return exact
+    low, high = value_range(x.dtype)
+    return Computed.intern(x.cast(DType.i64), max(low, -MAX_DATA_DIM), min(high, MAX_DATA_DIM)).dim
+
+
 def exact_dim(x: Expr) -> Dim | None:
     """The dim that is `x`, if `x` is integer arithmetic on dims."""
     if x.op in ("const", "index") and x.dtype not in FLOATS:

@@ -16,7 +16,7 @@ from ...ir.scalars import Expr, lift
 from ..registry import operator
 from ..weights import element_type
 from .axes import regroup
-from .operands import axis_in, if_within, position_of, require_one_of, require_rank, require_shape
+from .operands import axis_in, from_end, if_within, require_one_of, require_rank, require_shape
 
 
 def _block_axes(x: Value, blocksize: int, mode: str) -> list[int]:
@@ -77,7 +77,7 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
     classes = d.maximum(classes, 1)
 
     def element(index: Index, chosen: Elements, pair: Elements) -> Expr:
-        is_hot = d.equal(position_of(chosen[replaced(index, axis)], classes), index[axis])
+        is_hot = d.equal(from_end(as_dim(chosen[replaced(index, axis)]), classes), index[axis])
         return where(lift(is_hot, DType.bool), pair[1,], pair[0,])
 
     shape = (*indices.shape[:axis], classes, *indices.shape[axis:])

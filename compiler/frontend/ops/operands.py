@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from ...ir import dims as d
 from ...ir.builder import check, message, refusal
 from ...ir.dims import Dim, DimLike, Shape
+from ...ir.dtypes import DType
 from ...ir.graph import Value
-from ...ir.integers import as_dim
+from ...ir.integers import as_dim, as_guarded_dim, exact_dim
 from ...ir.scalars import Expr, fault, when
 from ...ir.tensors import broadcast_to, cast, dims_of, refine, reshape, scalars_of
 
@@ -85,13 +86,21 @@ def from_end(position: Dim, extent: Dim) -> Dim:
 
 
 def position_of(index: Expr, extent: Dim) -> Dim:
-    return from_end(as_dim(index), extent)
+    """For use only where `is_in_range` holds."""
+    return from_end(as_guarded_dim(index), extent)
+
+
+def is_in_range(index: Expr, extent: Dim) -> Expr | Dim:
+    if (known := exact_dim(index)) is not None:
+        return d.within(known + extent, 2 * extent)
+    # One comparison tests both ends, since what is too low wraps around.
+    return index.cast(DType.i64).cast(DType.u64) + extent < 2 * extent
 
 
 def if_in_range(index: Expr, extent: Dim, element: Expr) -> Expr:
     """`element`, which uses `position_of(index, extent)`; or a failure that names the node."""
-    error = message("index {} is out of range for an axis of size {}", as_dim(index), extent)
-    return when(d.within(as_dim(index) + extent, 2 * extent), element, fault(element.dtype, error))
+    error = message("index {} is out of range for an axis of size {}", as_guarded_dim(index), extent)
+    return when(is_in_range(index, extent), element, fault(element.dtype, error))
 
 
 def if_within(number: Expr, limit: Dim, element: Expr, what: str) -> Expr:

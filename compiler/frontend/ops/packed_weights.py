@@ -23,7 +23,16 @@ from ..registry import operator
 from .contrib import MICROSOFT, require_integers, require_numbers, require_reals
 from .gathers import gather
 from .linear import product_of
-from .operands import axis_in, position_of, require_one_of, require_rank, require_same_type, require_shape, stretched
+from .operands import (
+    axis_in,
+    is_in_range,
+    position_of,
+    require_one_of,
+    require_rank,
+    require_same_type,
+    require_shape,
+    stretched,
+)
 
 # The lower levels allow half precision, which is no faster.
 _INT8_ACCURACY = 4
@@ -149,6 +158,6 @@ def gather_block_quantized(
         block = replaced(source, along, source[along] // size)
         zero = level(zeros[0], block) if zeros else default_zero
         value = (level(values, source) - zero) * steps[block].cast(DType.f32)
-        return when(d.within(as_dim(which) + shape[axis], 2 * shape[axis]), value, 0)
+        return when(is_in_range(which, shape[axis]), value, 0)
 
     return t.generate(scales.dtype, replaced(shape, axis, *indices.shape), element, indices, *tables)
