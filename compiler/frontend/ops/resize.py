@@ -21,7 +21,7 @@ from ...ir.integers import as_dim
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.primitives import Elements
 from ...ir.scalars import Expr, const, lift
-from ...ir.substitution import estimate
+from ...ir.substitution import TYPICAL_SIDE, estimate
 from ..registry import operator
 from .axes import regroup
 from .interpolation import (
@@ -205,7 +205,13 @@ def _weighted(
     return Taps(axis.number, axis.row, t.generate(DType.i32, (count, axis.new), position), weights)
 
 
-def _resample(x: Value, tables: list[Taps]) -> Value:
+def _growth(axis: _Axis) -> float:
+    if axis.scale.op == "const":
+        return float(axis.scale.attr)
+    return estimate(axis.new, TYPICAL_SIDE) / max(estimate(axis.old, TYPICAL_SIDE), 1)
+
+
+def _resample(x: Value, tables: list[Taps], grows: bool) -> Value:
     """One axis at a time. The last may need gathers, so its turn comes when the tensor is smallest."""
 
     def resized(*axes: Taps) -> Shape:
@@ -214,7 +220,6 @@ def _resample(x: Value, tables: list[Taps]) -> Value:
 
     if all(taps.weights is None for taps in tables):
         return interpolate(x, resized(*tables), tables) if tables else x
-    grows = estimate(d.product(resized(*tables))) >= estimate(x.tensor.size)
     for taps in sorted(tables, key=lambda taps: taps.axis, reverse=grows):
         count = taps.positions.shape[0].value
         is_short = count is not None and count <= _MAX_UNROLLED_TAPS
@@ -277,7 +282,7 @@ def resize(
             result = _repeat(result, axis.number, int(axis.scale.attr))
         else:
             tables.append(_nearest(axis, transformation, nearest_mode))
-    result = _resample(result, tables)
+    result = _resample(result, tables, grows=math.prod(map(_growth, changed)) >= 1)
     for axis in changed if crops else ():
         result = where(_is_outside(axis, x.rank), extrapolation_value, result)
     if x.dtype in INTEGERS and mode != "nearest":
