@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..ir import dims as d
 from ..ir.dims import Dim, dim
+from ..ir.expansions.elementary import exp_up_to_one
 from ..ir.indexing import point
 from ..ir.primitives import Reduce, Reduction
 from ..ir.scalars import Expr, cost_of, find, identity_of, lift, make, walk, when
@@ -93,7 +94,7 @@ def lower_reductions(group: Group, vectorised: bool) -> None:
     k, nest = group.k, nest_of(group)
     along = reading_axis(nest.inner + nest.rows, *(stage.term for stage in nest.stages))
     along_rows = bool(nest.rows) and (along not in nest.inner or width_for(along.extent) == 1)
-    nest = merged(nest, along)
+    nest = _with_cheaper_exponentials(merged(nest, along))
     if not vectorised:
         _row_by_row(k, nest, vectorised=False)
     elif along_rows:
@@ -108,6 +109,14 @@ def lower_reductions(group: Group, vectorised: bool) -> None:
                 _across_rows(k, nest)
             else:
                 _row_by_row(k, nest, vectorised=True)
+
+
+def _with_cheaper_exponentials(nest: Nest) -> Nest:
+    """A term less the maximum of its row, as in softmax, is never positive."""
+    below_peak = {stage.term - stage.result for stage in nest.stages if stage.combiner == "max"}
+    cheaper = Substitution(rule=lambda x: exp_up_to_one(*x.args) if x.op == "exp" and x.args[0] in below_peak else None)
+    stages = [replace(stage, term=cheaper.expr(stage.term)) for stage in nest.stages]
+    return replace(nest, stages=stages, value=cheaper.expr(nest.value))
 
 
 def _row_by_row(k: KernelBuilder, nest: Nest, vectorised: bool) -> None:
@@ -157,6 +166,8 @@ def lower_row(k: KernelBuilder, nest: Nest, row: dict[Dim, Dim], row_mask: Dim, 
     offset, value = Substitution(row).dim(nest.offset), nest.value
     width = width_for(nest.inner[-1].extent) if inner_vectors else row_width
     kept = nest.stages[-1] if _is_worth_keeping(nest.stages[-1].term, nest) else None
+    later = [stage for stages in nest.passes[1:] for stage in stages]
+    costly = next((stage for stage in reversed(later) if cost_of(stage.term) >= _WORTH_KEEPING), None)
     for stages in nest.passes:
         terms = [prepared(stage.term) for stage in stages]
         totals = [Total(k, stage.combiner, stage.term.dtype, width) for stage in stages]
@@ -166,8 +177,8 @@ def lower_row(k: KernelBuilder, nest: Nest, row: dict[Dim, Dim], row_mask: Dim, 
                 element = k.let(when(mask * row_mask, here.expr(term), stage.identity))
                 if stage is kept:
                     k.store(nest.buffer, here.dim(offset), element, mask * row_mask)
-                    if inner_vectors and mask == 1:
-                        _prefetch_next_row(k, here.expr(term), nest.length)
+                if stage is costly and inner_vectors and mask == 1:
+                    _prefetch_next_row(k, here.expr(term), nest.length)
                 total.include(element)
         for stage, total in zip(stages, totals, strict=True):
             lanes = total.finish()

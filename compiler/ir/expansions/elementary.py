@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ..arithmetic import clip, equal, floor, fma, is_nan, minimum, round_even, where
+from ..arithmetic import clip, equal, floor, fma, is_nan, maximum, minimum, round_even, where
 from ..dtypes import DType
 from ..scalars import Expr, const, when
 from .constants import LN2, PI, fraction_digits, leading_parts
@@ -98,19 +98,28 @@ def _split_exp(x: Expr) -> tuple[Expr, Expr]:
 
 
 def exp(x: Expr, correction: Expr | None = None) -> Expr:
+    return _exp(minimum(x, (_FORMATS[x.dtype].bias + 2) * math.log(2)), x < 0, correction)
+
+
+def exp_up_to_one(x: Expr) -> Expr:
+    """The same bits as `exp`, for an x that is never positive."""
+    return _exp(x, const(True, DType.bool))
+
+
+def _exp(x: Expr, is_small: Expr, correction: Expr | None = None) -> Expr:
     """The power of two comes in two factors, which reach the subnormals and infinity.
 
     The first is exactly 0 at the lower limit, which spares masked scores an underflow. That would be slow.
     """
     format = _FORMATS[x.dtype]
     detour = format.mantissa_bits + 3
-    bounded = clip(x, -(format.bias + detour) * math.log(2), (format.bias + 2) * math.log(2))
+    bounded = maximum(x, -(format.bias + detour) * math.log(2))
     # Adding a large number rounds, and leaves the exponent of the first factor in the low bits.
     large = 1.5 * 2**format.mantissa_bits + format.bias
-    addend = where(x < 0, const(large + detour, x.dtype), large - detour)
+    addend = where(is_small, const(large + detour, x.dtype), large - detour)
     shifted = fma(bounded, 1 / math.log(2), addend)
     first = (_bits(shifted) << format.mantissa_bits).bitcast(x.dtype)
-    second = where(x < 0, const(2.0**-detour, x.dtype), 2.0**detour)
+    second = where(is_small, const(2.0**-detour, x.dtype), 2.0**detour)
     return fma(_excess(bounded, shifted - addend, correction), first, first) * second
 
 
