@@ -144,9 +144,8 @@ def _vectors(k: KernelBuilder, extent: Dim, width: int, first: Dim, count: int) 
     with k.loop(first, d.minimum(whole, first + count)) as vector:
         yield Lanes(vector * width + d.lane(width), dim(1))
     if extent % width != 0:
-        with k.branch(d.less(whole, first + count)), k.loop(whole * width, extent, VIRTUAL_LANES) as start:
-            index = start + d.lane(VIRTUAL_LANES)
-            yield Lanes(index, dim(1) if extent % VIRTUAL_LANES == 0 else d.less(index, extent))
+        with k.branch(d.less(whole, first + count)):
+            yield from k.vectors(extent, VIRTUAL_LANES, whole * (width // VIRTUAL_LANES))
 
 
 def serially(k: KernelBuilder, axes: Sequence[Axis], vectorised: bool) -> Iterator[tuple[dict[Dim, Dim], Dim]]:

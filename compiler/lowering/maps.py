@@ -21,10 +21,11 @@ from .transposing import crossing_axis, write_across, write_by_squares, write_sc
 
 # A value that costs no more than this spends much of its time on its loop.
 _CHEAP = 12
+_ONE_FUNCTION, _LONG_ROW = 32, 4096
 _ROWS_AHEAD = 8
 # The longest axes that are better crossed than followed: the last, the one that is read along, and an open one of each.
 _SHORT_ROW, _SHORT_SIDE = 3, 8
-_SHORT_OPEN_ROW, _SHORT_OPEN_SIDE = 2, 4
+_SHORT_OPEN_ROW, _SHORT_OPEN_SIDE = 4, 4
 
 
 def write(k: KernelBuilder, destination: Strided, source: Elements, vectorised: bool = True) -> None:
@@ -131,7 +132,35 @@ def _write_rows(k: KernelBuilder, job: Assignment) -> None:
     for counters, mask in each_vector(k, job.axes, dim((cost + 2) * count), width):
         for load in looked_up:
             _prefetch_later_row(k, job, load, counters)
-        job.store(k, counters, mask)
+        if cost <= _CHEAP and mask == 1:
+            _store_unguarded_where_inside(k, job, counters)
+        else:
+            job.store(k, counters, mask)
+
+
+def _store_unguarded_where_inside(k: KernelBuilder, job: Assignment, counters: dict[Dim, Dim]) -> None:
+    """Most vectors of a padded row lie wholly inside the bounds that it tests, and need no mask."""
+    here = Substitution(counters)
+    value = here.expr(job.value)
+    tests = next(filter(None, (_bounds_tested(guard.args[0]) for guard in find("when", value))), [])
+    ends = [Substitution({d.lane(test.width): lane}).dim(test) for test in tests for lane in (0, test.width - 1)]
+    for is_inside in k.either(d.product(ends)):
+        known = Substitution(dict.fromkeys(tests, 1) if is_inside else {})
+        k.store(job.buffer, here.dim(job.offset), known.expr(value))
+
+
+def _bounds_tested(condition: Expr) -> list[Dim]:
+    """The factors of a condition that hold for a whole vector if they hold at its two ends."""
+    if condition.op != "index" or len(condition.dims[0].terms) > 1 or find("load", condition):
+        return []
+
+    def is_bound(test: d.Atom) -> bool:
+        if not isinstance(test, d.Operation) or test.kind != "negative":
+            return False
+        slope = test.args[0].slope(d.lane(test.width).symbol)
+        return slope is not None and slope.width == 1
+
+    return [test.dim for test in condition.dims[0].atoms() if test.width > 1 and is_bound(test)]
 
 
 def _looks_up_each_lane(job: Assignment) -> bool:
@@ -172,16 +201,20 @@ def _prefetch_later_row(k: KernelBuilder, job: Assignment, load: Expr, counters:
 
 
 def _vectors_at_once(job: Assignment) -> int:
-    """Several, where narrow elements would leave a register half empty, or where each row is looked up first."""
+    """Several, where narrow elements would leave a register half empty, where each row is looked up first, or
+    where a function such as tanh is one long chain of steps that wait on one another.
+    """
     if not job.axes:
         return 1
     last = job.axes[-1]
     counter = last.counter.symbol
     varying = [x for x in walk(job.value) if isinstance(x, Expr) and counter in x.leaves]
     offsets = [load.dims[0] for load in varying if load.op == "load"]
-    is_cheap = sum(OPS[x.op].cost for x in varying if x.op in OPS) <= _CHEAP
-    if not (is_cheap and _is_contiguous(job, last)) or any(x.op == "index" for x in varying):
+    cost = sum(OPS[x.op].cost for x in varying if x.op in OPS)
+    if cost > _ONE_FUNCTION or not _is_contiguous(job, last) or any(x.op == "index" for x in varying):
         return 1
+    if cost > _CHEAP:
+        return 2 if last.extent.high >= _LONG_ROW else 1
     is_looked_up = any(isinstance(atom, Computed) and find("load", atom) for x in offsets for atom in x.atoms())
     widest = max(x.bytes for x in (job.buffer.dtype, *(x.dtype for x in varying)))
     count = 4 if is_looked_up else max(DType.f32.bytes // widest, 1)

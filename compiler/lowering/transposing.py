@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from ..ir import dims as d
@@ -14,8 +15,9 @@ from .loops import VIRTUAL_LANES, Assignment, Axis, each_vector, reading_axis, w
 
 _SIDE = VIRTUAL_LANES
 _SQUARES_PER_TILE, _SQUARES_PER_SIDE = 16, 4
+_BLOCK_BYTES = 16
 _CYCLES_OF_TURNING = 100
-_SCALARS_PER_RUN = 64
+_SCALARS_PER_RUN, _SCALARS_AT_ONCE = 256, 4
 
 
 def crossing_axis(axes: Sequence[Axis], value: Expr) -> Axis | None:
@@ -54,15 +56,20 @@ def _store_interleaved(k: KernelBuilder, buffer: Buffer, first: Dim, lines: Buff
 
 
 def write_scalars_across(k: KernelBuilder, job: Assignment, short: Axis) -> None:
-    """For an axis that turns out to be short. Its strides are unknown, so vectors would be taken apart anyway."""
+    """For an axis that turns out to be short. Its strides are unknown, so vectors do little but unroll the loop."""
     *outer, long = job.without(short)
     count = d.ceildiv(long.extent, _SCALARS_PER_RUN)
     runs = Axis(d.counter(f"{long.counter}_runs", count), count)
     cost = short.extent * d.minimum(long.extent, _SCALARS_PER_RUN) * (cost_of(job.value) + 1)
     for counters, mask in each_vector(k, [*outer, runs], cost, width=1):
         first = counters[runs.counter] * _SCALARS_PER_RUN
-        with k.loop(0, short.extent) as i, k.loop(first, d.minimum(first + _SCALARS_PER_RUN, long.extent)) as j:
-            job.store(k, counters | {short.counter: i, long.counter: j}, mask)
+        end = k.bind(d.minimum(first + _SCALARS_PER_RUN, long.extent))
+        rest = k.bind(end - (end - first) % _SCALARS_AT_ONCE)
+        with k.loop(0, short.extent) as i:
+            with k.loop(first, rest, _SCALARS_AT_ONCE) as j:
+                job.store(k, counters | {short.counter: i, long.counter: j + d.lane(_SCALARS_AT_ONCE)}, mask)
+            with k.loop(rest, end) as j:
+                job.store(k, counters | {short.counter: i, long.counter: j}, mask)
 
 
 def write_by_squares(k: KernelBuilder, job: Assignment, rows: Axis) -> None:
@@ -121,9 +128,29 @@ def _turn(k: KernelBuilder, square: Buffer) -> None:
 
 
 def turned(k: KernelBuilder, lines: list[Expr]) -> list[Expr]:
-    """Transposes a square. Each riffle of the two halves moves one bit of the row's number into the column's."""
-    side, half = len(lines), len(lines) // 2
-    riffles = [[which * side + first + n for n in range(half) for which in (0, 1)] for first in (0, half)]
+    """Transposes a square: first within its blocks, and then the blocks, since shuffles across them are dear."""
+    side = len(lines)
+    block = min(_BLOCK_BYTES // lines[0].dtype.bytes, side)
+    result = []
+    for top in range(0, side, block):
+        result += _riffled(k, lines[top : top + block], 1)
+    for row in range(block):
+        result[row::block] = _riffled(k, result[row::block], block)
+    return result
+
+
+def _riffled(k: KernelBuilder, lines: list[Expr], unit: int) -> list[Expr]:
+    """Transposes the squares that lie side by side in the lines, whose elements are `unit` lanes each.
+
+    Each riffle of the two halves moves one bit of the row's number into the column's.
+    """
+    width, span, half = lines[0].width, len(lines) * unit, len(lines) // 2
+
+    def riffle(first: int) -> list[int]:
+        places = itertools.product(range(0, width, span), range(first, first + half), (0, width), range(unit))
+        return [square + element * unit + operand + lane for square, element, operand, lane in places]
+
     for _ in range(half.bit_length()):
-        lines = [k.let(pick(order, a, b)) for a, b in zip(lines[:half], lines[half:], strict=True) for order in riffles]
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [k.let(pick(riffle(first), *pair)) for pair in pairs for first in (0, half)]
     return lines

@@ -37,6 +37,8 @@ _FEW_COLUMNS, _FEW_ROWS = 4, 16
 _SEVERAL_ROWS, _LARGE_MATRIX = 48, 1 << 17
 _DOT_BLOCK, _DOTS_AT_ONCE, _DOTS_PER_ITEM = 4096, 4, 32
 _STEPS_AT_ONCE = 8
+# The multiply-adds of one vector of columns wait on one another.
+_TURNED_AT_ONCE = 2
 # The sums of an item stay in the first cache.
 _MOST_SUMS, _LEAST_VECTORS = 4096, 4
 
@@ -250,7 +252,7 @@ def _write_few_rows(product: _Product, machine: Machine) -> None:
     split = _SplitK(product, schedule.steps_per_block(product.depth))
     vectors = d.ceildiv(columns, lanes)
     if is_turned:
-        group = dim(1)
+        group = dim(_TURNED_AT_ONCE)
     else:
         shares = d.ceildiv(THREADS, d.maximum(d.product(product.batch) * split.count, 1))
         fitting = _MOST_SUMS // lanes // d.maximum(rows, 1)
@@ -261,10 +263,7 @@ def _write_few_rows(product: _Product, machine: Machine) -> None:
         first = k.bind(which * group)
         with k.loop(0, rows * group) as vector:
             k.store(sums.buffer, vector * lanes + d.lane(lanes), 0)
-        if is_turned:
-            sums.add_turned(first * lanes)
-        else:
-            sums.add(first, group)
+        (sums.add_turned if is_turned else sums.add)(first, group)
         for some in k.vectors(columns, lanes, first, group):
             with k.loop(0, rows) as row:
                 split.store(part, row, some, sums.buffer[sums.place(some.index // lanes - first, row)])
@@ -290,21 +289,24 @@ class _Sums:
                 rights = [k.let(vector.guard(b[*self.part.matrix, step + n, vector.index], 0)) for n in range(run)]
                 self._accumulate(vector.index // self.lanes - first, step, rights)
 
-    def add_turned(self, first: Dim) -> None:
-        """For one vector of columns that lie along K. Beyond the last column, it is repeated."""
+    def add_turned(self, first: Dim, count: Dim) -> None:
+        """For columns that lie along K. Beyond the last column, it is repeated."""
         k, b, lanes, columns = self.product.k, self.product.b, self.lanes, self.product.columns
-        matrix, stored = self.part.matrix, Strided.behind(b)
-        lines = [k.position(lift(d.minimum(first + number, columns - 1)), columns) for number in range(lanes)]
+        matrix, stored, width = self.part.matrix, Strided.behind(b), int(count) * lanes
+        lines = [k.position(lift(d.minimum(first * lanes + number, columns - 1)), columns) for number in range(width)]
         for step, run in self._runs(lanes):
             if run == 1:
-                column = first + d.lane(lanes)
-                self._accumulate(ZERO, step, [k.let(when(d.less(column, columns), b[*matrix, step, column], 0))])
+                with k.loop(0, count) as vector:
+                    column = (first + vector) * lanes + d.lane(lanes)
+                    self._accumulate(vector, step, [k.let(when(d.less(column, columns), b[*matrix, step, column], 0))])
                 continue
             if stored:  # So many short streams defeat the CPU's own prefetcher.
-                following = stored.offset((*matrix, ZERO, first + lanes)) + step * lanes
-                for line in range(0, lanes * lanes, CACHE_LINE // stored.buffer.dtype.bytes):
+                following = stored.offset((*matrix, ZERO, (first + count) * lanes)) + step * width
+                for line in range(0, lanes * width, CACHE_LINE // stored.buffer.dtype.bytes):
                     k.prefetch(stored.buffer, following + line)
-            self._accumulate(ZERO, step, turned(k, [k.let(b[*matrix, step + d.lane(lanes), line]) for line in lines]))
+            for top in range(0, width, lanes):
+                square = [k.let(b[*matrix, step + d.lane(lanes), line]) for line in lines[top : top + lanes]]
+                self._accumulate(dim(top // lanes), step, turned(k, square))
 
     def _runs(self, length: int) -> Iterator[tuple[Dim, int]]:
         """Loops over runs of steps of that length, and then over the rest one by one."""
