@@ -13,7 +13,7 @@ from ..llvm.machine_code import Processor
 from ..llvm.text import Features
 from .gemm.microkernel import MicroKernel
 from .gemm.microkernels import mmla, neon, x86
-from .gemm.microkernels.vpmaddubsw import VPMADDUBSW, VPMADDUBSW_OF_FIELDS
+from .gemm.microkernels.vpmaddubsw import VPMADDUBSW, VPMADDUBSW_OF_FIELDS, VPMADDUBSW_OF_NIBBLES
 from .gemm.schedule import Core
 
 _KB = 1024
@@ -110,7 +110,7 @@ _ARMV7 = Machine(
 _V4 = _x86("x86-64-v4", "AVX-512: Xeon since Skylake", Cpu.X86_64_V4, 64, 1024 * _KB, x86.baseline(x86.AVX512_TILES))
 _V3 = _x86(
     "x86-64-v3", "AVX2 and FMA: Intel since Haswell, AMD Zen", Cpu.X86_64_V3, 32, 512 * _KB,
-    (*x86.baseline(x86.AVX2_TILES), VPMADDUBSW, VPMADDUBSW_OF_FIELDS),
+    (*x86.baseline(x86.AVX2_TILES), VPMADDUBSW, VPMADDUBSW_OF_NIBBLES, VPMADDUBSW_OF_FIELDS),
 )  # fmt: skip
 _V2 = _x86(
     "x86-64-v2", "SSE4.2: Intel since Nehalem, Atom, Celeron", Cpu.X86_64_V2, 16, 256 * _KB, x86.baseline(x86.SSE_TILES)

@@ -160,6 +160,16 @@ def test_narrow_weights_meet_bytes_at_medium_with_the_same_bits_on_every_cpu(dty
         assert relative_error(result[row], rounded_in_blocks(x[row, None], block or 32, 127) @ weights) < 1e-6
 
 
+@pytest.mark.parametrize("block", [32, 64])
+def test_the_largest_sums_of_nibbles_do_not_overflow(block):
+    g, scales = Graph(), np.ones((256 // block, 80), np.float32)
+    weights = g.DequantizeLinear(np.full((256, 80), 15, ml_dtypes.uint4), scales, axis=0, block_size=block)
+    run = checked(g.model(g.MatMul(g.input("x", ["n", 256]), weights)), "medium")
+    x = np.float32([[127], [-127]] * 7).repeat(256, 1)
+    for rows in x, x[:1]:
+        np.testing.assert_allclose(run(rows), np.repeat(rows[:, :1] * 15 * 256, 80, 1), rtol=1e-6)
+
+
 @pytest.mark.parametrize(("dtype", "block"), [(ml_dtypes.uint4, 32), (np.uint8, 0)])
 def test_narrow_weights_meet_16_bits_at_high(dtype, block):
     model, weights = quantized(dtype, block, True)

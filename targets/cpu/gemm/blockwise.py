@@ -50,7 +50,7 @@ def as_blockwise(bindings: Bindings, core: Core, factors: Factors) -> Operands |
     if precision is Precision.HIGHEST or (fields := Fields.of(bindings, factors.right)) is None:
         return None
     terms = _TERMS[precision] if fields.is_one_block else math.gcd(fields.block, _MOST_TERMS)
-    microkernel = _microkernel(core, precision, fields.bits)
+    microkernel = _microkernel(core, precision, fields.bits, terms)
     if microkernel is None or terms % _LANES:
         return None
 
@@ -76,11 +76,11 @@ def as_blockwise(bindings: Bindings, core: Core, factors: Factors) -> Operands |
     return _Blockwise(schedule, left, right, layout, fields.scales(width), zero_points)
 
 
-def _microkernel(core: Core, precision: Precision, bits: int) -> MicroKernel | None:
+def _microkernel(core: Core, precision: Precision, bits: int, terms: int) -> MicroKernel | None:
     if precision is Precision.HIGH:
         return core.microkernel(DType.i16) if fast_encoding(core, precision) else None
-    of_bytes = (x for x in core.microkernels if x.a is DType.i8 and x.kr == 4 and bits <= x.exact_bits)
-    return next(of_bytes, core.microkernel(DType.i16))
+    of_bytes = (x for x in core.microkernels if x.a is DType.i8 and x.kr == 4)
+    return next((x for x in of_bytes if bits <= x.exact_bits and terms <= x.exact_terms), core.microkernel(DType.i16))
 
 
 @dataclass(frozen=True)

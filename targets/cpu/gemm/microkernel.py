@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -47,7 +48,8 @@ class MicroKernel:
 
     The first of `tiles` is the fastest, and the others are for where it would be mostly padding. Without an
     `instruction`, a step is a multiply-add. `rate` is its speed over that of float32. With `by_lane`, a factor may be
-    one lane of a register, in place of a broadcast. Its sums may saturate if `b` uses more than `exact_bits`.
+    one lane of a register, in place of a broadcast. Its sums may overflow if `b` uses more than `exact_bits`, or if
+    they have more than `exact_terms`.
 
     The methods serve any instruction that works on vectors; one that does not replaces them.
     """
@@ -62,6 +64,7 @@ class MicroKernel:
     unroll: int = 12
     by_lane: bool = False
     exact_bits: int = 32
+    exact_terms: float = math.inf
 
     def add(self, total: Expr, left: Expr, right: Expr) -> Expr:
         if self.instruction is None:

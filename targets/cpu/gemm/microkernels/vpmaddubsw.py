@@ -17,14 +17,14 @@ from .....compiler.ir import dims as d
 from .....compiler.ir.dims import Dim
 from .....compiler.ir.dtypes import DType
 from .....compiler.ir.indexing import unflatten
-from .....compiler.ir.scalars import make
+from .....compiler.ir.scalars import Expr, make
 from .....compiler.kernel.builder import KernelBuilder
 from .....compiler.kernel.ir import Buffer
 from ....llvm.dots import Instruction, reinterpreted
 from ....llvm.instructions import binary
 from ....llvm.text import Body, Operand, literal, type_name
 from ..k_axes import KAxes, KStep
-from ..microkernel import MicroKernel
+from ..microkernel import Lookahead, MicroKernel
 from ..panels import Panel, Panels
 from ..row_tiles import RowTile
 from .fma import tiles_of
@@ -38,15 +38,27 @@ _NEIGHBOURS = 8
 _CORRECTION = 2 + _LANES
 
 
+def _pairs(body: Body, unsigned: Operand, signed: Operand) -> Operand:
+    a, b = reinterpreted(body, unsigned, DType.u8), reinterpreted(body, signed, DType.i8)
+    return Operand(body.intrinsic("x86.avx2.pmadd.ub.sw", type_name(DType.i16, 16), a, b), DType.i16, 16)
+
+
+def _add_halves(body: Body, halves: Operand) -> Operand:
+    shorts, ones = reinterpreted(body, halves, DType.i16), literal(1, DType.i16, 16)
+    return Operand(body.intrinsic("x86.avx2.pmadd.wd", type_name(DType.i32, _LANES), shorts, ones), DType.i32, _LANES)
+
+
 def _multiply(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
-    a, b = reinterpreted(body, left, DType.u8), reinterpreted(body, right, DType.i8)
-    halves = Operand(body.intrinsic("x86.avx2.pmadd.ub.sw", type_name(DType.i16, 16), a, b), DType.i16, 16)
-    words = body.intrinsic("x86.avx2.pmadd.wd", total.type, halves, literal(1, DType.i16, 16))
-    return binary(body, "add", total, Operand(words, DType.i32, _LANES))
+    return binary(body, "add", total, _add_halves(body, _pairs(body, left, right)))
 
 
 def _multiply_swapped(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
     return _multiply(body, right, left, total)
+
+
+def _multiply_in_halves(body: Body, left: Operand, right: Operand, total: Operand) -> Operand:
+    halves = binary(body, "add", reinterpreted(body, total, DType.i16), _pairs(body, right, left))
+    return reinterpreted(body, halves, DType.i32)
 
 
 def _shuffle(body: Body, x: Operand, order: Operand) -> Operand:
@@ -57,6 +69,7 @@ def _shuffle(body: Body, x: Operand, order: Operand) -> Operand:
 
 
 _VPSHUFB = Instruction("vpshufb", _shuffle)
+_VPMADDWD = Instruction("vpmaddwd", _add_halves)
 
 
 @dataclass(frozen=True)
@@ -124,6 +137,25 @@ VPMADDUBSW = _Vpmaddubsw(
 VPMADDUBSW_OF_FIELDS = MicroKernel(
     DType.i8, DType.u8, DType.i32, tiles_of((5, 2)), Instruction("vpmaddubsw", _multiply_swapped),
     kr=4, rate=2.7, unroll=1, exact_bits=7,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _InHalves(MicroKernel):
+    """A sum stays two halves of 16 bits until its block ends, which spares each step one of its two multiplications."""
+
+    def sums(
+        self, k: KernelBuilder, rows: Sequence[Buffer], block: KAxes, panel: Panel, columns: Sequence[Dim],
+        ahead: Lookahead | None,
+    ) -> list[list[Expr]]:  # fmt: skip
+        halves = super().sums(k, rows, block, panel, columns, ahead)
+        return [[make("instruction", DType.i32, (total,), attr=_VPMADDWD) for total in row] for row in halves]
+
+
+# A half takes 16 terms, of 127 by 15 at most.
+VPMADDUBSW_OF_NIBBLES = _InHalves(
+    DType.i8, DType.u8, DType.i32, tiles_of((6, 2)), Instruction("vpmaddubsw", _multiply_in_halves),
+    kr=4, rate=4, unroll=1, exact_bits=4, exact_terms=32,
 )  # fmt: skip
 
 
