@@ -88,6 +88,9 @@ class Dequantize(Mapping):
     block: int = 1
     axis: int = 0
 
+    def has_blocks_along(self, axis: int) -> bool:
+        return self.block > 1 and axis == self.axis
+
     def infer(self, values: TensorType, zero_point: TensorType, scale: TensorType) -> tuple[TensorType]:
         assert values.dtype.bits == self.bits and zero_point.shape == scale.shape, (values, zero_point, scale)
         return (TensorType(DType.f32, values.shape),)

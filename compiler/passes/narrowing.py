@@ -29,8 +29,8 @@ def _narrowed(node: Node) -> Value | None:
         return None
     array, value = node.primitive.array, node.output
     for dtype in _candidates(value, array.size):
-        is_likely = _exactly(array.flat[:: array.size // _SAMPLE + 1], dtype) is not None
-        if is_likely and (narrow := _exactly(array, dtype)) is not None:
+        is_likely = exactly_as(array.flat[:: array.size // _SAMPLE + 1], dtype) is not None
+        if is_likely and (narrow := exactly_as(array, dtype)) is not None:
             return append(Cast(value.dtype), append(Constant(narrow)).output).output
     return None
 
@@ -45,7 +45,7 @@ def _candidates(value: Value, size: int) -> tuple[DType, ...]:
     return ()
 
 
-def _exactly(array: np.ndarray, dtype: DType) -> np.ndarray | None:
+def exactly_as(array: np.ndarray, dtype: DType) -> np.ndarray | None:
     """By pieces, which stay in cache, and which the cores can share."""
     wide = np.ascontiguousarray(array).reshape(-1)
     narrow = np.empty(wide.shape, dtype.numpy)

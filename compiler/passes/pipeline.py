@@ -11,6 +11,7 @@ from ..ir.fused import Chain, RowChain
 from ..ir.graph import Primitive, Region
 from ..ir.halves import Demote, Narrow
 from ..ir.primitives import Constant
+from ..ir.siblings import Share
 from ..ir.tied import Tied
 from ..ir.verifier import verify
 from .attention import recognise_attention
@@ -31,6 +32,7 @@ from .quantized_pools import pool_integers
 from .row_chains import chain_rows
 from .saturated_clips import drop_saturated_clips
 from .shapes import refine_shapes
+from .siblings import join_siblings
 from .simplification import simplify
 from .sinking import sink_widening
 from .subexpressions import share_subexpressions
@@ -90,6 +92,9 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
         narrow_constants(graph)
         if Tied in templates:
             tie_weights(graph)
+        if Share in templates:
+            remove_dead_code(graph)
+            join_siblings(graph)
         sink_widening(graph)
         remove_dead_code(graph)
     permit_rounding(graph, precision)

@@ -9,6 +9,7 @@ from ...compiler.ir.fused import Chain, Step
 from ...compiler.ir.graph import Primitive
 from ...compiler.ir.halves import Demote
 from ...compiler.ir.primitives import Conv, MatMul, Pool
+from ...compiler.ir.siblings import Share
 from ...compiler.ir.tied import Tied
 from ...compiler.lowering.group import Group
 from ...compiler.routines.tracing import Routine
@@ -31,6 +32,7 @@ TEMPLATES: dict[type[Primitive], list[Callable[[Group, Step, Machine], bool]]] =
     Chain: [],
     Demote: [],
     Routine: [],
+    Share: [],
     Tied: [],
 }
 

@@ -245,6 +245,22 @@ def product_with_narrow_weights(g, x):
     return g.MatMul(linear(g, x, 257), narrow, shape=[*x.shape[:-1], 259])
 
 
+@step(0.6, "tokens", cost=4)
+def sibling_products(g, x):
+    """Projections of one operand, whose weights are most often stored alike."""
+    need(x.rank and x.dtype == FLOAT32)
+    x, results = linear(g, x, 64), []
+    dtype, block_size, has_bias = g.pick(None, None, "int8", "uint4"), g.pick(0, 32), g.chance(0.5)
+    for columns in (g.pick(16, 32, 48, 20) for _ in range(g.pick(2, 3))):
+        if dtype and g.chance(0.9):
+            y = g.MatMul(x, _dequantized_weights(g, [64, columns], dtype, block_size), shape=[*x.shape[:-1], columns])
+        else:
+            y = _exposed(g, linear(g, x, columns))
+        results.append(g.Add(y, g.weights([g.pick(columns, columns, 1)], FLOAT32)) if has_bias else y)
+    g.pool += results[1:]
+    return results[0]
+
+
 @step(1.5, cost=3)
 def repeated_layer(g, x):
     """The same nodes twice, with other constants, so that their kernels are shared."""
