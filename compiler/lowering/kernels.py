@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ..ir.dims import Shape, Symbol
-from ..ir.fused import Fused
+from ..ir.fused import Fused, Step
 from ..ir.graph import Node, Value, substituted
 from ..ir.integers import as_dim
-from ..ir.primitives import Concat
+from ..ir.primitives import Concat, Slice
 from ..ir.scalars import Expr, lift
 from ..ir.substitution import Substitution
 from ..kernel.ir import Kernel, Launch, statements
@@ -136,4 +136,20 @@ def _generalised(recipe: Recipe) -> tuple[Recipe, dict[Symbol, Expr]]:
         # These come in the same order in every layer, which the factors of a product do not.
         for operand in recipe.operands:
             parameters.dims(operand.type.shape)
-    return substituted(recipe, parameters), parameters.arguments
+    general = substituted(recipe, parameters)
+    if isinstance(general, GroupRecipe) and type(general.fused) is Fused:
+        steps = tuple(_starting_anywhere(step, general.operands, parameters) for step in general.fused.steps)
+        general = replace(general, fused=replace(general.fused, steps=steps))
+    return general, parameters.arguments
+
+
+def _starting_anywhere(step: Step, operands: tuple[Operand, ...], parameters: Parameters) -> Step:
+    """Where a slice of a stored tensor starts is only an offset, and may be all that tells many kernels apart."""
+    view = step.primitive
+    if not isinstance(view, Slice) or step.operands[0] >= len(operands) or operands[step.operands[0]].is_constant:
+        return step
+    starts = (
+        parameters.parameter(lift(start), 0, extent.high).dim if (start.value or 0) > 0 else start
+        for start, extent in zip(view.starts, operands[step.operands[0]].type.shape, strict=True)
+    )
+    return replace(step, primitive=replace(view, starts=tuple(starts)))

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from ..ir import dims as d
-from ..ir.dims import MAX_EXTENT, Atom, Dim, Symbol
-from ..ir.dtypes import DType
+from ..ir.dims import Atom, Dim, Symbol
+from ..ir.dtypes import DType, value_range
 from ..ir.scalars import Expr, lift, make, walk
 from ..ir.substitution import Substitution, estimates_of
 from ..ir.terms import Leaf, Term
@@ -19,6 +19,7 @@ from ..kernel.ir import THREADS, Kernel, Statement
 _MOST_BULK_KEPT = 24
 # A tighter bound than this is worth a kernel of its own.
 _VAST = 2**32
+_ANY = value_range(DType.i64)
 _ON_DATA = frozenset({"read", "load", "variable", "address", "fault"})
 
 
@@ -46,8 +47,7 @@ class Parameters(Substitution):
         if self._is_known_to_host(atom):
             estimates = estimates_of(atom)
             if not estimates or isinstance(atom, Symbol) or atom.bulk > _MOST_BULK_KEPT:
-                high = max(atom.high, MAX_EXTENT) if atom.high > _VAST else atom.high
-                return self._parameter(lift(atom.dim), atom.low, high, estimates).dim
+                return self.parameter(lift(atom.dim), atom.low, atom.high, estimates).dim
         if isinstance(atom, Symbol) and atom.limit is not None:
             return d.counter(atom.name, self.dim(atom.limit))
         return super()._replace_atom(atom)
@@ -56,13 +56,15 @@ class Parameters(Substitution):
         if x.op != "fault":
             return super()._replace_expr(x)
         if x.attr not in self._texts:
-            self._texts[x.attr] = self._parameter(make("text", DType.i64, attr=x.attr), -(2**63), 2**63 - 1)
+            self._texts[x.attr] = self.parameter(make("text", DType.i64, attr=x.attr), *_ANY)
         return make("fault", x.dtype, dims=self.dims(x.dims), attr=self._texts[x.attr])
 
     def _is_known_to_host(self, atom: Atom) -> bool:
         return THREADS.symbol not in atom.leaves and all(map(self._is_given, atom.leaves)) and not _reads_data(atom)
 
-    def _parameter(self, argument: Expr, low: int, high: int, estimates: d.Estimates = ()) -> Symbol:
+    def parameter(self, argument: Expr, low: int, high: int, estimates: d.Estimates = ()) -> Symbol:
+        low = _ANY[0] if low < -_VAST else low
+        high = _ANY[1] if high > _VAST else high
         symbol = d.symbol(f"arg.{len(self.arguments)}", low, high, estimates=estimates).symbol
         self.arguments[symbol] = argument
         return symbol

@@ -19,6 +19,7 @@ from ..ir.fused import Fused, Step
 from ..ir.graph import Node, Region, Value
 from ..ir.indexing import point
 from ..ir.primitives import Broadcast, Concat, Constant, Elementwise, Generate, Mapping, Reduction, Symbolic, View
+from ..ir.quantized import Centre
 from ..ir.scalars import const, cost_of, walk
 from .epilogues import Core, grow, only_widens
 from .rewriter import rewrite
@@ -26,6 +27,7 @@ from .rewriter import rewrite
 MAX_GROUP_NODES = 64
 # An operand-free node that costs no more than this is recomputed wherever it is read.
 _FREE_COST = 4
+_FEW_VARIANTS = 3
 _log = logging.getLogger(__name__)
 
 
@@ -144,17 +146,36 @@ def _is_reread(node: Node, group: _Group) -> bool:
 
 
 def _varying_scalars(groups: Iterable[_Group]) -> dict[_Group, set[Value]]:
-    """The float constants that alone tell otherwise equal groups apart, as the scales of quantized layers do."""
+    """The constants that alone tell otherwise equal groups apart, as the scales of quantized layers do."""
     alike: dict[Hashable, dict[_Group, list[Value]]] = defaultdict(dict)
     for group in groups:
         nodes = _in_order_of_use(group.core.nodes[-1], group.members)
-        scalars = [x for node in nodes for x in node.inputs if x.dtype in FLOATS and _scalar_step(x)]
-        alike[len(scalars), *((node.primitive, node.output.type) for node in nodes)][group] = scalars
+        scalars = [x for node in nodes for x in node.inputs if _scalar_step(x)]
+        alike[len(scalars), *map(_form, nodes)][group] = scalars
     varying: dict[_Group, set[Value]] = {}
     for family in alike.values():
-        differs = [len(set(column)) > 1 for column in zip(*family.values(), strict=True)]
+        is_map = not any(isinstance(node.primitive, Reduction) for node in next(iter(family)).core.nodes)
+        differs = [_is_better_passed(set(column), is_map) for column in zip(*family.values(), strict=True)]
         varying |= {group: set(itertools.compress(scalars, differs)) for group, scalars in family.items()}
     return varying
+
+
+def _form(node: Node) -> Hashable:
+    """Apart from its open sizes, which a kernel takes as arguments."""
+    primitive = type(node.primitive) if node.primitive.mentions() else node.primitive
+    return primitive, node.output.dtype, *(extent.value for extent in node.output.shape)
+
+
+def _is_better_passed(scalars: set[Value], is_map: bool) -> bool:
+    """Templates gain from knowing an integer, unless it is the zero point of weights. A map gains little."""
+    if all(x.dtype in FLOATS or _centres_weights(x) for x in scalars):
+        return len(scalars) > 1
+    return is_map and len(scalars) > _FEW_VARIANTS
+
+
+def _centres_weights(scalar: Value) -> bool:
+    readers = (reader for user in scalar.uses for value in user.outputs for reader in value.uses)
+    return any(isinstance(x.primitive, Centre) and x.inputs[0].made_by(Constant) for x in readers)
 
 
 def _plan(group: _Group, positions: dict[Node, int], varying: set[Value]) -> tuple[Fused, list[Value], list[str]]:
