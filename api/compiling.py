@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..runtime import _native
 from ..runtime.errors import Error
+from ..runtime.forking import holding_forks
 from ..runtime.model import Model, thread_count
 from .cache import Cache
 from .collection import collecting_rarely
-from .forking import holding_forks
 from .origin import Origin
 from .recompiling import CompiledModel
 

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
 from ..compiler.frontend import registry
+from ..compiler.frontend.families import import_all
 from ..compiler.frontend.opsets import is_supported, opsets_of
 from ..compiler.frontend.ranks import fixed_ranks
 from ..compiler.frontend.schemas import NEWEST_OPSETS, find_schema, type_name
@@ -36,6 +37,7 @@ def operator(name: str, *, domain: str) -> Callable[[F], F]:
     domain = "" if domain == "ai.onnx" else domain
     if find_schema(domain, name, 1) and is_supported(domain, name, NEWEST_OPSETS[domain]):
         raise Error(f"ONNX defines {name!r} already; give your operator another name or domain")
+    import_all()  # The last function to be registered wins.
     _CUSTOM.add((domain, name))
     return registry.operator(name, domain=domain)
 

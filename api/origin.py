@@ -19,7 +19,7 @@ from ..runtime.bundles import Bundle, Encoded, find_external
 from ..runtime.digests import digest_of
 from ..runtime.errors import Error
 from ..runtime.files import map_file
-from .forking import holding_forks
+from ..runtime.forking import holding_forks
 
 if TYPE_CHECKING:
     from ..compiler.frontend.reading import Source

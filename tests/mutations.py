@@ -7,7 +7,6 @@ import onnx
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
-from tensorkiln.compiler.frontend.opsets import ops  # noqa: F401  Importing them registers them.
 from tensorkiln.compiler.frontend.registry import registered
 from tensorkiln.compiler.frontend.schemas import find_schema
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto
 
 from ...runtime.errors import ModelError
-from . import ops  # noqa: F401  Importing them registers them.
 from .registry import find_operator
 from .schemas import NEWEST_OPSETS, find_schema, has_body
 

@@ -29,6 +29,7 @@ from ..ir.graph import Value
 from ..ir.lazy import cached_property
 from ..ir.tensors import constant
 from ..ir.types import TensorType
+from .families import import_all, import_for
 from .schemas import plain_attribute, spelling, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -150,10 +151,12 @@ def moves_strings(*names: str, **attributes: object) -> None:
 
 
 def find_operator(domain: str, name: str, opset: int, has_strings: bool = False) -> Operator | None:
+    import_for(domain, name, opset, has_strings)
     candidates = [candidate for candidate in _OPERATORS.get((domain, name), []) if candidate.since <= opset]
     return max(reversed(candidates), key=lambda x: (x.for_strings == has_strings, x.since), default=None)
 
 
 def registered() -> dict[tuple[str, str], list[Operator]]:
     """By domain and name."""
+    import_all()
     return dict(_OPERATORS)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ir import dims as d
 from ..ir.dims import Atom, Dim, Symbol
-from ..ir.dtypes import DType, value_range
+from ..ir.dtypes import DType
 from ..ir.scalars import Expr, lift, make, walk
 from ..ir.substitution import Substitution, estimates_of
 from ..ir.terms import Leaf, Term
@@ -19,7 +19,7 @@ from ..kernel.ir import THREADS, Kernel, Statement
 _MOST_BULK_KEPT = 24
 # A tighter bound than this is worth a kernel of its own.
 _VAST = 2**32
-_ANY = value_range(DType.i64)
+_ANY = -(2**63), 2**63 - 1
 _ON_DATA = frozenset({"read", "load", "variable", "address", "fault"})
 
 

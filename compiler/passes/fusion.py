@@ -160,7 +160,7 @@ def _varying_scalars(groups: Iterable[_Group]) -> dict[_Group, set[Value]]:
     return varying
 
 
-def _form(node: Node) -> Hashable:
+def _form(node: Node) -> tuple[object, ...]:
     """Apart from its open sizes, which a kernel takes as arguments."""
     primitive = type(node.primitive) if node.primitive.mentions() else node.primitive
     return primitive, node.output.dtype, *(extent.value for extent in node.output.shape)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...api.compiling import compile
-from ...api.forking import holding_forks
 from ...api.origin import Origin
 from ...api.recompiling import CompiledModel
 from ...api.remembering import remembered
 from ...runtime.errors import Error
 from ...runtime.files import FilePath
+from ...runtime.forking import holding_forks
 from ...runtime.model import Model
 from . import environment, gpu
 from .description import Declarations, Extent, node_arg, refined
