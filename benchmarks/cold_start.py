@@ -25,7 +25,11 @@ import sys, time, numpy, race
 engine, model, inputs = sys.argv[1:]
 feeds = dict(numpy.load(inputs))
 start = time.perf_counter()
-race.ENGINES[engine](model, 2)(feeds)
+if engine == "tensorkiln":
+    import tensorkiln
+    tensorkiln.compile(model, threads=2).run(feeds)
+else:
+    race.ENGINES[engine](model, 2)(feeds)
 print(time.perf_counter() - start)
 """
 
