@@ -72,10 +72,10 @@ def cases_of(config):
     return config.stash[_CASES]
 
 
-def sampled(config, count, seed, *leading):
+def sampled(config, count, seed, *leading, is_quick=lambda name: True):
     """Parameters for each case that should pass, after `leading`. All but a seeded sample are long tests."""
     names = [name for name in cases_of(config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
-    sample = set(random.Random(seed).sample(names, count))
+    sample = set(random.Random(seed).sample(list(filter(is_quick, names)), count))
     return [pytest.param(*leading, name, marks=[pytest.mark.long] * (name not in sample)) for name in names]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ...compiler.ir.arithmetic import clip
-from ...compiler.ir.dtypes import INTEGERS, DType, value_range
+from ...compiler.ir.dtypes import DType, value_range
+from ...compiler.ir.expansions.quantizing import clipped_cast
 from ...compiler.ir.scalars import Expr, const, make
 from ..llvm.dots import Instruction
 from ..llvm.text import Body, Operand, suffix, type_name
@@ -22,12 +23,9 @@ _VCVT = Instruction("vcvt", _saturated)
 
 def requantized(x: Expr) -> Expr | None:
     """For cast(min(max(round(real) + zero_point, low), high)), with the same result. A NaN gives 0."""
-    if x.op != "cast" or x.dtype not in INTEGERS or x.dtype.bytes > 2:
+    if (parts := clipped_cast(x)) is None:
         return None
-    (clipped,) = x.args
-    if clipped.dtype is not DType.f32 or clipped.op != "min" or clipped.args[0].op != "max":
-        return None
-    (moved, low), high = clipped.args[0].args, clipped.args[1]
+    moved, low, high = parts
     rounded, zero_point = moved.args if moved.op == "add" else (moved, const(0, DType.f32))
     if rounded.op != "round" or not all(_is_integer_of(x.dtype, y) for y in (zero_point, low, high)):
         return None

@@ -1,13 +1,10 @@
 """ONNX's node tests on the GPU: a seeded sample, and all of them among the long tests."""
 
-import random
-import re
-
 import onnx
 import pytest
 import tensorkiln
 from stand_in.models import TARGET
-from test_node_cases import KNOWN_FAILURES, assert_matches, cases_of, plain
+from test_node_cases import assert_matches, cases_of, plain, sampled
 
 SAMPLE = 12
 
@@ -18,11 +15,7 @@ def has_strings(model):
 
 
 def pytest_generate_tests(metafunc):
-    names = [name for name in cases_of(metafunc.config) if not any(re.fullmatch(x, name) for x in KNOWN_FAILURES)]
-    sample = set(random.Random(0).sample([name for name in names if "expanded" not in name], SAMPLE))
-    metafunc.parametrize(
-        "name", [pytest.param(name, marks=[pytest.mark.long] * (name not in sample)) for name in names]
-    )
+    metafunc.parametrize("name", sampled(metafunc.config, SAMPLE, seed=0, is_quick=lambda name: "expanded" not in name))
 
 
 def test_node(name, gpu, pytestconfig):
