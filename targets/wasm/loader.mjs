@@ -39,21 +39,27 @@ export async function load({ threads, relaxed = true, weights = FILES.weights } 
   };
   heap.view(Uint32Array, places.random, 2).set([0, 0].map(() => Math.random() * 2 ** 32));
 
-  const [module] = await Promise.all([
-    compile(relaxed ? "relaxed" : "simd", threads > 1),
-    readWeights(weights, heap.view(Uint8Array, places.weights, LAYOUT.weightBytes)),
-  ]);
-  const [own, ...others] = Array.from({ length: threads }, (_, worker) => ({
-    module,
-    memory: heap.memory,
-    tableSize: LAYOUT.tableSize,
-    stackTop: stacks + (worker + 1) * LAYOUT.stackBytes,
-    pool: places.pool,
-    worker,
-  }));
-  const { exports } = await WebAssembly.instantiate(module, importsOf(own));
-  const workers = (await Promise.all(others.map(startWorker))).flat();
-  return new Model({ heap, places, run: exports.run, workers }, relaxed);
+  // The threads get ready while the weights arrive.
+  const starting = compile(relaxed ? "relaxed" : "simd", threads > 1).then(async (module) => {
+    const [own, ...others] = Array.from({ length: threads }, (_, worker) => ({
+      module,
+      memory: heap.memory,
+      tableSize: LAYOUT.tableSize,
+      stackTop: stacks + (worker + 1) * LAYOUT.stackBytes,
+      pool: places.pool,
+      worker,
+    }));
+    const { exports } = await WebAssembly.instantiate(module, importsOf(own));
+    return { run: exports.run, workers: (await Promise.all(others.map(startWorker))).flat() };
+  });
+  try {
+    const reading = readWeights(weights, heap.view(Uint8Array, places.weights, LAYOUT.weightBytes));
+    const [started] = await Promise.all([starting, reading]);
+    return new Model({ heap, places, ...started }, relaxed);
+  } catch (error) {
+    await starting.then(({ workers }) => endWorkers(workers), () => {});
+    throw error;
+  }
 }
 
 // Files
