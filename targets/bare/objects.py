@@ -84,6 +84,7 @@ def compile_bare(
 
     source = abi.conforming(_source(program.entry, target, arguments, prefix, state))
     object_file, frames = _with_weights(source, system.processor(machine), program.weights)
+    system.object_format.mend(object_file)
     if undefined := [name for name in system.object_format.undefined(object_file) if name not in abi.library]:
         raise LinkError(f"the code calls {', '.join(undefined)}, which nothing defines")
     stack = max(stack_bytes(source, frames, name) for name in (f"{prefix}_run", f"{prefix}_run_on") if name in frames)

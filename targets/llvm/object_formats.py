@@ -6,16 +6,18 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from . import coff
 from .elf import Elf
 from .wasm_sections import imported_functions
 
 
 @dataclass(frozen=True)
 class ObjectFormat:
-    """`undefined` gives the names that an object takes from elsewhere."""
+    """`undefined` gives the names that an object takes from elsewhere. `mend` corrects one as LLVM wrote it."""
 
     suffix: str
     undefined: Callable[[bytearray], list[str]]
+    mend: Callable[[bytearray], None] = lambda data: None
 
 
 def _text_at(data: bytearray, start: int) -> str:
@@ -24,20 +26,6 @@ def _text_at(data: bytearray, start: int) -> str:
 
 def _undefined_in_elf(data: bytearray) -> list[str]:
     return Elf(data).undefined
-
-
-def _undefined_in_coff(data: bytearray) -> list[str]:
-    symbol = struct.Struct("<8s4xh3xB")
-    place, count = struct.unpack_from("<8xII", data)
-    strings = place + count * symbol.size
-    names = []
-    while place < strings:
-        name, section, extra_records = symbol.unpack_from(data, place)
-        place += (1 + extra_records) * symbol.size
-        if section == 0:
-            is_short, offset = struct.unpack("<II", name)
-            names.append(name.rstrip(b"\0").decode() if is_short else _text_at(data, strings + offset))
-    return names
 
 
 def _undefined_in_mach_o(data: bytearray) -> list[str]:
@@ -52,6 +40,6 @@ def _undefined_in_mach_o(data: bytearray) -> list[str]:
 
 
 ELF = ObjectFormat(".o", _undefined_in_elf)
-COFF = ObjectFormat(".obj", _undefined_in_coff)
+COFF = ObjectFormat(".obj", coff.undefined, coff.keep_constants_private)
 MACH_O = ObjectFormat(".o", _undefined_in_mach_o)
 WASM = ObjectFormat(".wasm", imported_functions)

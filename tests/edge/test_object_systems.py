@@ -32,7 +32,7 @@ def compile_object(path, model, *options):
 
 def build(folder, target, system, model=None):
     g = Graph()
-    model = model or g.model(g.Relu(g.MatMul(g.input("x", [7, 9]), normal(9, 20))))
+    model = model or g.model(g.Tanh(g.MatMul(g.input("x", [7, 9]), normal(9, 20))))  # Its code has constants.
     result = compile_object(folder / "net.o", model, "--target", target, "--system", system)
     assert result.exit_code == 0, result.output
     return folder / "net.o"
@@ -74,6 +74,15 @@ def test_windows_objects_link_with_no_library(tmp_path, target):
     call(require_tool("lld-link"), *linking, build(tmp_path, target, "windows").name, cwd=tmp_path)
 
 
+def test_two_windows_objects_with_the_same_constants_link_together(tmp_path):
+    for name in "ab":
+        assert (
+            compile_object(tmp_path / f"{name}.obj", network(), "--target=x86-64-v4", "--system=windows").exit_code == 0
+        )
+    linking = ["/dll", "/noentry", "/nodefaultlib", "/export:a_run", "/export:b_run", "/out:both.dll"]
+    call(require_tool("lld-link"), *linking, "a.obj", "b.obj", cwd=tmp_path)
+
+
 def expected_digest(target):
     """As edge/pooled.c computes it."""
     ids = np.arange(ROWS * 8).reshape(ROWS, 8) % 50
@@ -90,7 +99,6 @@ def test_a_pool_gives_the_same_bits_within_the_arena_and_the_stack(tmp_path, arc
     assert architecture == "arm" or digest == expected_digest("host")
 
 
-@pytest.mark.long
 def test_windows_gives_the_same_bits_under_wine(tmp_path, wine):
     require_host(MACHINES["x86-64-v3"])
     build(tmp_path, "x86-64-v3", "windows", network())
