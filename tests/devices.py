@@ -17,7 +17,7 @@ from tensorkiln.runtime.abi import Kind
 from tensorkiln.runtime.signature import DTYPE_NAMES, numpy_dtype
 from tensorkiln.runtime.sources import runtime_sources
 
-HERE = platform.machine().replace("arm64", "aarch64")
+HERE = {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
 SOURCES = Path(__file__).parent / "edge"
 STRICT = ("-O2", "-std=c11", "-Wall", "-Wextra", "-Werror")
 _PREFIXES = {"x86_64": "x86_64-linux-gnu-", "aarch64": "aarch64-linux-gnu-", "arm": "arm-linux-gnueabihf-"}

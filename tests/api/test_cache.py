@@ -161,6 +161,7 @@ def test_what_a_killed_process_left_is_removed(folder):
     assert {file.name for file in folder.iterdir() if ".cached" not in file.name} == {".new.part", "notes.txt"}
 
 
+@pytest.mark.posix
 def test_another_ptxas_or_numba_misses(tmp_path, monkeypatch):
     from tensorkiln.runtime.digests import compiler_digest
 

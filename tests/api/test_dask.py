@@ -91,6 +91,7 @@ def test_an_output_with_other_rows_is_refused():
         tensorkiln.dask.run(model, da.from_array(X))["y"].compute()
 
 
+@pytest.mark.native
 def test_no_row_is_lost_when_a_worker_is_killed_midway(classifier, tmp_path):
     def held_halfway(part):
         """Each worker does a few partitions, and then waits for the killing."""

@@ -104,6 +104,7 @@ def test_one_buffer_may_be_both_an_input_and_an_output():
 
 
 @either
+@pytest.mark.native
 def test_a_binding_that_cannot_work_is_a_runtime_error(ort):
     session = ort.InferenceSession(TWO_OUTPUTS)
     binding = session.io_binding()

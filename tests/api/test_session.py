@@ -90,6 +90,7 @@ def test_what_a_caller_does_to_a_description_does_not_last(ort):
 
 
 @either
+@pytest.mark.native
 def test_a_bad_run_raises_what_applications_catch(ort):
     session, kinds = ort.InferenceSession(TWO_OUTPUTS), errors(ort)
     for kind, names, feeds in (

@@ -40,6 +40,7 @@ def silero():
         pytest.skip("needs silero-vad")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("build", [tiny_detector, pytest.param(silero, marks=pytest.mark.long)])
 def test_the_example_detects_speech(build, tmp_path):
     onnx.save(model := build(), tmp_path / "vad.onnx")
