@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,11 +37,12 @@ def undefined(data: bytearray) -> list[str]:
 
 
 def keep_constants_private(data: bytearray) -> None:
-    """For the environment in which LLVM inlines stack probes, it gives each constant a section for linkers to merge, but
-    leaves the symbol that names the section undefined. Each becomes a plain section of this object's own.
+    """Makes each constant's section a plain one.
+
+    In the one environment for which it inlines stack probes, LLVM offers these to the linker for merging, but leaves
+    the symbols that name them undefined.
     """
-    symbols = list(_symbols(data))
-    for section, name in zip(symbols, symbols[1:]):
+    for section, name in itertools.pairwise(_symbols(data)):
         if name.section != 0 or section.section <= 0:
             continue
         place = _HEADER_BYTES + (section.section - 1) * _SECTION_BYTES + _SECTION_FLAGS
