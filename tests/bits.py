@@ -4,6 +4,7 @@ python tests/bits.py [ZOO]
 """
 
 import hashlib
+import logging
 import sys
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def digest(model, feeds):
 
 
 if __name__ == "__main__":
+    logging.disable()  # Under Wine, remarks on slow compilations would land among the digests.
     for case in (convolutions, attention, quantized, numbers_as_text):
         print(case.__name__, digest(*case()))
     for path in sorted(Path(sys.argv[1]).glob("*/model.onnx")) if sys.argv[1:] else ():
