@@ -72,7 +72,7 @@ IN_FLOAT32 = ["tensorkiln", "onnxruntime", "openvino"]
 
 def feeds_of(folder: Path, batch: int = 1) -> Feeds:
     """`batch` repeats every input along its first axis."""
-    return {name: np.concatenate([x] * batch) for name, x in np.load(folder / "inputs.npz").items()}
+    return {name: np.concatenate([x] * batch) if x.ndim else x for name, x in np.load(folder / "inputs.npz").items()}
 
 
 def serve(engine: str, folder: Path, threads: int, batch: int, precision: str, pipe: Connection) -> None:
