@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import tensorkiln
+from checked import MODES
 from differential.cases import Build
 from differential.comparing import assert_right
 from support import Graph, normal
@@ -112,3 +113,12 @@ def test_the_exponential_of_a_softmax_has_the_bits_of_any_other(dtype):
     model = tensorkiln.compile(g.model(below_peak, g.Exp(g.input("y", ["n", 1], dtype))))
     y = np.array([0, -0.0, -1e-40, -np.inf, np.nan, *np.linspace(-760, 0, 4001)], dtype)[:, None]
     np.testing.assert_array_equal(*model.run({"x": np.hstack([y, np.zeros_like(y)]), "y": y}).values())
+
+
+def test_sampling_beyond_an_image_reads_nothing_of_it():
+    g, grid = Graph(), np.full((1, 3, 19, 2), -3, np.float32)
+    model = g.model(g.GridSample(g.input("x", [1, 2, "h", "w"]), g.input("grid", grid.shape)))
+    compiled = Build().compile(model)
+    for shape in (1, 2, 4, 4), (1, 2, 0, 4):
+        (result,) = compiled.run({"x": np.full(shape, np.nan, np.float32), "grid": grid}, MODES[0]).values()
+        np.testing.assert_array_equal(result, np.zeros((1, 2, 3, 19)))

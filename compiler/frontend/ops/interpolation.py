@@ -15,7 +15,7 @@ from ...ir.graph import Value
 from ...ir.indexing import replaced
 from ...ir.integers import as_dim
 from ...ir.primitives import Elements
-from ...ir.scalars import Expr, when
+from ...ir.scalars import Expr, lift, when
 
 # How many elements on each side of a point count.
 RADIUS = {"linear": 1, "cubic": 2}
@@ -70,8 +70,11 @@ def interpolate(x: Value, shape: Shape, axes: Sequence[Taps], source: Callable[[
             taps, total = remaining[0], None
             for tap in range(int(taps.positions.shape[0])):
                 position = as_dim(table[taps.positions][tap, *taps.row(index)])
-                value = blend(replaced(at, taps.axis, position), remaining[1:])
-                value = when(d.at_most(0, position), value, 0) if taps.may_miss else value
+                if taps.may_miss:  # Reading the first element instead costs less than masking lanes.
+                    value = blend(replaced(at, taps.axis, d.maximum(position, 0)), remaining[1:])
+                    value = where(lift(d.at_most(0, position), DType.bool), value, 0)
+                else:
+                    value = blend(replaced(at, taps.axis, position), remaining[1:])
                 if taps.weights is None:
                     return value
                 weight = table[taps.weights][tap, *taps.row(index)]
@@ -79,7 +82,8 @@ def interpolate(x: Value, shape: Shape, axes: Sequence[Taps], source: Callable[[
             assert total is not None
             return total
 
-        return blend(source(index), axes)
+        has_elements = d.product(d.less(0, x.shape[taps.axis]) for taps in axes if taps.may_miss)
+        return when(has_elements, blend(source(index), axes), 0)
 
     return t.generate(x.dtype, shape, element, x, *tables)
 
