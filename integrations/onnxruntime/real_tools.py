@@ -27,6 +27,8 @@ def quantizing_functions(folders: tuple[str, ...]) -> Callable[[str], Any]:
 @functools.cache
 def _extension(folders: tuple[str, ...]) -> ModuleType:
     spec = PathFinder.find_spec(_EXTENSION, [str(Path(folder, "capi")) for folder in folders])
-    if spec is None:
+    if spec is None or spec.loader is None:
         raise ImportError("this function is part of ONNX Runtime's quantizer; install onnxruntime to have it")
-    return importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
