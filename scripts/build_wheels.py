@@ -48,6 +48,8 @@ def copy_python_headers(folder: Path) -> None:
 
 def unix_variables(system: System, scratch: Path) -> dict[str, str]:
     copy_python_headers(scratch / "include")
+    if "macos" in system.zig_target:  # NumPy's headers are Linux's, and ask for this.
+        (scratch / "include" / "endian.h").write_text("#include <machine/endian.h>\n")
     compiler = shlex.join([sys.executable, "-m", "ziglang", "cc", "-target", system.zig_target])
     flags = shlex.join(["-DNDEBUG", f"-I{scratch / 'include'}"])
     return {"CC": compiler, "LDSHARED": f"{compiler} -shared -s {system.linker_flags}", "CFLAGS": flags}

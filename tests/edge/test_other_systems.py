@@ -85,9 +85,10 @@ def test_the_wheel_for_macos_is_signed_and_needs_only_python_and_macos_13(zig, t
 
     symbols = call(require_tool("llvm-nm-19"), "-m", path)
     assert re.search(r"\(__TEXT,__text\) external _PyInit__native\n", symbols)
-    imports = dict(re.findall(r"\(undefined\) .*external _?(\S+) \((.*)\)", symbols))
-    assert imports["sysctlbyname"] == "from libSystem"
-    unbound = [name for name, home in imports.items() if home != "from libSystem"]
+    binds = call(require_tool("llvm-objdump-19"), "--macho", "--bind", "--lazy-bind", path)
+    imports = {name: home for home, name in re.findall(r"^__DATA.* (\S+) +_?(\S+)$", binds, re.MULTILINE)}
+    assert imports["sysctlbyname"] == "libSystem" and set(imports.values()) == {"libSystem", "flat-namespace"}
+    unbound = [name for name, home in imports.items() if home != "libSystem"]
     assert unbound and all(re.match("_?Py", name) and hasattr(ctypes.pythonapi, name) for name in unbound), unbound
 
 
