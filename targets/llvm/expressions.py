@@ -16,7 +16,7 @@ from ...compiler.kernel.ir import CALL, Variable
 from ...runtime.abi import NUMBERS_PER_MESSAGE, CallField, Service, Status
 from .accesses import Accesses
 from .indices import Indices
-from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate, shuffle
+from .instructions import across, any_lane, binary, convert, first_lane, lane_of, operate, shuffle, unscaled
 from .text import Body, Operand, literal, type_name
 
 
@@ -73,7 +73,7 @@ class Expressions:
             case "bitcast":
                 return body.value(f"bitcast {args[0]} to {type_name(x.dtype, args[0].width)}", x.dtype, args[0].width)
             case "truncate":
-                floats = body.unscaled(args[0])
+                floats = unscaled(body, args[0])
                 return body.value(f"fptosi {floats} to {type_name(x.dtype, floats.width)}", x.dtype, floats.width)
             case "across":
                 return across(body, x.attr, args[0])

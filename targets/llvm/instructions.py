@@ -18,6 +18,7 @@ _FLOAT_INTRINSICS = {
     "fma": "fma",
 }
 _INTEGER_INSTRUCTIONS = {"add", "sub", "mul", "and", "or", "xor"}
+_FLOATS_IN_A_REGISTER = 4
 
 
 def operate(body: Body, op: str, *args: Operand) -> Operand:
@@ -115,9 +116,28 @@ def _divide(body: Body, op: str, x: Operand, divisor: Operand) -> Operand:
     return operate(body, "select", by_zero, zero, result)
 
 
+def unscaled(body: Body, x: Operand) -> Operand:
+    """Floats beside a conversion. LLVM would fold a power of two that multiplies them into it.
+
+    The assembly that hides them takes one register at a time.
+    """
+    if x.width == 1 or x.dtype is not DType.f32 or body.module.features.fixed_point_conversions:
+        return x
+    lanes, result = range(x.width), x
+    for first in range(0, x.width, _FLOATS_IN_A_REGISTER):
+        own = range(first, first + _FLOATS_IN_A_REGISTER)
+        piece = shuffle(body, x, x, own)
+        hidden = body.value(
+            f'call {piece.type} asm "", "=w,0"({piece}) nounwind willreturn memory(none)', x.dtype, len(own)
+        )
+        repeated = shuffle(body, hidden, hidden, [lane % len(own) for lane in lanes])
+        result = shuffle(body, result, repeated, [x.width + lane if lane in own else lane for lane in lanes])
+    return result
+
+
 def _saturate(body: Body, x: Operand, to: DType) -> Operand:
     """LLVM's own saturating conversion takes a vector apart on x86."""
-    name = body.name(f"fpto{'s' if to in SIGNED else 'u'}i {body.unscaled(x)} to {type_name(to, x.width)}")
+    name = body.name(f"fpto{'s' if to in SIGNED else 'u'}i {unscaled(body, x)} to {type_name(to, x.width)}")
     result, (low, high) = body.value(f"freeze {Operand(name, to, x.width)}", to, x.width), value_range(to)
     result = operate(body, "select", operate(body, "le", x, literal(low, x.dtype)), literal(low, to), result)
     result = operate(body, "select", operate(body, "le", literal(high + 1, x.dtype), x), literal(high, to), result)
@@ -143,7 +163,7 @@ def convert(body: Body, x: Operand, to: DType) -> Operand:
     if source in FLOATS and to in FLOATS:
         return instruction("fpext" if to.bytes > source.bytes else "fptrunc")
     if to in FLOATS:
-        return body.unscaled(instruction("sitofp" if source in SIGNED else "uitofp"))
+        return unscaled(body, instruction("sitofp" if source in SIGNED else "uitofp"))
     if source in FLOATS:
         return convert(body, _saturate(body, x, saturating_step(to)), to)
     if x.type == target:

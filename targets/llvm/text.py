@@ -172,12 +172,6 @@ class Body:
         """The same integer, of which LLVM knows nothing."""
         return self.value(f'call {x.type} asm "", "=r,0"({x}) nounwind willreturn memory(none)', x.dtype)
 
-    def unscaled(self, x: Operand) -> Operand:
-        """Floats beside a conversion. LLVM would fold a power of two that multiplies them into it."""
-        if x.width == 1 or self.module.features.fixed_point_conversions:
-            return x
-        return self.value(f'call {x.type} asm "", "=w,0"({x}) nounwind willreturn memory(none)', x.dtype, x.width)
-
     def splat(self, x: Operand, width: int) -> Operand:
         if x.width == width:
             return x

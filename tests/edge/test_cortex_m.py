@@ -151,3 +151,10 @@ def test_node(core, name, tmp_path, pytestconfig):
     done = run_on_board(tmp_path, model, inputs, outputs, core)
     assert_matches(done.outputs, outputs, case)
     assert done.stack_bytes <= done.report["stack_bytes"]
+
+
+def test_helium_converts_vectors_that_are_wider_than_a_register(tmp_path):
+    g = Graph()
+    x = g.input("x", [3, 37])
+    counts = g.Cast(g.Cast(g.Mul(x, 8.0), to=onnx.TensorProto.INT32), to=onnx.TensorProto.FLOAT)
+    assert_same_bits(tmp_path, g.model(g.ReduceSum(g.Mul(counts, 0.25), [1])), [normal(3, 37)], "cortex-m55")
