@@ -153,8 +153,7 @@ def test_node(core, name, tmp_path, pytestconfig):
     assert done.stack_bytes <= done.report["stack_bytes"]
 
 
-def test_helium_converts_vectors_that_are_wider_than_a_register(tmp_path):
-    g = Graph()
-    x = g.input("x", [3, 37])
-    counts = g.Cast(g.Cast(g.Mul(x, 8.0), to=onnx.TensorProto.INT32), to=onnx.TensorProto.FLOAT)
-    assert_same_bits(tmp_path, g.model(g.ReduceSum(g.Mul(counts, 0.25), [1])), [normal(3, 37)], "cortex-m55")
+def test_helium_converts_vectors_that_are_wider_than_a_register(tmp_path, pytestconfig):
+    """This case widens 16 halves at once."""
+    core, name = "cortex-m55", "test_attention_24_qk_matmul_output_mode3_softmax_precision"
+    test_node(core, name, tmp_path, pytestconfig)
