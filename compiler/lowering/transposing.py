@@ -150,7 +150,8 @@ def _riffled(k: KernelBuilder, lines: list[Expr], unit: int) -> list[Expr]:
         places = itertools.product(range(0, width, span), range(first, first + half), (0, width), range(unit))
         return [square + element * unit + operand + lane for square, element, operand, lane in places]
 
+    orders = riffle(0), riffle(half)
     for _ in range(half.bit_length()):
         pairs = zip(lines[:half], lines[half:], strict=True)
-        lines = [k.let(pick(riffle(first), *pair)) for pair in pairs for first in (0, half)]
+        lines = [k.let(pick(order, *pair)) for pair in pairs for order in orders]
     return lines

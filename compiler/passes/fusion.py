@@ -168,9 +168,9 @@ def _form(node: Node) -> tuple[object, ...]:
 
 def _is_better_passed(scalars: set[Value], is_map: bool) -> bool:
     """Templates gain from knowing an integer, unless it is the zero point of weights. A map gains little."""
-    if all(x.dtype in FLOATS or _centres_weights(x) for x in scalars):
-        return len(scalars) > 1
-    return is_map and len(scalars) > _FEW_VARIANTS
+    if len(scalars) == 1:
+        return False
+    return (is_map and len(scalars) > _FEW_VARIANTS) or all(x.dtype in FLOATS or _centres_weights(x) for x in scalars)
 
 
 def _centres_weights(scalar: Value) -> bool:

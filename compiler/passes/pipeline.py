@@ -93,7 +93,6 @@ def _run_passes(graph: Region, fusion: bool, templates: Container[type[Primitive
         if Tied in templates:
             tie_weights(graph)
         if Share in templates:
-            remove_dead_code(graph)
             join_siblings(graph)
         sink_widening(graph)
         remove_dead_code(graph)
