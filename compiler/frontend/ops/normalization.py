@@ -30,7 +30,7 @@ def softmax(x: Value, axes: Sequence[int]) -> Value:
 def log_softmax(x: Value, axes: Sequence[int]) -> Value:
     shifted = x - t.reduce("max", x, axes)
     # The peak's own 1 stays out of the sum, where it would swamp the small terms that decide the peak's result.
-    ties = t.reduce("add", where(equal(shifted, 0), t.scalar(1, x.dtype), 0), axes)
+    ties = t.reduce("add", t.cast(equal(shifted, 0), x.dtype), axes)
     return shifted - log1p(t.reduce("add", where(equal(shifted, 0), 0, exp(shifted)), axes) + (ties - 1))
 
 
