@@ -15,20 +15,21 @@ MAX_DATA_DIM = 2**60
 
 def as_dim(x: Expr) -> Dim:
     """An integer or a truth value as a dim, keeping as much of its structure as is safe."""
-    exact = exact_dim(x)
-    if exact is not None:
+    if (exact := exact_dim(x)) is not None:
         return exact
     low, high = value_range(x.dtype)
     if high > MAX_DATA_DIM:
-        low, high = max(low, -MAX_DATA_DIM), MAX_DATA_DIM
-        x = x.apply("max", x.apply("min", x, high), low)
-    return Computed.intern(x.cast(DType.i64), low, high).dim
+        x = x.apply("max", x.apply("min", x, MAX_DATA_DIM), max(low, -MAX_DATA_DIM))
+    return _computed(x)
 
 
 def as_guarded_dim(x: Expr) -> Dim:
     """Like `as_dim`, where a guard has found the integer small, so that it needs no clamping."""
-    if (exact := exact_dim(x)) is not None:
-        return exact
+    exact = exact_dim(x)
+    return _computed(x) if exact is None else exact
+
+
+def _computed(x: Expr) -> Dim:
     low, high = value_range(x.dtype)
     return Computed.intern(x.cast(DType.i64), max(low, -MAX_DATA_DIM), min(high, MAX_DATA_DIM)).dim
 

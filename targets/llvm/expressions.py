@@ -105,12 +105,18 @@ class Expressions:
     @contextmanager
     def under(self, condition: Operand) -> Iterator[None]:
         """What is written inside runs only if `condition` holds, for some lane that counts, and only for those."""
+        with self._in_branch():
+            if condition.width > 1:
+                self.mask = condition = binary(self._body, "and", condition, self.mask) if self.mask else condition
+            with self._body.only_if(any_lane(self._body, condition)):
+                yield
+
+    @contextmanager
+    def _in_branch(self) -> Iterator[None]:
+        """The code after a branch can use neither its values nor its mask."""
         outer = self.mask, self._values
         self._values = dict(self._values)
-        if condition.width > 1:
-            self.mask = condition = binary(self._body, "and", condition, self.mask) if self.mask else condition
-        with self._body.only_if(any_lane(self._body, condition)):
-            yield
+        yield
         self.mask, self._values = outer
 
     def _when(self, x: Expr) -> Operand:
@@ -130,11 +136,8 @@ class Expressions:
         return operate(body, "select", condition, *sides)
 
     def _aside(self, x: Expr, width: int) -> Operand:
-        """Inside a branch, whose values the code after it cannot use."""
-        outer, self._values = self._values, dict(self._values)
-        value = self._body.splat(self.evaluate(x), width)
-        self._values = outer
-        return value
+        with self._in_branch():
+            return self._body.splat(self.evaluate(x), width)
 
     def _fault(self, x: Expr) -> Operand:
         body = self._body
