@@ -115,7 +115,7 @@ def test_the_exponential_of_a_softmax_has_the_bits_of_any_other(dtype):
     np.testing.assert_array_equal(*model.run({"x": np.hstack([y, np.zeros_like(y)]), "y": y}).values())
 
 
-def test_sampling_beyond_an_image_reads_nothing_of_it():
+def test_sampling_beyond_an_image_gives_zeros_whatever_it_holds():
     g, grid = Graph(), np.full((1, 3, 19, 2), -3, np.float32)
     model = g.model(g.GridSample(g.input("x", [1, 2, "h", "w"]), g.input("grid", grid.shape)))
     compiled = Build().compile(model)
