@@ -240,3 +240,14 @@ def test_the_stand_in_catches_a_broken_pipeline(driver, old, new, violation):
     with pytest.raises(Error, match=violation):
         run(model, {"x": normal(19, 136, dtype=np.float16)}, target=TARGET)
     driver.reset()
+
+
+@pytest.mark.parametrize("lost_bit", [4, 2048], ids=["in a block", "between blocks"])
+def test_the_stand_in_catches_a_race_in_global_memory(driver, lost_bit):
+    g = Graph()
+    model = g.model(g.Neg(g.input("x", [1024])))
+    broken = re.sub(r"st\.global\.f32\s+\[(%rd\d+)\]", rf"and.b64 \1, \1, {~lost_bit};\n\g<0>", package_of(model).ptx())
+    driver.settings.architecture, driver.ptx_of_cubin = 80, broken
+    with pytest.raises(Error, match="races with another on global byte"):
+        run(model, {"x": normal(1024)}, target=TARGET)
+    driver.reset()

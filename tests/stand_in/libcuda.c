@@ -137,7 +137,7 @@ CUresult cuMemFree(CUdeviceptr address) {
     if (!memory || address % (1ull << ALLOCATION_BITS)) return violate("a bad free");
     if (!is_after(&seen_by_host, memory->reads) || !is_after(&seen_by_host, memory->writes))
         violate("memory is freed before the work on it has been waited for");
-    free(memory->bytes), free(memory->reads), free(memory->writes);
+    free(memory->bytes), free(memory->reads), free(memory->writes), free(memory->histories);
     memory->bytes = NULL;
     counts.bytes -= (s64)memory->size;
     return CUDA_SUCCESS;

@@ -8,8 +8,9 @@
 #include <string.h>
 
 #include "machine.h"
+#include "races.c"
 
-enum { ALLOCATION_BITS = 34, MOST_ALLOCATIONS = 1 << 19, MOST_SHARED = 48 << 10, SEVERAL = -1 };
+enum { ALLOCATION_BITS = 34, MOST_ALLOCATIONS = 1 << 19, MOST_SHARED = 48 << 10 };
 enum { INVALID_VALUE = 1, ILLEGAL_ADDRESS = 700 };
 
 /* Work is done at once, but what a GPU could reorder is tracked, with vector clocks. A stream numbers its operations,
@@ -21,6 +22,7 @@ typedef struct allocation {
     u8 *bytes;
     u64 size, last_operation;
     order *reads, *writes;
+    history *histories; /* Of each byte, once a kernel has written any. */
 } allocation;
 
 static allocation allocations[MOST_ALLOCATIONS];
@@ -31,7 +33,6 @@ s64 bank_conflicts;
 
 /* The first breach of a rule, for the tests to read. */
 char violation[256];
-int checks_races = 1;
 
 static int violate(const char *format, ...) {
     va_list arguments;
@@ -66,8 +67,10 @@ static void note_order(allocation *memory, int writes) {
     (writes ? memory->writes : memory->reads)->done[operation.stream] = operation.after->done[operation.stream];
 }
 
+static u64 offset_of(u64 address) { return address & ((1ull << ALLOCATION_BITS) - 1); }
+
 static allocation *allocation_at(u64 address, u64 bytes) {
-    u64 number = (address - GLOBAL_BASE) >> ALLOCATION_BITS, offset = address & ((1ull << ALLOCATION_BITS) - 1);
+    u64 number = (address - GLOBAL_BASE) >> ALLOCATION_BITS, offset = offset_of(address);
     int is_inside = number < allocation_count && offset + bytes <= allocations[number].size && allocations[number].bytes;
     return is_inside ? &allocations[number] : NULL;
 }
@@ -76,40 +79,60 @@ static u8 *global_bytes(u64 address, u64 bytes, int writes) {
     allocation *memory = allocation_at(address, bytes);
     if (!memory) return NULL;
     note_order(memory, writes);
-    return memory->bytes + (address & ((1ull << ALLOCATION_BITS) - 1));
+    return memory->bytes + offset_of(address);
 }
 
 static const kernel *running;
 static jmp_buf trap;
 static _Alignas(16) u8 shared[MOST_SHARED];
-/* Who has touched each shared byte since the last barrier. Each barrier starts a new epoch. */
-static struct { u32 written, read; s16 writer, reader, is_in_flight; } uses[MOST_SHARED];
-static u32 epoch;
+static history shared_histories[MOST_SHARED];
+static u8 is_in_flight[MOST_SHARED];
 
 #define TRAP(...) (violate(__VA_ARGS__), longjmp(trap, 1))
 
-static void note_use(s16 tid, u64 at, int writes) {
-    if (uses[at].is_in_flight) TRAP("thread %d touches shared byte %d before its cp.async is waited for", tid, (int)at);
-    if ((uses[at].written == epoch && uses[at].writer != tid) || (writes && uses[at].read == epoch && uses[at].reader != tid))
-        TRAP("thread %d races with another on shared byte %d", tid, (int)at);
-    if (writes) uses[at].written = epoch, uses[at].writer = tid;
-    else uses[at].reader = uses[at].read == epoch && uses[at].reader != tid ? SEVERAL : tid, uses[at].read = epoch;
+static enum space space_of(u64 address) { return address >= GLOBAL_BASE ? GLOBAL : address >= SHARED_BASE ? SHARED : LOCAL; }
+
+/* Of a generic address. */
+static u8 *bytes_at(thread *t, u64 address, u32 bytes, int writes) {
+    switch (space_of(address)) {
+    case GLOBAL: return global_bytes(address, bytes, writes);
+    case SHARED: return address - SHARED_BASE + bytes <= running->shared_bytes ? shared + (address - SHARED_BASE) : NULL;
+    default: return address >= LOCAL_BASE && address - LOCAL_BASE + bytes <= running->local_bytes ? t->local + (address - LOCAL_BASE) : NULL;
+    }
 }
 
-void *reach(thread *t, enum space space, u64 address, u32 bytes, int writes) {
-    if (space == SHARED) address += SHARED_BASE;
-    enum space actual = address >= GLOBAL_BASE ? GLOBAL : address >= SHARED_BASE ? SHARED : LOCAL;
-    if (address & (bytes - 1)) TRAP("a misaligned access of %u bytes", bytes);
-    u8 *found = actual == GLOBAL ? global_bytes(address, bytes, writes) : NULL;
-    if (address - LOCAL_BASE + bytes <= running->local_bytes && address >= LOCAL_BASE) found = t->local + (address - LOCAL_BASE);
-    if (address - SHARED_BASE + bytes <= running->shared_bytes && address >= SHARED_BASE) {
-        found = shared + (address - SHARED_BASE);
-        for (u32 i = 0; checks_races && i < bytes; i++) note_use((s16)t->tid, address - SHARED_BASE + i, writes);
+static void check_shared(thread *t, u64 first, u32 bytes, enum access access) {
+    for (u32 at = (u32)first; at < first + bytes; at++) {
+        if (is_in_flight[at]) TRAP("thread %u touches shared byte %u before its cp.async is waited for", t->tid, at);
+        if (races(&shared_histories[at], (s16)t->tid, access, first_epoch_of_block))
+            TRAP("thread %u races with another on shared byte %u", t->tid, at);
     }
-    if (!found || (space != GENERIC && space != actual))
-        TRAP("thread %u of block %u is out of bounds at %#llx", t->tid, t->ctaid, (unsigned long long)address);
-    return found;
 }
+
+static void check_global(thread *t, u64 address, u32 bytes, enum access access) {
+    allocation *memory = allocation_at(address, bytes);
+    if (!memory->histories && access != READ) memory->histories = calloc(memory->size, sizeof(history));
+    for (u64 first = offset_of(address), at = first; memory->histories && at < first + bytes; at++)
+        if (races(&memory->histories[at], (s16)t->tid, access, first_epoch_of_launch))
+            TRAP("thread %u of block %u races with another on global byte %llu", t->tid, t->ctaid, (unsigned long long)at);
+}
+
+/* A store gives its `value`. */
+static void *use(thread *t, enum space space, u64 address, u32 bytes, enum access access, const void *value) {
+    if (space == SHARED) address += SHARED_BASE;
+    if (address & (bytes - 1)) TRAP("a misaligned access of %u bytes", bytes);
+    u8 *found = bytes_at(t, address, bytes, access != READ);
+    if (!found || (space != GENERIC && space != space_of(address)))
+        TRAP("thread %u of block %u is out of bounds at %#llx", t->tid, t->ctaid, (unsigned long long)address);
+    if (space_of(address) == SHARED) check_shared(t, address - SHARED_BASE, bytes, access);
+    if (space_of(address) == GLOBAL)
+        check_global(t, address, bytes, value && !memcmp(found, value, bytes) ? WRITE_OF_WHAT_IS_THERE : access);
+    return value ? memcpy(found, value, bytes) : found;
+}
+
+void *to_read(thread *t, enum space space, u64 address, u32 bytes) { return use(t, space, address, bytes, READ, NULL); }
+void *to_update(thread *t, enum space space, u64 address, u32 bytes) { return use(t, space, address, bytes, ATOMIC, NULL); }
+void store(thread *t, enum space space, u64 address, u32 bytes, const void *value) { use(t, space, address, bytes, WRITE, value); }
 
 /* To the warp's next barrier or its end. `stops` starts as AT_BARRIER for the lanes that have not exited. */
 static void run_warp(thread *lanes, enum stop *stops, u32 count) {
@@ -133,6 +156,7 @@ static void run_block(thread *threads, u32 count) {
     enum stop stops[1024];
     for (u32 i = 0; i < count; i++) stops[i] = AT_BARRIER;
     memset(shared, 0xff, running->shared_bytes);
+    first_epoch_of_block = epoch + 1;
     do {
         epoch++;
         for (u32 warp = (count + WARP - 1) / WARP; warp--;) {
@@ -153,7 +177,8 @@ static int run_grid(const kernel *code, u32 blocks, u32 count, const u64 *parame
     u64 local_pitch = (code->local_bytes + 15) / 16 * 16;
     u8 *local = calloc(count * local_pitch + 1, 1);
     running = code;
-    for (u32 i = 0; i < code->shared_bytes; i++) uses[i].is_in_flight = 0;
+    first_epoch_of_launch = epoch + 1;
+    memset(is_in_flight, 0, code->shared_bytes);
     int result = setjmp(trap) ? ILLEGAL_ADDRESS : 0;
     for (u32 block = blocks; !result && block--;) {
         for (u32 i = 0; i < count; i++)
@@ -273,7 +298,7 @@ void load_matrices(thread *t, int count, int transposes, u32 fragments[4]) {
         for (int i = 0; i < 2; i++) {
             int line = lane / 4, along = lane % 4 * 2 + i;
             u32 address = t->seen[8 * m + (transposes ? along : line)][0] + 2 * (transposes ? line : along);
-            fragments[m] |= (u32) * (u16 *)reach(t, SHARED, address, 2, 0) << 16 * i;
+            fragments[m] |= (u32) * (u16 *)to_read(t, SHARED, address, 2) << 16 * i;
         }
     }
     for (int other = lane / 8 * 8; lane < 8 * count && other < lane; other++)
@@ -290,10 +315,10 @@ typedef struct copy {
 
 void start_copy(thread *t, u64 to, u64 from, u32 bytes, u32 source_bytes) {
     if (source_bytes > bytes || (source_bytes && from % bytes)) TRAP("a cp.async has a bad source");
-    reach(t, SHARED, to, bytes, 1);
+    use(t, SHARED, to, bytes, WRITE, NULL);
     copy started = {t->copies, t->groups, (u32)to, bytes};
-    for (u32 i = 0; i < source_bytes; i++) started.bytes[i] = *(u8 *)reach(t, GLOBAL, from + i, 1, 0);
-    for (u32 i = 0; i < bytes; i++) uses[to + i].is_in_flight = 1;
+    for (u32 i = 0; i < source_bytes; i++) started.bytes[i] = *(u8 *)to_read(t, GLOBAL, from + i, 1);
+    memset(is_in_flight + to, 1, bytes);
     t->copies = memcpy(malloc(sizeof started), &started, sizeof started);
 }
 
@@ -304,8 +329,8 @@ void await_copies(thread *t, u32 pending_groups) {
             continue;
         }
         *link = one->next;
-        for (u32 i = 0; i < one->size; i++) uses[one->to + i].is_in_flight = 0;
-        memcpy(reach(t, SHARED, one->to, one->size, 1), one->bytes, one->size);
+        memset(is_in_flight + one->to, 0, one->size);
+        store(t, SHARED, one->to, one->size, one->bytes);
         free(one);
     }
 }

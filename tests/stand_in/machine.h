@@ -37,7 +37,9 @@ typedef struct kernel {
     u32 registers, shared_bytes, local_bytes, parameters, most_threads;
 } kernel;
 
-void *reach(thread *t, enum space space, u64 address, u32 bytes, int writes);
+void *to_read(thread *t, enum space space, u64 address, u32 bytes);
+void *to_update(thread *t, enum space space, u64 address, u32 bytes); /* Atomically. */
+void store(thread *t, enum space space, u64 address, u32 bytes, const void *value);
 void mma(thread *t, char type, int words, f32 sums[4]);
 void mma_bytes(thread *t, int a_is_signed, int b_is_signed, u32 sums[4]);
 void mma_bytes_of_turing(thread *t, int a_is_signed, int b_is_signed, u32 sums[2]);

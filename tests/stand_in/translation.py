@@ -119,9 +119,10 @@ class _Kernel:
         base, _, offset = operand.strip("[]").partition("+")
         return f"({self.raw(base)} + {self.raw(offset or '0')})"
 
-    def _reach(self, suffixes, address, size, writes):
+    def _place(self, suffixes, address, size):
+        """The arguments of an access to memory."""
         space = next((suffix for suffix in suffixes if suffix in ("global", "shared", "local")), "generic")
-        return f"p = reach(t, {space.upper()}, {self._address(address)}, {size}, {writes});"
+        return f"t, {space.upper()}, {self._address(address)}, {size}"
 
     # Arithmetic
 
@@ -239,23 +240,24 @@ class _Kernel:
             name, _, offset = address.strip("[]").partition("+")
             start = f"p = (u8 *)&{self._known[name]} + {offset or 0};"
         else:
-            start = self._reach(suffixes, address, len(results) * _bits(type) // 8, 0)
+            start = f"p = to_read({self._place(suffixes, address, len(results) * _bits(type) // 8)});"
         return start + "".join(self.write(x, type, f"(({type} *)p)[{i}]") for i, x in enumerate(results))
 
     def _st(self, _, suffixes, types, address, source):
         type, sources = _in_c(types[0]), self._items(source)
-        stores = "".join(f"(({type} *)p)[{i}] = {self.raw(x)};" for i, x in enumerate(sources))
-        return self._reach(suffixes, address, len(sources) * _bits(type) // 8, 1) + stores
+        place = self._place(suffixes, address, len(sources) * _bits(type) // 8)
+        return f"store({place}, ({type}[]){{{', '.join(map(self.raw, sources))}}});"
 
     def _atom(self, _, suffixes, types, result, address, *operands):
+        start = f"p = to_update({self._place(suffixes, address, 8)});"
         if "max" in suffixes:
             assert types == ["s64"]
             value = self.read(*operands, "s64")
             update = f"{self.raw(result)} = *(s64 *)p; if (*(s64 *)p < {value}) *(s64 *)p = {value};"
-            return self._reach(suffixes, address, 8, 1) + update
+            return start + update
         assert "cas" in suffixes and types == ["b64"]
         exchange = f"__sync_val_compare_and_swap((u64 *)p, {', '.join(map(self.raw, operands))})"
-        return self._reach(suffixes, address, 8, 1) + self.write(result, "u64", exchange)
+        return start + self.write(result, "u64", exchange)
 
     def _cp(self, _, suffixes, types, *operands):
         if suffixes == ["async", "commit_group"]:
