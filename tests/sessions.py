@@ -9,6 +9,10 @@ from support import normal
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 X = normal(3, 2)
 either = pytest.mark.parametrize("ort", [onnxruntime, tensorkiln.onnxruntime], ids=["real", "ours"])
+# For a run that throws, which crashes the real one under Wine.
+either_failing = pytest.mark.parametrize(
+    "ort", [pytest.param(onnxruntime, marks=pytest.mark.native), tensorkiln.onnxruntime], ids=["real", "ours"]
+)
 
 
 def parsed(text):

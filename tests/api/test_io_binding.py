@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import tensorkiln.onnxruntime
 from onnx import TensorProto
-from sessions import TWO_OUTPUTS, X, either, encoded
+from sessions import TWO_OUTPUTS, X, either, either_failing, encoded
 from support import assert_close, normal
 
 FACTS = "shape", "data_type", "element_type", "device_name", "tensor_size_in_bytes", "__dlpack_device__"
@@ -103,8 +103,7 @@ def test_one_buffer_may_be_both_an_input_and_an_output():
     assert_close(state.numpy(), normal(40, 40).T)
 
 
-@either
-@pytest.mark.native
+@either_failing
 def test_a_binding_that_cannot_work_is_a_runtime_error(ort):
     session = ort.InferenceSession(TWO_OUTPUTS)
     binding = session.io_binding()

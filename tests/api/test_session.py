@@ -6,7 +6,7 @@ import pytest
 import tensorkiln
 import tensorkiln.onnxruntime
 from onnx import helper
-from sessions import CPU, TWO_OUTPUTS, WITH_DEFAULT, X, either, encoded, errors, parsed
+from sessions import CPU, TWO_OUTPUTS, WITH_DEFAULT, X, either, either_failing, encoded, errors, parsed
 from support import Graph, assert_close, normal
 
 
@@ -89,8 +89,7 @@ def test_what_a_caller_does_to_a_description_does_not_last(ort):
     assert (session.get_inputs()[0].shape, session.get_modelmeta().custom_metadata_map) == (["n", 2], {})
 
 
-@either
-@pytest.mark.native
+@either_failing
 def test_a_bad_run_raises_what_applications_catch(ort):
     session, kinds = ort.InferenceSession(TWO_OUTPUTS), errors(ort)
     for kind, names, feeds in (
@@ -125,8 +124,7 @@ def test_a_bad_model_raises_what_applications_catch(ort, tmp_path):
             ort.InferenceSession(source)
 
 
-@either
-@pytest.mark.native
+@either_failing
 def test_an_initializer_that_is_an_input_can_be_overridden(ort, tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(WITH_DEFAULT)
     session = ort.InferenceSession(path)
