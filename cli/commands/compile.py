@@ -18,6 +18,7 @@ from ..units import amount
 if TYPE_CHECKING:
     from ...api.compilation import Compilation
     from ...compiler.lowering.target import Target
+    from ...targets.bare.objects import BareModel
 
 _LISTINGS = ("graph", "kernels", "llvm", "asm", "ptx")
 _SYSTEMS = ("linux", "android", "windows", "macos", "ios", "ios-simulator")
@@ -113,17 +114,9 @@ def command(
         require_identifier(prefix)
     system = objects.choose_system(first, names, system_name, float_abi)
 
-    suffix = {"kiln": ".kiln", "module": ".mjs", "object": system.object_format.suffix}.get(form)
-    if output is None:
-        output = Path(path).stem + suffix if suffix else "-"
-    if output == "-" and suffix:
-        raise Error(f"-o - prints a listing, but a {suffix} file is not text; name a file")
+    output = _output_file(path, output, form, system.object_format.suffix)
     if output == "-" and as_json:
         raise Error(f"--json reports the files that were written, so with --emit {emit} it needs -o FILE")
-    if form == "module" and not output.endswith(".mjs"):
-        raise Error(f"-o names the module, as in web/model.mjs, and its other files go beside it; not {output!r}")
-    if form == "object" and (output.endswith(".h") or os.path.isdir(output)):
-        raise Error(f"-o names the object file, as in model.o, and the header goes beside it; not {output!r}")
     require_other(output, [path], "-o")
 
     pins = {name: span.start for name, span in dims.items() if len(span) == 1}
@@ -138,10 +131,7 @@ def command(
             smaller = targets_for("size") if favor == "speed" else []
             attempts = itertools.chain([compilation], map(compilation_for, smaller))
             model = objects.compile_within(objects.Budgets(ram, flash), attempts, prefix, system)
-            header = f"{os.path.splitext(output)[0]}.h"
-            files: dict[str, bytes | bytearray] = {output: model.object_file, header: model.header.encode()}
-            _write(files)
-            report |= {"files": list(files), "function": f"{prefix}_run", **objects.needs_of(model)}
+            report |= {**_write_object(model, output), "function": f"{prefix}_run", **objects.needs_of(model)}
         elif form == "module":
             report |= _write_module(compilation, output)
         else:
@@ -159,6 +149,20 @@ def command(
     else:
         remark_on_state(compilation.state)
         _describe(report)
+
+
+def _output_file(path: str, output: str | None, form: str, object_suffix: str) -> str:
+    """`-` stands for standard output, where a listing goes by default."""
+    suffix = {"kiln": ".kiln", "module": ".mjs", "object": object_suffix}.get(form)
+    if output is None:
+        output = Path(path).stem + suffix if suffix else "-"
+    if output == "-" and suffix:
+        raise Error(f"-o - prints a listing, but a {suffix} file is not text; name a file")
+    if form == "module" and not output.endswith(".mjs"):
+        raise Error(f"-o names the module, as in web/model.mjs, and its other files go beside it; not {output!r}")
+    if form == "object" and (output.endswith(".h") or os.path.isdir(output)):
+        raise Error(f"-o names the object file, as in model.o, and the header goes beside it; not {output!r}")
+    return output
 
 
 def _describe(report: dict[str, Any]) -> None:
@@ -184,6 +188,12 @@ def _write(files: Mapping[str, bytes | bytearray | memoryview]) -> None:
     with ExitStack() as drafts:
         for path, contents in files.items():
             drafts.enter_context(replacing(path)).write(contents)
+
+
+def _write_object(model: BareModel, output: str) -> dict[str, Any]:
+    header = f"{os.path.splitext(output)[0]}.h"
+    _write({output: model.object_file, header: model.header.encode()})
+    return {"files": [output, header]}
 
 
 def _write_module(compilation: Compilation, output: str) -> dict[str, Any]:

@@ -57,6 +57,7 @@ def command(
     from ...runtime.files import replacing
     from ...runtime.format import is_compiled
     from ...runtime.model import thread_count
+    from ...targets.cuda.gpus import is_cuda
     from ...targets.registry import find_targets
     from ...tools.limits import measure_limits
     from ...tools.profiling import profile, totals_by_kind
@@ -76,7 +77,7 @@ def command(
     with progress("Timing the kernels", is_animated=False) as say:
         kernels = profile(compilation, feeds, threads)
         say("Measuring this machine's limits")
-        limits = measure_limits(threads) if chosen.is_vectorised else None
+        limits = None if is_cuda(chosen.name) else measure_limits(threads)
     if trace is not None:
         with replacing(trace) as file:
             file.write(json.dumps({"traceEvents": list(map(_event, kernels))}).encode())
