@@ -26,6 +26,8 @@ from .thin_products import line_products, own_item
 THIN = 4
 _FEWEST_STEPS_IN_A_SPLIT = 4
 _COLUMNS_PER_WARP, _MANY_COLUMNS = 4, 2048
+# Fewer warps than these share out the depth of a large product too.
+_FEW_WARPS, _WANTED_WARPS, _GREAT_DEPTH, _MANY_TERMS = 128, 512, 768, 1 << 15
 
 Store = Callable[[Index, Dim, Dim, Expr], None]
 
@@ -109,10 +111,11 @@ def _line_sums(k: GpuBuilder, batch: Shape, side: Side) -> Callable[[Index, Dim]
     grid = (*batch, side.extent)
     sums = k.scratch("sums", DType.i32, d.product(grid))
     ones = Side(dim(1), side.depth, lambda *_: const(1, side.dtype), side.dtype)
-    with k.teams(d.product(grid), WARP) as (item, lane):
-        *index, line = k.locate(item, grid)
-        ((total,),) = line_products(k, side, ones, tuple(index), [line], [d.ZERO], lane, WARP)
-        k.store(sums, item, total, d.equal(lane, 0))
+
+    def store(index: Index, line: Dim, _: Dim, total: Expr) -> None:
+        k.store(sums, flatten((*index, line), grid), total)
+
+    _by_warps(k, Contraction(batch, side, ones, store, stores_along_rows=True))
     return lambda index, line: sums[flatten((*index, line), grid)]
 
 
@@ -145,28 +148,49 @@ def _by_warps(k: GpuBuilder, contraction: Contraction) -> None:
     # A row takes more reading than quantized columns do, so several of those share one reading of it.
     width = _COLUMNS_PER_WARP if right.is_quantized and right.extent.low >= _MANY_COLUMNS else 1
     grid = [*contraction.batch, *[left.extent, d.ceildiv(right.extent, width)][::order]]
-    with k.teams(d.product(grid), WARP) as (item, lane):
-        position = k.locate(item, grid)
-        batch, (row, band) = position[:-2], position[-2:][::order]
-        columns = [k.bind(d.minimum(band * width + i, right.extent - 1)) for i in range(width)]
-        (totals,) = line_products(k, left, right, batch, [row], columns, lane, WARP)
-        column = band * width + (lane if width > 1 else 0)
-        with k.branch(d.less(lane, width) * d.less(column, right.extent)):
-            contraction.store(batch, row, k.locate(column, [right.extent])[0], k.let(own_item(totals, lane)))
+    warps = d.product(grid)
+
+    def lower(splits: Dim, store_of_split: Callable[[Dim], Store]) -> None:
+        with k.teams(splits * warps, WARP) as (item, lane):
+            split, *position = k.locate(item, [splits, *grid])
+            batch, (row, band) = tuple(position[:-2]), position[-2:][::order]
+            columns = [k.bind(d.minimum(band * width + i, right.extent - 1)) for i in range(width)]
+            (totals,) = line_products(k, left, right, batch, [row], columns, lane, WARP, (split, splits))
+            column = band * width + (lane if width > 1 else 0)
+            with k.branch(d.less(lane, width) * d.less(column, right.extent)):
+                store_of_split(split)(batch, row, k.locate(column, [right.extent])[0], k.let(own_item(totals, lane)))
+
+    is_large = d.at_most(_GREAT_DEPTH, left.depth) * d.at_most(_MANY_TERMS, warps * left.depth)
+    is_split = _settled(d.less(warps, _FEW_WARPS), 0) * is_large
+    steps = d.ceildiv(left.depth, WARP * max(left.run_length, right.run_length))
+    most = d.maximum(is_split * d.minimum(_WANTED_WARPS // d.maximum(warps, 1), steps), 1)
+    _split_along_depth(k, contraction, most, _WANTED_WARPS * width, lower)
 
 
 def _by_split_tiles(k: GpuBuilder, plan: _Plan, contraction: Contraction, tile: BlockTile) -> None:
-    """Split-K, until there are blocks enough. A second launch adds the parts, in a fixed order."""
+    """Until there are blocks enough."""
     wanted = 2 * plan.gpu.multiprocessors
     steps = d.ceildiv(contraction.left.depth, tile.depth_bytes // plan.dtypes[0].bytes)
-    shape = (*contraction.batch, contraction.left.extent, contraction.right.extent)
     room = _settled(d.maximum(wanted // d.product(contraction.tiles(tile)), 1), 1)
     most = d.maximum(d.minimum(room, steps // _FEWEST_STEPS_IN_A_SPLIT), 1)
-    if most == 1:
-        _by_tiles(k, plan, contraction, tile, most, lambda _: contraction.store)
+    lower = partial(_by_tiles, k, plan, contraction, tile)
+    _split_along_depth(k, contraction, most, wanted * tile.rows * tile.columns, lower)
+
+
+def _split_along_depth(
+    k: GpuBuilder,
+    contraction: Contraction,
+    count: Dim,
+    most_sums: int,
+    lower: Callable[[Dim, Callable[[Dim], Store]], None],
+) -> None:
+    """Split-K. `lower` sums `count` parts of the depth, and a second launch adds those in a fixed order."""
+    if count == 1:
+        lower(count, lambda _: contraction.store)
         return
-    size, splits = d.product(shape), k.bind(most, "splits")
-    parts = k.scratch("parts", contraction.total, d.minimum(size * most, wanted * tile.rows * tile.columns))
+    shape = (*contraction.batch, contraction.left.extent, contraction.right.extent)
+    size, splits = d.product(shape), k.bind(count, "splits")
+    parts = k.scratch("parts", contraction.total, d.minimum(size * count, most_sums))
 
     def store(split: Dim, batch: Index, row: Dim, column: Dim, value: Expr) -> None:
         for is_whole in k.either(d.equal(splits, 1)):
@@ -175,7 +199,7 @@ def _by_split_tiles(k: GpuBuilder, plan: _Plan, contraction: Contraction, tile: 
             else:
                 k.store(parts, split * size + flatten((*batch, row, column), shape), value)
 
-    _by_tiles(k, plan, contraction, tile, splits, lambda split: partial(store, split))
+    lower(splits, lambda split: partial(store, split))
     with k.branch(d.less(1, splits)), k.parallel(size, splits) as item:
         total = k.variable(parts[item], hint="total")
         with k.loop(1, splits) as split:

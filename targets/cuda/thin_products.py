@@ -14,6 +14,8 @@ from .operands import Side
 from .runs import Run
 from .statements import GpuBuilder
 
+_WHOLE = dim(0), dim(1)
+
 
 def line_products(
     k: GpuBuilder,
@@ -24,12 +26,18 @@ def line_products(
     columns: Sequence[Dim],
     member: Dim,
     team: int,
+    split: tuple[Dim, Dim] = _WHOLE,
 ) -> list[list[Expr]]:
-    """Of each of the `rows` with each of the `columns`. Every member of the team gets them all."""
+    """Of each of the `rows` with each of the `columns`. Every member of the team gets them all.
+
+    `split` has the number of the part of the depth to take, and how many parts there are.
+    """
     dtype = left.total
     length = max(left.run_length, right.run_length)
     totals = [[k.variable(const(0, dtype), hint="total") for _ in columns] for _ in rows]
-    with k.loop(member, d.ceildiv(left.depth, length), team) as number:
+    part, parts = split
+    first, end = (d.ceildiv(left.depth, length) * x // parts for x in (part, part + 1))
+    with k.loop(first + member, end, team) as number:
         lefts, rights = (
             [Run(k, partial(side.element, batch, x), number * length, length, side.depth, dim(1)) for x in lines]
             for side, lines in ((left, rows), (right, columns))

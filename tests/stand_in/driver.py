@@ -29,7 +29,7 @@ def _words(*names):
 _Settings = _words("version", "architecture", "gpus", "memory")
 _Counts = _words(
     *("launches", "replays", "updated_nodes", "waits", "context_waits", "uploaded", "downloaded", "allocations"),
-    *("bytes", "modules", "awaited_producers"),
+    *("bytes", "modules", "awaited_producers", "starved_launches"),
 )
 
 

@@ -12,6 +12,7 @@ struct { s64 version, architecture, gpus, memory; } settings;
 struct {
     s64 launches, replays, updated_nodes, waits, context_waits, uploaded, downloaded, allocations, bytes, modules;
     s64 awaited_producers;
+    s64 starved_launches; /* In which a few threads read as much as a whole GPU should share. */
 } counts;
 
 /* In driver.py: a module's number, or the negative of an error; and a module's kernel, or null. */
@@ -242,7 +243,11 @@ static int run_launch(const launch *one, CUstream stream) {
     LOCKED;
     begin_operation(stream);
     threads_run += (u64)one->blocks * one->threads;
-    return run_grid(one->function->code, one->blocks, one->threads, one->parameters);
+    enum { ENOUGH_THREADS = 4096, MANY_BYTES = 100000 * sizeof(f32) };
+    bytes_read = 0;
+    int result = run_grid(one->function->code, one->blocks, one->threads, one->parameters);
+    counts.starved_launches += (u64)one->blocks * one->threads < ENOUGH_THREADS && bytes_read >= MANY_BYTES;
+    return result;
 }
 
 static size_t size_of_launch(CUfunction function) { return sizeof(launch) + function->code->parameters * sizeof(u64); }

@@ -30,6 +30,7 @@ static u64 allocation_count;
 /* The operation that is being done: its number among all, its stream's, and what it comes after. */
 static struct { u64 serial; int stream; const order *after; } operation;
 s64 bank_conflicts;
+static u64 bytes_read; /* From global memory, by this launch. */
 
 /* The first breach of a rule, for the tests to read. */
 char violation[256];
@@ -111,6 +112,7 @@ static void check_shared(thread *t, u64 first, u32 bytes, enum access access) {
 
 static void check_global(thread *t, u64 address, u32 bytes, enum access access) {
     allocation *memory = allocation_at(address, bytes);
+    if (access == READ) bytes_read += bytes;
     if (!memory->histories && access != READ) memory->histories = calloc(memory->size, sizeof(history));
     for (u64 first = offset_of(address), at = first; memory->histories && at < first + bytes; at++)
         if (races(&memory->histories[at], (s16)t->tid, access, first_epoch_of_launch))

@@ -8,10 +8,10 @@ from ....compiler.ir import dims as d
 from ....compiler.ir.arithmetic import equal
 from ....compiler.ir.dims import Dim, dim
 from ....compiler.ir.dtypes import DType
-from ....compiler.ir.scalars import Expr, lift
+from ....compiler.ir.scalars import Expr, identity_of, lift
 from ....compiler.kernel.ir import Buffer
 from ....compiler.routines.meanings import OrderedScatter, PartialSort
-from ..statements import AtomicMax, GpuBuilder
+from ..statements import WARP, AtomicMax, GpuBuilder
 from .sorts import sort_positions
 
 _FEW_ROWS = 16
@@ -107,12 +107,12 @@ class _Scatterer:
         # Regrouped, a product could overflow where it does not in order.
         has_parts = scatter.rows.high > _CHUNK and scatter.combiner != "mul"
         if has_parts:
-            with k.teams(d.product(chunks), 1) as (item, _):
+            with k.teams(d.product(chunks), WARP) as (item, lane):
                 group, chunk, column = k.locate(item, chunks)
-                line = self._line(order, group, column)
-                first = chunk * _CHUNK
-                end = d.minimum(first + _CHUNK, scatter.rows)
-                k.store(parts, item, line.fold(line.update(first), line.offset(first), first + 1, end))
+                line, first = self._line(order, group, column), chunk * _CHUNK
+                # A place takes only the chunks that follow a whole one of its own.
+                with k.branch(equal(line.offset(d.maximum(first - _CHUNK, 0)), line.offset(first))):
+                    k.store(parts, item, line.part(first, lane), d.equal(lane, 0))
         with k.teams(d.product(self._grid), 1) as (item, _):
             group, first, column = k.locate(item, self._grid)
             line = self._line(order, group, column)
@@ -160,3 +160,13 @@ class _SortedLine:
             k.break_if(~equal(self.offset(first + step), offset))
             k.assign(total, self.scatterer.applied(total.value, self.update(first + step)))
         return total.value
+
+    def part(self, first: Dim, lane: Dim) -> Expr:
+        """A warp combines those in the chunk from `first` that have the offset of its first."""
+        k, scatter = self.scatterer.k, self.scatterer.scatter
+        offset, dtype = self.offset(first), self.scatterer.result.dtype
+        total = k.variable(identity_of(scatter.combiner, dtype.compute), hint="total")
+        end = d.minimum(first + _CHUNK, scatter.rows)
+        with k.loop(first + lane, end, WARP) as rank, k.branch(equal(self.offset(rank), offset)):
+            k.assign(total, total.value.apply(scatter.combiner, total.value, self.update(rank).cast(dtype.compute)))
+        return k.across_warp(scatter.combiner, total.value).cast(dtype)
