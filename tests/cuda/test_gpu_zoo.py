@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorkiln
-from stand_in.models import TARGET, package_of
+from stand_in.models import TARGET, counting, package_of
 from tensorkiln.targets.cuda.assembler import assemble
 
 pytestmark = pytest.mark.long
@@ -35,3 +35,17 @@ def test_outputs_are_those_of_the_cpu(name, gpu):
     actual, expected = (tensorkiln.compile(path, target=target).run(feeds) for target in (TARGET, "host"))
     for key, value in expected.items():
         assert np.linalg.norm(actual[key] - value) <= 1e-4 * np.linalg.norm(value)
+
+
+def test_a_step_of_a_language_model_is_one_graph_launch_with_no_allocation(gpu, monkeypatch):
+    if gpu:
+        monkeypatch.setattr(gpu, "optimisation", "-O1")
+    path = folder_of("smollm2_decode") / "model.onnx"
+    ours, cpus = (tensorkiln.compile(path, target=target, state="auto").stream() for target in (TARGET, "host"))
+    for length, token in enumerate([504, 3575, 282, 4649], 1):
+        feeds = {"input_ids": [[token]], "attention_mask": np.ones((1, length), np.int64)}
+        with counting(gpu) as counts:
+            actual = ours.run(feeds)["logits"]
+        expected = cpus.run(feeds)["logits"]
+        assert np.linalg.norm(actual - expected) <= 1e-4 * np.linalg.norm(expected)
+    assert not gpu or (counts.launches, counts.replays, counts.allocations) == (0, 1, 0)
