@@ -65,6 +65,13 @@ def test_top_k_with_ties_through_several_merges():
     assert_agrees_with_cpu(top_k(), *feeds, tolerance=0)
 
 
+def test_top_k_of_a_shape_that_is_fed():
+    g = Graph()
+    x = g.Reshape(g.input("x", ["m", "n"]), g.input("shape", [2], np.int64))
+    model = g.model(*g.TopK(x, np.int64([1]), outputs=2))
+    assert_agrees_with_cpu(model, {"x": normal(6, 50), "shape": [2, 150]}, tolerance=0)
+
+
 @long
 def test_top_k_of_many(gpu):
     assert_agrees_with_cpu(top_k(), {"x": normal(1, MANY), "k": [300]}, tolerance=0)

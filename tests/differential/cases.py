@@ -16,14 +16,14 @@ from differential.steps_elementwise import TYPES
 from differential.steps_reducing import CHANNELS
 from onnx import helper
 from portable import runnable_here
-from tensorkiln.api.compilation import Compilation
+from tensorkiln.api.compilation import Compilation, assemble
 from tensorkiln.runtime.format import Image
 from tensorkiln.runtime.precision import Precision
 from tensorkiln.targets.cpu.machines import MACHINES
 from tensorkiln.targets.cpu.target import CpuTarget
 from tensorkiln.targets.llvm.functions import ENTRY
 from tensorkiln.targets.llvm.linker import link
-from tensorkiln.targets.registry import host_target
+from tensorkiln.targets.registry import find_targets, host_target
 
 for _family in ("moving", "flow"):
     importlib.import_module(f"differential.steps_{_family}")
@@ -76,12 +76,21 @@ class _NaiveTarget(_HastyTarget):
         return routine.kernel
 
 
+class _GpuModel:
+    def __init__(self, compilation):
+        self.program = compilation.target.program(compilation.graph)
+        self._model = assemble(self.program, compilation.target, compilation.signature, {}, 1)
+
+    def run(self, feeds, mode):
+        return self._model.run(feeds)
+
+
 @dataclass(frozen=True)
 class Build:
     """`tiles` names the machine whose vectors and tiles are used, though always in this CPU's instructions.
 
     A small cache makes small products take the paths of large ones. With `optimised` off there is no fusion, no
-    recognition, no template and no vector.
+    recognition, no template and no vector. `gpu` names a CUDA target, whose stand-in does its own checking.
     """
 
     optimised: bool = True
@@ -90,8 +99,11 @@ class Build:
     cache_bytes: int | None = None
     threads: int = 1
     precision: str = "highest"
+    gpu: str | None = None
 
     def compile(self, model):
+        if self.gpu:
+            return _GpuModel(Compilation(model, *find_targets(self.gpu, precision=self.precision)))
         machine = host_target().machine
         if other := MACHINES.get(self.tiles):
             microkernels = tuple(map(runnable_here, other.microkernels))

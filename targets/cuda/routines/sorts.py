@@ -21,7 +21,7 @@ from ..statements import WARP, GpuBuilder
 _FIRST_RUN = 128
 _WAY_BITS = 3
 _WAYS = 1 << _WAY_BITS
-_MOST_BITS = 48
+_MOST_BITS = d.MAX_EXTENT.bit_length()
 
 # The letter at a place of the key at a position of a row.
 Letter = Callable[[Dim, Dim, Dim], Expr]
@@ -35,7 +35,9 @@ def write_sort(k: GpuBuilder, sort: PartialSort, keys: Buffer, result: Buffer) -
 
 
 def sort_positions(k: GpuBuilder, sort: PartialSort, letter: Letter, result: Buffer) -> None:
-    merges = next(count for count in range(_MOST_BITS) if _FIRST_RUN * _WAYS**count >= sort.length.high)
+    # The bound of an extent that was computed may be beyond any tensor's, and so long a span would overflow.
+    longest = min(sort.length.high, d.MAX_EXTENT)
+    merges = next(count for count in range(_MOST_BITS) if _FIRST_RUN * _WAYS**count >= longest)
     size = sort.rows * sort.length
     runs = k.scratch("runs", DType.i64, min(merges, 2) * size)
     sorter = _Sorter(k, sort, letter, result)
