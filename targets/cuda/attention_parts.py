@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...compiler.ir import dims as d
-from ...compiler.ir.arithmetic import equal, is_nan, where
+from ...compiler.ir.arithmetic import equal, where
 from ...compiler.ir.attention import Attention
 from ...compiler.ir.dims import Dim, Index, Shape
 from ...compiler.ir.dtypes import DType
@@ -68,9 +68,13 @@ class AttentionParts:
         score = self.attention.score_at((*head, row, key), product, self.extras)
         return when(d.less(row, self.rows) * d.less(key, self.length), score, LOWEST)
 
+    def for_values(self, factor: Expr) -> Expr:
+        """A weight or a shrinking. Where NaN weights count as 0, the sums may be NaN only because a value is."""
+        return self.k.let(where(factor > 0, factor, 0)) if self.attention.zeroes_nans else factor
+
     def normalised(self, weighted: Expr, total: Expr) -> Expr:
         if self.attention.zeroes_nans:
-            return where(is_nan(total) | equal(total, 0), 0, weighted / total)
+            return where(total > 0, weighted / total, weighted * 0)
         return where(equal(total, 0) & d.equal(self.length, 0), 0, weighted / total)
 
     def store(self, head: Index, row: Dim, feature: Dim, result: Expr) -> None:

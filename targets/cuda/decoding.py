@@ -45,7 +45,7 @@ def attend_in_splits(k: GpuBuilder, gpu: Gpu, parts: AttentionParts) -> None:
         with k.loop(lane, splits, WARP) as split:
             shrink = k.let(exp(own[split * pitch + _PEAK] - base))
             k.assign(total, fma(own[split * pitch + _TOTAL], shrink, total.value))
-            k.assign(weighted, fma(own[split * pitch + _SUMS + feature], shrink, weighted.value))
+            k.assign(weighted, fma(own[split * pitch + _SUMS + feature], parts.for_values(shrink), weighted.value))
         result = parts.normalised(k.across_warp("add", weighted.value), k.across_warp("add", total.value))
         with k.branch(d.equal(lane, 0)):
             *head, row = k.locate(query, queries)
@@ -67,6 +67,7 @@ def _attend_to_split(
         weight, shrink = (k.let(exp(x - base_of(higher))) for x in (score, peak.value))
         k.assign(peak, higher)
         k.assign(total, fma(total.value, shrink, weight))
+        weight, shrink = map(parts.for_values, (weight, shrink))
         with k.loop(0, turns) as turn:
             first, is_key = (turn * _LANES + quarter) * length, d.less(key, parts.length)
             run = Run(
@@ -80,6 +81,7 @@ def _attend_to_split(
     shrink = k.let(exp(peak.value - base_of(highest)))
     k.store(part, _PEAK, highest, d.equal(lane, 0))
     k.store(part, _TOTAL, k.across_warp("add", k.let(total.value * shrink), stride=_LANES), d.equal(lane, 0))
+    shrink = parts.for_values(shrink)
     with k.nest([turns, length]) as (turn, i):
         feature = (turn * _LANES + quarter) * length + i
         weighted = k.across_warp("add", k.let(sums[turn * length + i] * shrink), stride=_LANES)

@@ -51,9 +51,10 @@ def attend_on_scalar_cores(k: GpuBuilder, parts: AttentionParts) -> None:
                 peak = k.let(maximum(k.across_warp("max", score), peaks[i]))
                 base = k.let(base_of(peak))
                 weight, shrink = k.let(exp(score - base)), k.let(exp(peaks[i] - base))
-                k.store(weights, (mine + i) * _KEYS + lane, weight)
+                k.store(weights, (mine + i) * _KEYS + lane, parts.for_values(weight))
                 k.store(peaks, i, peak)
                 k.store(totals, i, fma(totals[i], shrink, weight))
+                shrink = parts.for_values(shrink)
                 for at in range(i * per_lane, (i + 1) * per_lane):
                     k.store(sums, at, sums[at] * shrink)
             value_tile.load(first_key, left)

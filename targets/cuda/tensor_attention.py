@@ -130,8 +130,10 @@ class _Block:
             k.store(self.totals, half, self.totals[half] * shrink)
             with k.nest([fragments, 2]) as (fragment, i):
                 at = 4 * fragment + 2 * half + i
-                k.store(scores, at, exp(scores[at] - base))
-                k.store(self.totals, half, self.totals[half] + scores[at])
+                weight = k.let(exp(scores[at] - base))
+                k.store(scores, at, self.parts.for_values(weight))
+                k.store(self.totals, half, self.totals[half] + weight)
+            shrink = self.parts.for_values(shrink)
             with k.nest([self.features // 8, 2]) as (fragment, i):
                 at = 4 * fragment + 2 * half + i
                 k.store(self.sums, at, self.sums[at] * shrink)

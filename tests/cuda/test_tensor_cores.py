@@ -129,4 +129,5 @@ def test_attention(depth, features, dtype, target, precision, tolerance, zeroes_
     for feed in feeds[-2:]:
         feed["mask"][0, 2] = False
         feed["mask"][0, 3, :66] = False
+        feed["q"][0, 1, 0] = feed["v"][0, 5, 2] = np.nan
     assert_agrees_with_cpu(model, *feeds, target=target, precision=precision, tolerance=tolerance)
