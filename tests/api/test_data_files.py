@@ -268,7 +268,8 @@ def test_spaces_around_a_text_are_kept_and_pointed_out(read):
         ('{"income_k": 1, "age": 2.5, "city": "x"}', NAMED, "2.5, which is not an integer"),
         ('{"income_k": 1, "city": "x"}', NAMED, "no column 'age'"),
         ("[[1, 2, 3]]", NAMED, "it names no inputs"),
-        ("[" * 5000, MATRIX, "nested too deeply"),
+        ("[" * 1_000_000, MATRIX, "nested too deeply"),  # From Python 3.14, only the stack's size limits the depth.
+        ("[" * 5000 + "]" * 5000, MATRIX, "nested too deeply"),
     ],
     ids=lambda value: ascii(value)[:40] if isinstance(value, str | bytes) else "",
 )
