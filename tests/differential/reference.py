@@ -127,6 +127,8 @@ class Reference:
         working = np.float32 if dtype != np.float64 and (self._trial or 0) % 4 > 1 else np.float64
         terms = _most_terms(op, *operands)
         noisy = [self._noisy(x, dtype, working, terms) if x is not None and x.dtype == dtype else x for x in operands]
+        if op == "Pow" and node.input[1] not in self._inexact:  # With noise in it, a negative base would give NaN.
+            noisy[1] = operands[1].astype(noisy[1].dtype)
         if op in _PRODUCTS and self._precision != "highest":
             noisy = [self._rounded_as_a_factor(x) for x in noisy]
         results, blur = self._apply(node, noisy, attributes), op in _BLURRING
