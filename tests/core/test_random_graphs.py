@@ -72,6 +72,13 @@ def test_only_an_element_on_a_discontinuity_is_excused(x, verdict):
     assert verdict_on(model, {"x": np.float32([x])}, lambda y: np.float32([2])) == verdict
 
 
+@pytest.mark.parametrize(("peak", "verdict"), [(-np.exp(-66), None), (0, "wrong result")])
+def test_the_arbiter_keeps_the_digits_of_a_peak_s_log_softmax(peak, verdict):
+    g = Graph()
+    model = g.model(g.Gather(g.LogSoftmax(g.input("x", [2]), axis=0), np.int64([0]), axis=0), opset=23)
+    assert verdict_on(model, {"x": np.float32([66, 0])}, lambda y: np.float32([peak])) == verdict
+
+
 def test_a_failure_shrinks_to_a_test_that_runs():
     def has_matmul(case):
         return Failure("matmul") if any(node.op_type == "MatMul" for node in case.model.graph.node) else None

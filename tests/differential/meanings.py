@@ -81,9 +81,10 @@ MEANINGS |= {
 @meaning("LogSoftmax")
 def log_softmax(x, *, axis):
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    # The logarithm of a sum near 1 loses digits, so the arbiter needs more than the result has.
-    wide = shifted.astype(np.longdouble if x.dtype == np.float64 else x.dtype)
-    return (wide - np.log(np.exp(wide).sum(axis, keepdims=True))).astype(x.dtype)
+    # A sum near 1 would lose the small terms, which are all of the peak's result. So one peak's 1 stays out of it.
+    is_peak = shifted == 0
+    rest = np.where(is_peak, 0, np.exp(shifted)).sum(axis, keepdims=True) + (is_peak.sum(axis, keepdims=True) - 1)
+    return (shifted - np.log1p(rest)).astype(x.dtype)
 
 
 @meaning("LayerNormalization")
