@@ -27,4 +27,4 @@ def lower_attention(k: GpuBuilder, gpu: Gpu, precision: Precision, group: Group,
         elif narrow and depth and features and max(depth, features) <= MOST_COLUMNS:
             attend_on_tensor_cores(k, gpu, narrow, parts)
         else:
-            attend_on_scalar_cores(k, parts)
+            attend_on_scalar_cores(k, gpu, parts)

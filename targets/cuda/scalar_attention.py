@@ -12,6 +12,8 @@ from ...compiler.ir.dtypes import DType
 from ...compiler.ir.scalars import when
 from ...compiler.kernel.ir import Buffer
 from .attention_parts import LOWEST, ZERO, AttentionParts, base_of
+from .gpus import Gpu
+from .key_splits import splits_of_tiles
 from .operands import Side
 from .statements import WARP, GpuBuilder
 
@@ -21,13 +23,16 @@ _QUERIES, _THREADS = _WARPS * _QUERIES_PER_WARP, _WARPS * WARP
 _MOST_COLUMNS = 128
 
 
-def attend_on_scalar_cores(k: GpuBuilder, parts: AttentionParts) -> None:
+def attend_on_scalar_cores(k: GpuBuilder, gpu: Gpu, parts: AttentionParts) -> None:
     heads, rows, depth, length, features = parts.heads, parts.rows, parts.keys.depth, parts.length, parts.features
     values = Side(length, features, lambda head, key, i: parts.values.element(head, i, key), parts.values.dtype)
     deep, wide = _columns(depth, 4), _columns(features, WARP)
     grid, per_lane = [*heads, d.ceildiv(rows, _QUERIES), d.ceildiv(features, wide)], wide // WARP
-    with k.grid(d.product(grid), _THREADS) as (block, thread):
-        *indices, down, across = k.locate(block, grid)
+    with (
+        splits_of_tiles(gpu, parts, d.product(grid), _QUERIES, _KEYS) as splits,
+        k.grid(splits.count * d.product(grid), _THREADS) as (block, thread),
+    ):
+        split, *indices, down, across = k.locate(block, [splits.count, *grid])
         warp, lane = k.locate(thread, [_WARPS, WARP])
         head, top, left, mine = tuple(indices), down * _QUERIES, across * wide, warp * _QUERIES_PER_WARP
         queries = _Stage(k, thread, _QUERIES, deep, parts.queries, heads, head)
@@ -37,10 +42,12 @@ def attend_on_scalar_cores(k: GpuBuilder, parts: AttentionParts) -> None:
         peaks, totals = k.fill("peaks", LOWEST, _QUERIES_PER_WARP), k.fill("totals", ZERO, _QUERIES_PER_WARP)
         sums = k.fill("sums", ZERO, _QUERIES_PER_WARP * per_lane)
 
-        with k.loop(0, length, _KEYS) as first_key:
+        first_step, end = splits.steps(split, _KEYS)
+        with k.loop(first_step, end) as step:
+            first_key = step * _KEYS
             scores = k.fill("scores", ZERO, _QUERIES_PER_WARP)
             with k.loop(0, depth, deep) as first:
-                with k.branch(d.any_of(d.equal(first_key, 0), d.less(deep, depth))):
+                with k.branch(d.any_of(d.equal(step, first_step), d.less(deep, depth))):
                     queries.load(top, first)
                 key_tile.load(first_key, first)
                 k.barrier()
@@ -65,15 +72,17 @@ def attend_on_scalar_cores(k: GpuBuilder, parts: AttentionParts) -> None:
                 k.store(sums, query * per_lane + j, fma(weight, value, sums[query * per_lane + j]))
             k.barrier()
 
-        # Through the values' tile, so that the epilogue is a loop.
+        # Through shared memory, so that the epilogue is a loop.
         for i in range(_QUERIES_PER_WARP):
-            total = k.across_warp("add", totals[i])
+            k.store(weights, mine + i, peaks[i], d.equal(lane, 0))
+            k.store(weights, _QUERIES + mine + i, k.across_warp("add", totals[i]), d.equal(lane, 0))
             for n in range(per_lane):
-                result = parts.normalised(sums[i * per_lane + n], total)
-                k.store(value_tile.buffer, (mine + i) * value_tile.pitch + n * WARP + lane, result)
+                k.store(value_tile.buffer, (mine + i) * value_tile.pitch + n * WARP + lane, sums[i * per_lane + n])
+        k.barrier()
         with k.nest([_QUERIES_PER_WARP, per_lane]) as (query, j):
-            result = value_tile.buffer[(mine + query) * value_tile.pitch + j * WARP + lane]
-            parts.store(head, top + mine + query, left + j * WARP + lane, result)
+            peak, total = weights[mine + query], weights[_QUERIES + mine + query]
+            weighted = value_tile.buffer[(mine + query) * value_tile.pitch + j * WARP + lane]
+            splits.store(head, top + mine + query, split, left + j * WARP + lane, peak, total, weighted)
 
 
 def _columns(extent: Dim, multiple: int) -> int:

@@ -14,6 +14,7 @@ from ...compiler.kernel.ir import Buffer
 from .attention_parts import LOWEST, ZERO, AttentionParts, base_of
 from .cores import MMA_BYTES
 from .gpus import Gpu
+from .key_splits import KeySplits, splits_of_tiles
 from .layouts import Swizzled
 from .operands import Side
 from .staging import Stager
@@ -28,10 +29,13 @@ _LANES_IN_A_ROW = 4
 
 
 def attend_on_tensor_cores(k: GpuBuilder, gpu: Gpu, dtype: DType, parts: AttentionParts) -> None:
-    grid = [*parts.heads, d.ceildiv(parts.rows, _QUERIES)]
-    with k.grid(d.product(grid), _THREADS) as (block, thread):
-        *head, down = k.locate(block, grid)
-        _Block(k, gpu, dtype, parts, tuple(head), down * _QUERIES, thread).write()
+    grid, keys = [*parts.heads, d.ceildiv(parts.rows, _QUERIES)], _KEY_BYTES // dtype.bytes
+    with (
+        splits_of_tiles(gpu, parts, d.product(grid), _QUERIES, keys) as splits,
+        k.grid(splits.count * d.product(grid), _THREADS) as (block, thread),
+    ):
+        split, *head, down = k.locate(block, [splits.count, *grid])
+        _Block(k, gpu, dtype, parts, tuple(head), down * _QUERIES, thread).write(splits, split)
 
 
 class _Block:
@@ -52,7 +56,7 @@ class _Block:
         layout = Swizzled(self.dtype, lines, depth, along_depth or self.dtype.bytes != 2)
         return Stager(self.k, self.gpu, self.thread, layout, side, self.head, along_depth, True), layout
 
-    def write(self) -> None:
+    def write(self, splits: KeySplits, split: Dim) -> None:
         """The queries, then the keys beside the values, and then the results pass through the same shared memory."""
         k, parts, depth = self.k, self.parts, self.steps * MMA_BYTES // self.dtype.bytes
         query_stager, query_layout = self._stager(parts.queries, _QUERIES, depth)
@@ -68,7 +72,7 @@ class _Block:
         with k.loop(0, self.steps) as step:
             query_layout.load_fragments(k, k.pointer(queries, 4 * step), shared, 16 * self.warp, step, self.lane, True)
         k.barrier()
-        with k.loop(0, d.ceildiv(parts.length, self.keys)) as tile:
+        with k.loop(*splits.steps(split, self.keys)) as tile:
             first_key = tile * self.keys
             self._bring(key_stager, shared, first_key, 0)
             self._bring(value_stager, value_tile, 0, first_key)
@@ -78,7 +82,7 @@ class _Block:
             self._await(0)
             self._add_values(scores, value_layout, value_tile)
             k.barrier()
-        self._finish(k.buffer_at(shared.address(), DType.f32))
+        self._finish(k.buffer_at(shared.address(), DType.f32), splits, split)
 
     def _bring(self, stager: Stager, tile: Buffer, line: DimLike, depth: DimLike) -> None:
         stager.copy(tile, d.dim(line), d.dim(depth))
@@ -153,15 +157,19 @@ class _Block:
                 layout.load_fragments(k, values, tile, 16 * pair, step, self.lane, is_left=False)
                 self._add_pair(self.sums, pair, left, values)
 
-    def _finish(self, results: Buffer) -> None:
+    def _finish(self, results: Buffer, splits: KeySplits, split: Dim) -> None:
         """Through shared memory, so that the epilogue is a loop and its accesses coalesce."""
         k, lane, pitch = self.k, self.lane, self.features + 4
+        peak_at, total_at = self.features, self.features + 1
         with k.loop(0, 2) as half:
+            line, is_first = (16 * self.warp + 8 * half + lane // 4) * pitch, d.equal(lane % 4, 0)
             total = k.across_warp("add", k.let(self.totals[half]), _LANES_IN_A_ROW)
+            k.store(results, line + peak_at, self.peaks[half], is_first)
+            k.store(results, line + total_at, total, is_first)
             with k.nest([self.features // 8, 2]) as (fragment, i):
-                to = (16 * self.warp + 8 * half + lane // 4) * pitch + 8 * fragment + lane % 4 * 2 + i
-                k.store(results, to, self.parts.normalised(self.sums[4 * fragment + 2 * half + i], total))
+                k.store(results, line + 8 * fragment + lane % 4 * 2 + i, self.sums[4 * fragment + 2 * half + i])
         k.barrier()
         with k.loop(self.thread, _QUERIES * self.features, _THREADS) as position:
             row, feature = k.locate(position, [_QUERIES, self.features])
-            self.parts.store(self.head, self.top + row, feature, results[row * pitch + feature])
+            peak, total, weighted = (results[row * pitch + at] for at in (peak_at, total_at, feature))
+            splits.store(self.head, self.top + row, split, feature, peak, total, weighted)

@@ -112,7 +112,7 @@ def attention(depth, features, dtype, zeroes_nans):
 )
 @pytest.mark.parametrize("zeroes_nans", [True, pytest.param(False, marks=long)])
 def test_attention(depth, features, dtype, target, precision, tolerance, zeroes_nans):
-    """A few queries share out the keys, and more take tiles of them."""
+    """A few queries share out the keys, and more take tiles of them, in splits if they are many."""
     model = attention(depth, features, dtype, zeroes_nans)
     package = package_of(model, target, precision)
     assert all(name.startswith("attention") for name in package.sources)
@@ -124,10 +124,19 @@ def test_attention(depth, features, dtype, target, precision, tolerance, zeroes_
             "v": normal(2, n, features, dtype=dtype),
             "mask": normal(1, m, n) > -1,
         }
-        for m, n in ((1, 1), (3, 0), (5, 0), (4, 70), (67, 70))
+        for m, n in ((1, 1), (3, 0), (5, 0), (4, 70), (67, 70), (7, 777))
     ]
-    for feed in feeds[-2:]:
+    for feed in feeds[-3:]:
         feed["mask"][0, 2] = False
-        feed["mask"][0, 3, :66] = False
+        feed["mask"][0, 3, :-4] = False
         feed["q"][0, 1, 0] = feed["v"][0, 5, 2] = np.nan
     assert_agrees_with_cpu(model, *feeds, target=target, precision=precision, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 2**-9), pytest.param(np.float32, 1e-5, marks=long)])
+def test_one_tile_of_queries_over_a_long_cache_is_shared_out(gpu, dtype, tolerance):
+    g, shapes = Graph(), {"q": (1, 9, 16), "k": (1, 16, 8_300), "v": (1, 8_300, 16)}
+    q, k, v = (g.input(name, shape, dtype) for name, shape in shapes.items())
+    feeds = {name: normal(*shape, dtype=dtype) for name, shape in shapes.items()}
+    assert_agrees_with_cpu(g.model(g.MatMul(g.Softmax(g.MatMul(q, k)), v)), feeds, tolerance=tolerance)
+    assert not gpu or gpu.grids[-2][1] >= 4096
