@@ -1,6 +1,5 @@
 """Streams through the C runtime, in an object file, and in the commands."""
 
-import importlib.metadata
 import json
 import os
 import subprocess
@@ -33,17 +32,11 @@ def tiny_detector():
     return g.model(named(g, chance, "output"), named(g, state, "stateN"))
 
 
-def silero():
-    try:
-        return onnx.load(importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx"))
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("needs silero-vad")
-
-
 @pytest.mark.posix
-@pytest.mark.parametrize("build", [tiny_detector, pytest.param(silero, marks=pytest.mark.long)])
-def test_the_example_detects_speech(build, tmp_path):
-    onnx.save(model := build(), tmp_path / "vad.onnx")
+@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_example_detects_speech(is_real, shipped, tmp_path):
+    model = shipped("silero-vad==6.3", "silero_vad/data/silero_vad.onnx") if is_real else tiny_detector()
+    onnx.save(model, tmp_path / "vad.onnx")
     (tmp_path / "tensorkiln").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tensorkiln "$@"\n')
     (tmp_path / "tensorkiln").chmod(0o755)
     seconds = np.arange(20 * 512) / 16000
